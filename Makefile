@@ -1,0 +1,50 @@
+PYTHON ?= python3
+CONFIG ?= pipelines/demo.toml
+
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: setup demo pipeline lint test test-models test-consumers
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: $(READY)
+	$(BIN)/capfilt run data_samples/demo.tar -o runs/demo --config pipelines/demo.toml --show 12
+
+# make pipeline INPUT=... RUN=... [CONFIG=...]
+# The values reach the shell as variables, so that nothing in a path is run as a command.
+export INPUT RUN CONFIG
+pipeline: $(READY)
+	@test -n "$$INPUT" -a -n "$$RUN" || { echo "usage: make pipeline INPUT=... RUN=... [CONFIG=...]" >&2; exit 2; }
+	$(BIN)/capfilt plan "$$INPUT" -o "$$RUN" --config "$$CONFIG"
+	@# Status 1 means that some shard failed. The others go on, and export ends with it again.
+	$(BIN)/capfilt caption "$$RUN" || test $$? -eq 1
+	$(BIN)/capfilt score "$$RUN" || test $$? -eq 1
+	$(BIN)/capfilt select "$$RUN" || test $$? -eq 1
+	$(BIN)/capfilt export "$$RUN"
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+test: $(READY)
+	$(BIN)/pytest
+
+test-models: $(READY)
+	$(BIN)/pytest -m models
+
+test-consumers: $(READY) .venv-open_clip/.ready .venv-img2dataset/.ready
+	$(BIN)/pytest -m consumers
+
+# Each of these needs versions that capfilt's own environment can't hold.
+.venv-%/.ready: tests/consumers/%.txt
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet --requirement $<
+	touch $@
