@@ -1,0 +1,253 @@
+"""Every setting, declared once with its default, limits and help. Flags and recipe keys follow."""
+
+import codecs
+import difflib
+import math
+import operator
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from capfilt.errors import UsageError, describe
+from capfilt.images import PILLOW_MAX_PIXELS
+
+PathLike = str | os.PathLike[str]
+Decoding = Literal["nucleus", "beam", "greedy"]
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+ItmToken = Literal["enc", "cls"]
+Policy = Literal["both", "web-else-synthetic", "best", "web", "synthetic"]
+Format = Literal["webdataset", "parquet", "folder", "blip-json", "datacomp"]
+
+AUTO = "auto"
+NO_FIELD = "none"
+DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-large"
+BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le}
+
+T = TypeVar("T")
+Group = TypeVar("Group", bound="SettingsGroup")
+
+
+def setting(default: T, help: str, **bounds: float) -> T:
+    return field(default=default, metadata={"help": help, "bounds": bounds})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True)
+class SettingsGroup:
+    def __post_init__(self) -> None:
+        for spec in fields(self):
+            value = conform(spec.name, getattr(self, spec.name), spec.type)
+            for word, bound in spec.metadata["bounds"].items():
+                if value is not None and not BOUNDS[word](value, bound):
+                    limit = f"{word.replace('_', ' ')} {bound}"
+                    raise UsageError(f"{flag(spec.name)} must be {limit}, not {value}")
+            object.__setattr__(self, spec.name, value)
+
+    @classmethod
+    def build(cls: type[Group], *layers: Mapping[str, Any]) -> Group:
+        """The defaults, overridden by each layer in turn."""
+        values = {name: value for layer in layers for name, value in layer.items()}
+        known = [spec.name for spec in fields(cls)]
+        for name in values:
+            if name not in known:
+                close = difflib.get_close_matches(name, known, n=1)
+                hint = f"did you mean '{close[0]}'?" if close else "--help lists the settings"
+                raise UsageError(f"unknown setting '{name}'; {hint}")
+        return cls(**values)
+
+    def part(self, group: type["SettingsGroup"]) -> dict[str, Any]:
+        """The values of those settings that belong to `group`."""
+        return {spec.name: getattr(self, spec.name) for spec in fields(group)}
+
+
+@dataclass(frozen=True)
+class ReadSettings(SettingsGroup):
+    image_field: str = setting(AUTO, "The tar member or column that holds the image.")
+    text_field: str = setting(AUTO, "Where the text is: txt, json.captions, a column, or none.")
+    encoding: str = setting("utf-8", "The encoding of text files and manifests.")
+    salvage: bool = setting(False, "Keep the readable part of a damaged tar.")
+    max_pixels: int = setting(
+        120_000_000, "Drop larger images.", at_least=1, at_most=PILLOW_MAX_PIXELS
+    )
+    max_member_bytes: int = setting(64 * 2**20, "Drop samples with a larger file.", at_least=1)
+    max_text_length: int = setting(20_000, "Drop samples with more characters of text.", at_least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            "".encode(codecs.lookup(self.encoding).name)
+        except LookupError:
+            raise UsageError(f"unknown --encoding {self.encoding}; try cp1252 or utf-16") from None
+
+
+@dataclass(frozen=True)
+class InputSettings(ReadSettings):
+    image_root: str = setting("", "The folder that a manifest's paths start from, if not its own.")
+    shard_size: int = setting(
+        1000, "Samples per shard, for folders, manifests and Parquet files.", at_least=1
+    )
+
+
+@dataclass(frozen=True)
+class MachineSettings(SettingsGroup):
+    """How the work is done, not what it is: never recorded, and in no fingerprint."""
+
+    device: str = setting(AUTO, "cpu, cuda or cuda:N. CUDA is chosen when present.")
+    batch_size: int | None = setting(None, "Images per batch: 8 on a CPU, 64 on a GPU.", at_least=1)
+
+
+@dataclass(frozen=True)
+class ModelSettings(MachineSettings):
+    image_size: int | None = setting(
+        None, "Pixels a side; the checkpoint's own if unset.", at_least=1, at_most=2048
+    )
+    precision: Precision = setting("auto", "auto is fp32 on a CPU and bf16 on CUDA.")
+
+
+@dataclass(frozen=True)
+class CaptionSettings(ModelSettings):
+    captioner: str = setting(DEFAULT_CAPTIONER, "A hub id or folder of a BLIP captioner.")
+    num_captions: int = setting(1, "Captions per image; 0 filters only.", at_least=0, at_most=100)
+    decoding: Decoding = setting("nucleus", "How captions are chosen.")
+    top_p: float = setting(0.9, "Nucleus: the probability mass sampled from.", above=0, at_most=1)
+    top_k: int = setting(50, "Nucleus: the most tokens sampled from; 0 for all.", at_least=0)
+    temperature: float = setting(1.0, "Nucleus: higher is more varied.", above=0)
+    repetition_penalty: float | None = setting(None, "1.1 for nucleus, else 1, if unset.", above=0)
+    num_beams: int = setting(3, "Beam: how many, at least --num-captions.", at_least=2, at_most=100)
+    min_length: int = setting(10, "Least tokens, counting the start and the prompt.", at_least=0)
+    max_length: int = setting(30, "Most tokens, counting the start and the prompt.", at_least=2)
+    prompt: str = setting("a picture of ", "Starts each caption, and is left out of it.")
+    seed: int = setting(0, "Seeds the sampling.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_length > self.max_length:
+            raise UsageError(
+                f"--min-length {self.min_length} is over --max-length {self.max_length}"
+            )
+        if self.decoding == "greedy" and self.num_captions > 1:
+            raise UsageError(
+                "greedy decoding has one result; use nucleus or beam for more captions"
+            )
+
+
+@dataclass(frozen=True)
+class ScoreSettings(ModelSettings):
+    filter: str = setting("builtin", "builtin, or a hub id or folder of an ITM model or adapter.")
+    itm_token: ItmToken = setting("enc", "The first token: enc as trained, cls as transformers.")
+
+
+@dataclass(frozen=True)
+class ThresholdSettings(SettingsGroup):
+    threshold: float = setting(0.5, "The least ITM probability kept.", at_least=0, at_most=1)
+
+
+@dataclass(frozen=True)
+class SelectSettings(ThresholdSettings):
+    policy: Policy = setting("both", "Which of an image's passing texts are kept.")
+
+
+@dataclass(frozen=True)
+class HumanSettings(SettingsGroup):
+    human: tuple[str, ...] = setting((), "A trusted dataset to add unfiltered. Repeatable.")
+    human_text_field: str = setting(AUTO, "Where the trusted dataset's texts are.")
+
+
+@dataclass(frozen=True)
+class ExportSettings(SettingsGroup):
+    format: tuple[Format, ...] = setting(("webdataset",), "What to write. Repeatable.")
+    one_per_image: bool = setting(False, "One sample per image, with its texts in flat fields.")
+    text_only: bool = setting(False, "Leave the images out.")
+    reencode: bool = setting(False, "Make every image a true JPEG.")
+    repack: int = setting(0, "Samples per output shard; 0 follows the input's shards.", at_least=0)
+    trigger: str = setting("", "A word to put in front of every text written.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.format:
+            raise UsageError("no --format to write; give at least one")
+        if self.text_only and {"folder", "blip-json"} & set(self.format):
+            raise UsageError("--text-only suits the webdataset, parquet and datacomp formats only")
+
+
+@dataclass(frozen=True)
+class Settings(
+    ExportSettings, HumanSettings, SelectSettings, ScoreSettings, CaptionSettings, InputSettings
+):
+    """Everything about a cleaning run."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.policy == "synthetic" and not self.num_captions:
+            raise UsageError("--policy synthetic would keep nothing with --num-captions 0")
+
+
+@dataclass(frozen=True)
+class EvalSettings(ThresholdSettings, ScoreSettings, InputSettings):
+    wrong_field: tuple[str, ...] = setting((), "A field of wrong texts. Repeatable; else swaps.")
+    limit: int | None = setting(None, "Use only the first so many images.", at_least=1)
+    feature_cache: str = setting("", "A folder to keep the ViT's features in, for the next time.")
+    seed: int = setting(0, "Seeds the swapping.")
+
+
+@dataclass(frozen=True)
+class FinetuneSettings(ModelSettings, InputSettings):
+    adapter: bool = setting(False, "Train a low-rank adapter on the frozen captioner.")
+    captioner: str = setting(DEFAULT_CAPTIONER, "The checkpoint to start from.")
+    rank: int = setting(8, "The adapter's rank.", at_least=1)
+    epochs: int = setting(3, "Passes over the images.", at_least=1)
+    learning_rate: float = setting(1e-3, "AdamW's peak learning rate.", above=0)
+    weight_decay: float = setting(0.05, "AdamW's weight decay.", at_least=0)
+    warmup_steps: int = setting(20, "Steps to reach the peak; a cosine decay follows.", at_least=0)
+    hard_negatives: float = setting(
+        0.5, "The share of wrong texts chosen for their similar words.", at_least=0, at_most=1
+    )
+    validation_share: float = setting(
+        0.05, "The share of images held out.", at_least=0, at_most=0.5
+    )
+    checkpoint_every: int = setting(100, "Steps between checkpoints and validations.", at_least=1)
+    feature_cache: str = setting("", "Where the ViT's features are kept; OUTPUT/work if unset.")
+    seed: int = setting(0, "Seeds the weights and the batches.")
+
+
+def conform(name: str, value: Any, kind: Any) -> Any:
+    """`value` as the declared type, or an error that says what the setting takes."""
+    arguments = get_args(kind)
+    if get_origin(kind) is tuple:
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(
+            dict.fromkeys(conform(name, item, arguments[0]) for item in items if item != "")
+        )
+    if get_origin(kind) is Literal:
+        if value not in arguments:
+            raise UsageError(f"{flag(name)} must be one of {', '.join(arguments)}, not {value!r}")
+        return value
+    if type(None) in arguments:
+        return None if value is None else conform(name, value, arguments[0])
+    if kind is str and isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if kind is float and type(value) is int:
+        return float(value)
+    if type(value) is not kind or (kind is float and not math.isfinite(value)):
+        expected = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
+        raise UsageError(f"{flag(name)} must be {expected[kind]}, not {value!r}")
+    return value
+
+
+def read_recipe(path: PathLike | None) -> dict[str, Any]:
+    """A TOML file's settings. Keys are the flags' names, with dashes or underscores."""
+    if path is None:
+        return {}
+    try:
+        recipe = tomllib.loads(Path(path).read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(
+            f"can't read the recipe {path} as UTF-8 TOML ({describe(error)})"
+        ) from None
+    return {key.replace("-", "_"): value for key, value in recipe.items()}

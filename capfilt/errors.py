@@ -1,0 +1,35 @@
+"""Errors whose message alone, with cause and remedy, is what a user should see."""
+
+
+class CapfiltError(Exception):
+    """Work that could not be done."""
+
+
+class UsageError(CapfiltError):
+    """A setting, path or model that the user has to correct before anything can run."""
+
+
+class ShardError(CapfiltError):
+    """One shard can't be processed. The others go on."""
+
+
+class DamagedShard(ShardError):
+    """A shard that is cut or corrupt from some point on."""
+
+
+class ChangedInput(ShardError):
+    """A shard that no longer holds the samples that were captioned or scored."""
+
+
+class UnusableSample(CapfiltError):
+    """One sample can't be processed. It is dropped, and `reason` is what the decisions say."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+def describe(error: BaseException) -> str:
+    """Any error as one line."""
+    message = " ".join(str(error).split())
+    return message if isinstance(error, CapfiltError) else f"{type(error).__name__}: {message}"

@@ -1,0 +1,1 @@
+"""Captioning and scoring: the models, their decoding, and the batches that feed them."""

@@ -1,0 +1,68 @@
+"""Decodes images on threads, ahead of the model. Pillow and torch both release the GIL."""
+
+import os
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import TypeVar
+
+from capfilt import images
+from capfilt.errors import UnusableSample
+from capfilt.records import Sample
+
+T = TypeVar("T")
+
+THREADS = min(8, os.cpu_count() or 1)
+
+
+@dataclass(frozen=True)
+class Decoded:
+    sample: Sample
+    """Without its bytes, and with a problem if they were no image."""
+    checksum: str | None
+    width: int | None = None
+    height: int | None = None
+    pixels: dict[int, images.Pixels] = field(default_factory=dict)
+    """By image size: a captioner and a filter may differ in it."""
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch
+
+
+def decode(sample: Sample, sizes: Collection[int], max_pixels: int) -> Decoded:
+    light = replace(sample, image=None, extras={})
+    if sample.image is None:
+        return Decoded(light, None)
+    checksum = images.checksum(sample.image)
+    if sample.problem:
+        return Decoded(light, checksum)
+    try:
+        image = images.decode(sample.image, max_pixels)
+    except UnusableSample as unusable:
+        return Decoded(replace(light, problem=unusable.reason), checksum)
+    return Decoded(
+        light, checksum, *image.size, {size: images.squash(image, size) for size in sizes}
+    )
+
+
+def decoded_batches(
+    samples: Iterable[Sample], sizes: Collection[int], max_pixels: int, batch_size: int
+) -> Iterator[list[Decoded]]:
+    """Batches in input order. While the caller works on one, the next is being decoded."""
+
+    def in_order() -> Iterator[Decoded]:
+        with ThreadPoolExecutor(THREADS) as pool:
+            ahead: deque[Future[Decoded]] = deque()
+            for sample in samples:
+                ahead.append(pool.submit(decode, sample, sizes, max_pixels))
+                if len(ahead) > batch_size:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+
+    return batched(in_order(), batch_size)

@@ -1,0 +1,1 @@
+"""One small BLIP, for inference and training alike."""

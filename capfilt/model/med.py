@@ -1,0 +1,152 @@
+"""BLIP's text tower, the multimodal mixture of encoder-decoder (MED).
+
+Shapes: B images, N texts (or samples, or beams) of each, T tokens, P image tokens, D width,
+H heads. Texts come as B * N rows, with the N rows of one image adjacent.
+"""
+
+import copy
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capfilt.model.layers import Mlp, merge_heads, split_heads
+
+
+@dataclass(frozen=True)
+class TextConfig:
+    width: int
+    mlp_width: int
+    layers: int
+    heads: int
+    image_width: int
+    vocab_size: int
+    max_positions: int
+    norm_eps: float
+
+
+class KeyValues(NamedTuple):
+    """What one layer attends to: two tensors of [rows, H, tokens, D/H]."""
+
+    keys: Tensor
+    values: Tensor
+
+
+class DecodingCache:
+    """Self-attention keys and values of the tokens decoded so far, allocated once."""
+
+    def __init__(self, config: TextConfig, rows: int, capacity: int, like: Tensor) -> None:
+        head_width = config.width // config.heads
+        self._store = like.new_empty(config.layers, 2, rows, config.heads, capacity, head_width)
+        self.length = 0
+
+    def extend(self, tokens: int) -> list[KeyValues]:
+        """Each layer's view of the cache, ending in `tokens` slots for the layer to fill."""
+        self.length += tokens
+        return [KeyValues(*layer) for layer in self._store[..., : self.length, :]]
+
+    def reorder(self, rows: Tensor) -> None:
+        filled = self._store[..., : self.length, :]
+        filled.copy_(filled[:, :, rows])
+
+
+class Attention(nn.Module):
+    """The weights of a post-norm attention block."""
+
+    def __init__(self, config: TextConfig, source_width: int) -> None:
+        super().__init__()
+        self.heads = config.heads
+        self.query = nn.Linear(config.width, config.width)
+        self.key = nn.Linear(source_width, config.width)
+        self.value = nn.Linear(source_width, config.width)
+        self.out = nn.Linear(config.width, config.width)
+        self.norm = nn.LayerNorm(config.width, config.norm_eps)
+
+    def project(self, source: Tensor) -> KeyValues:
+        keys = split_heads(self.key(source), self.heads).contiguous()
+        values = split_heads(self.value(source), self.heads).contiguous()
+        return KeyValues(keys, values)
+
+    def forward(self, x: Tensor, source: KeyValues, mask: Tensor | None = None) -> Tensor:
+        # All rows that share a source lie along one query axis, so the source is never repeated.
+        queries = split_heads(self.query(x).view(len(source.keys), -1, x.shape[-1]), self.heads)
+        attended = F.scaled_dot_product_attention(queries, *source, attn_mask=mask)
+        return self.norm(x + self.out(merge_heads(attended)).view_as(x))
+
+
+class TextBlock(nn.Module):
+    def __init__(self, config: TextConfig) -> None:
+        super().__init__()
+        self.self_attention = Attention(config, config.width)
+        self.cross_attention = Attention(config, config.image_width)
+        self.mlp = Mlp(config.width, config.mlp_width)
+        self.mlp_norm = nn.LayerNorm(config.width, config.norm_eps)
+
+    def forward(
+        self, x: Tensor, mask: Tensor, image: KeyValues | None, cached: KeyValues | None
+    ) -> Tensor:
+        own = self.self_attention.project(x)
+        if cached is not None:
+            cached.keys[:, :, -x.shape[1] :] = own.keys
+            cached.values[:, :, -x.shape[1] :] = own.values
+            own = cached
+        x = self.self_attention(x, own, mask)
+        if image is not None:
+            x = self.cross_attention(x, image)
+        return self.mlp_norm(x + self.mlp(x))
+
+
+def embedding(rows: int, width: int) -> nn.Embedding:
+    """Zeros: on the meta device, the usual random start takes seconds to import a compiler."""
+    return nn.Embedding.from_pretrained(torch.zeros(rows, width), freeze=False)
+
+
+class TextTower(nn.Module):
+    def __init__(self, config: TextConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.words = embedding(config.vocab_size, config.width)
+        self.positions = embedding(config.max_positions, config.width)
+        self.norm = nn.LayerNorm(config.width, config.norm_eps)
+        self.blocks = nn.ModuleList(TextBlock(config) for _ in range(config.layers))
+
+    def project_image(self, features: Tensor) -> list[KeyValues]:
+        """Each layer's cross-attention keys and values: once an image, for all of its texts."""
+        return [block.cross_attention.project(features) for block in self.layers()]
+
+    def encode(self, tokens: Tensor, mask: Tensor, image: list[KeyValues] | None = None) -> Tensor:
+        """Bidirectional: tokens and their padding mask, [B * N, T] -> [B * N, T, D]."""
+        return self(tokens, 0, mask[:, None, None, :], image, None)
+
+    def decode(
+        self, tokens: Tensor, image: list[KeyValues], cache: DecodingCache | None = None
+    ) -> Tensor:
+        """Causal: the tokens that follow those in the cache, [B * N, T] -> [B * N, T, D]."""
+        start, count = cache.length if cache else 0, tokens.shape[1]
+        causal = tokens.new_ones(count, start + count, dtype=torch.bool).tril(start)
+        return self(tokens, start, causal, image, cache.extend(count) if cache else None)
+
+    def forward(
+        self,
+        tokens: Tensor,
+        start: int,
+        mask: Tensor,
+        image: list[KeyValues] | None,
+        cached: list[KeyValues] | None,
+    ) -> Tensor:
+        x = self.norm(self.words(tokens) + self.positions.weight[start : start + tokens.shape[1]])
+        for depth, block in enumerate(self.blocks):
+            x = block(x, mask, image[depth] if image else None, cached[depth] if cached else None)
+        return x
+
+    def layers(self) -> list[TextBlock]:
+        return [block for block in self.blocks if isinstance(block, TextBlock)]
+
+    def with_own_self_attention(self) -> "TextTower":
+        """A tower that shares all other weights with this one, as BLIP's encoder and decoder do."""
+        shared: list[nn.Module] = [self.words, self.positions, self.norm]
+        for block in self.layers():
+            shared += [block.cross_attention, block.mlp, block.mlp_norm]
+        return copy.deepcopy(self, memo={id(module): module for module in shared})

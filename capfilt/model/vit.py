@@ -1,0 +1,83 @@
+"""The vision transformer.
+
+Shapes: B images, S pixels a side, P patches plus the class token, D width.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capfilt.model.layers import Mlp, merge_heads, split_heads
+
+
+@dataclass(frozen=True)
+class VisionConfig:
+    width: int
+    mlp_width: int
+    layers: int
+    heads: int
+    image_size: int
+    patch_size: int
+    norm_eps: float
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @property
+    def grid(self) -> int:
+        return self.image_size // self.patch_size
+
+
+class VisionBlock(nn.Module):
+    def __init__(self, config: VisionConfig) -> None:
+        super().__init__()
+        self.heads = config.heads
+        self.attention_norm = nn.LayerNorm(config.width, config.norm_eps)
+        self.qkv = nn.Linear(config.width, 3 * config.width)
+        self.out = nn.Linear(config.width, config.width)
+        self.mlp_norm = nn.LayerNorm(config.width, config.norm_eps)
+        self.mlp = Mlp(config.width, config.mlp_width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        query, key, value = split_heads(self.qkv(self.attention_norm(x)), 3 * self.heads).chunk(
+            3, 1
+        )
+        x = x + self.out(merge_heads(F.scaled_dot_product_attention(query, key, value)))
+        return x + self.mlp(self.mlp_norm(x))
+
+
+class VisionTower(nn.Module):
+    def __init__(self, config: VisionConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.patches = nn.Conv2d(3, config.width, config.patch_size, stride=config.patch_size)
+        self.class_token = nn.Parameter(torch.zeros(1, 1, config.width))
+        self.positions = nn.Parameter(torch.zeros(1, 1 + config.grid**2, config.width))
+        self.blocks = nn.ModuleList(VisionBlock(config) for _ in range(config.layers))
+        self.norm = nn.LayerNorm(config.width, config.norm_eps)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """uint8 [B, S, S, 3], on any device -> features [B, P, D]"""
+        x = self.patches(self.normalize(pixels)).flatten(2).transpose(1, 2)
+        x = torch.cat([self.class_token.expand(len(x), -1, -1), x], dim=1) + self.positions
+        for block in self.blocks:
+            x = block(x)
+        return self.norm(x)
+
+    def normalize(self, pixels: Tensor) -> Tensor:
+        scaled = pixels.to(self.positions.device).float() / 255
+        mean, std = scaled.new_tensor(self.config.mean), scaled.new_tensor(self.config.std)
+        return ((scaled - mean) / std).permute(0, 3, 1, 2).to(self.positions.dtype)
+
+    def resize(self, image_size: int) -> None:
+        """Take images of another size from now on, by interpolating the position embeddings."""
+        old, new = self.config, replace(self.config, image_size=image_size)
+        if new.grid != old.grid:
+            first, rest = self.positions.detach().split([1, old.grid**2], dim=1)
+            grid = rest.unflatten(1, (old.grid, old.grid)).permute(0, 3, 1, 2)
+            grid = F.interpolate(grid.float(), (new.grid, new.grid), mode="bicubic").to(first.dtype)
+            self.positions = nn.Parameter(
+                torch.cat([first, grid.flatten(2).transpose(1, 2)], dim=1)
+            )
+        self.config = new

@@ -1,0 +1,92 @@
+"""The values that pass between stages."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+Layout = Literal["webdataset", "parquet", "files"]
+WEB, SYNTHETIC, HUMAN = SOURCES = ("web", "synthetic", "human")
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+class Entry(NamedTuple):
+    """One sample of a folder or manifest, as listed before any image is opened."""
+
+    key: str
+    files: dict[str, tuple[str, int, str]]
+    """Field -> (URL, size, version)."""
+    columns: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The unit of work: a tar, a range of Parquet rows, or some of a folder's files."""
+
+    index: int
+    """Its place in the plan, for good. It numbers the output files."""
+    name: str
+    """What users know it by. It also seeds the sampling."""
+    layout: Layout
+    url: str
+    version: str
+    """Changes when the input does."""
+    size: int | None = None
+    part: int = 0
+    rows: tuple[int, int] | None = None
+    trusted: bool = False
+    entries: tuple[Entry, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def identity(self) -> tuple[str, int, bool]:
+        return self.url, self.part, self.trusted
+
+    @property
+    def stem(self) -> str:
+        return f"{self.index:05d}"
+
+
+@dataclass(frozen=True)
+class Sample:
+    position: int
+    key: str
+    image: bytes | None
+    texts: tuple[str, ...]
+    metadata: dict[str, Any]
+    extras: dict[str, bytes]
+    fields: tuple[str, ...]
+    """The name of everything it came with."""
+    problem: str | None
+    """Why it can't be used."""
+    progress: float
+    """The share of its shard that has been read."""
+
+
+class ScoredText(NamedTuple):
+    text: str
+    source: str
+    itm: float | None
+    """None for the trusted set, which is not scored."""
+
+
+@dataclass(frozen=True)
+class CleanSample:
+    """What a writer gets: an image with one kept text or, one per image, with all of them."""
+
+    id: str
+    """Unique in the output, and free of dots."""
+    image_id: str
+    shard: str
+    source: Sample
+    image: bytes | None
+    suffix: str
+    width: int
+    height: int
+    texts: tuple[ScoredText, ...]
+
+    @property
+    def main(self) -> ScoredText:
+        return self.texts[0]
