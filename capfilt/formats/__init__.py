@@ -1,0 +1,1 @@
+"""Dataset layouts: one file each, to list, read and write it."""

@@ -1,0 +1,148 @@
+"""Sorts a tar's members into samples.
+
+WebDataset's rule, that the key ends at the first dot, merges `photo.v1.jpg` with `photo.v2.jpg`.
+So that rule only gathers a family here, and the family is then split by its images.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from capfilt.config import AUTO
+from capfilt.errors import ShardError
+from capfilt.formats.fields import SIDECARS
+from capfilt.formats.tar import Member
+from capfilt.images import SUFFIXES
+
+# In `frame.0001.jpg` onward a whole tar is one family, and a stream can't hold that in memory.
+LARGE_FAMILY = 64
+
+
+class Group(NamedTuple):
+    key: str
+    image: str | None
+    members: dict[str, Member]
+    """By field: the lower-case part of the name that follows the key."""
+
+
+def stem(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def suffix(name: str) -> str:
+    return name.rpartition(".")[2].lower()
+
+
+def prefixes(name: str) -> Iterator[str]:
+    """`a/b.c.d` -> `a/b.c`, `a/b`"""
+    while "." in name.rpartition("/")[2]:
+        name = stem(name)
+        yield name
+
+
+def family(name: str) -> str:
+    return [name, *prefixes(name)][-1]
+
+
+def is_clutter(name: str) -> bool:
+    """What file managers leave behind, and what has no suffix to say what it is."""
+    base = name.rpartition("/")[2]
+    return base.startswith(".") or "." not in base or base in ("Thumbs.db", "desktop.ini")
+
+
+def adjacent_families(members: Iterable[Member]) -> Iterator[list[Member]]:
+    run: list[Member] = []
+    for member in members:
+        if is_clutter(member.name):
+            continue
+        if run and (cut := boundary(run, member)):
+            yield run[:cut]
+            run = run[cut:]
+        run.append(member)
+    if run:
+        yield run
+
+
+def boundary(run: list[Member], member: Member) -> int | None:
+    """Where in `run` the next family starts, if `member` shows that one has."""
+    if family(member.name) != family(run[0].name):
+        return len(run)
+    names = [earlier.name for earlier in run]
+    if member.name in names:
+        # The key repeats. A second image since this name last came belongs to the repeat.
+        pictures = [
+            at
+            for at, name in enumerate(names)
+            if suffix(name) in SUFFIXES and stem(name) == stem(member.name)
+        ]
+        late = len(pictures) > 1 and pictures[-1] > names.index(member.name)
+        return pictures[-1] if late and suffix(member.name) not in SUFFIXES else len(run)
+    related = set(prefixes(member.name)) & set(prefixes(names[-1]))
+    if len(run) >= LARGE_FAMILY and not related & {stem(member.name), stem(names[-1])}:
+        return len(run)
+    return None
+
+
+def reunited(families: Iterable[list[Member]]) -> list[list[Member]]:
+    """Join the scattered parts of each family. A name that comes again starts a new one."""
+    joined: list[list[Member]] = []
+    latest: dict[str, tuple[list[Member], set[str]]] = {}
+    for part in families:
+        key, names = family(part[0].name), {member.name for member in part}
+        if key not in latest or latest[key][1] & names:
+            latest[key] = ([], set())
+            joined.append(latest[key][0])
+        latest[key][0].extend(part)
+        latest[key][1].update(names)
+    return joined
+
+
+def split(members: list[Member], image_field: str) -> list[Group]:
+    """One sample for each image of a family, and one for each key that has none."""
+    keys = image_keys([member.name for member in members], image_field)
+    known = set(keys.values())
+    others: dict[str, dict[str, Member]] = {}
+    for member in members:
+        if member.name not in keys:
+            own = stem(member.name) if suffix(member.name) in SIDECARS else family(member.name)
+            key = next((prefix for prefix in prefixes(member.name) if prefix in known), own)
+            others.setdefault(key, {})[field_name(member, key)] = member
+    groups = []
+    for member in members:
+        if member.name in keys:
+            name = field_name(member, key := keys[member.name])
+            groups.append(Group(key, name, {name: member} | others.get(key, {})))
+    return groups + [Group(key, None, own) for key, own in others.items() if key not in known]
+
+
+def field_name(member: Member, key: str) -> str:
+    return member.name[len(key) + 1 :].lower()
+
+
+def image_keys(names: list[str], image_field: str) -> dict[str, str]:
+    """Image name -> its sample's key. `x.seg.png` beside `x.jpg` is an extra, and has none."""
+    if image_field != AUTO:
+        ending = f".{image_field.lower()}"
+        return {name: name[: -len(ending)] for name in names if name.lower().endswith(ending)}
+    pictures = [name for name in names if suffix(name) in SUFFIXES]
+    stems = {stem(name) for name in pictures}
+    described = {stem(name) for name in names if suffix(name) in SIDECARS}
+    return {
+        name: next((prefix for prefix in prefixes(name) if prefix in described), stem(name))
+        for name in pictures
+        if stem(name) in described or stems.isdisjoint(prefixes(stem(name)))
+    }
+
+
+def require_adjacent(groups: Iterable[Group]) -> Iterator[Group]:
+    """A stream can't go back for the rest of a sample, but it can tell that there was more."""
+    seen: dict[str, tuple[str | None, ...]] = {}
+    for group in groups:
+        if earlier := seen.get(group.key):
+            image, *fields = earlier
+            if not (image and group.image) and group.members.keys().isdisjoint(fields):
+                raise ShardError(
+                    f"the files of sample {group.key} are not adjacent, as they must be in a "
+                    "compressed or remote tar; pack it with `tar --sort=name`"
+                )
+        seen[group.key] = (group.image, *group.members)
+        yield group

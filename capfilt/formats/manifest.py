@@ -1,0 +1,217 @@
+"""Manifests: tables and annotation files that name an image file in each row."""
+
+import csv
+import io
+import json
+import posixpath
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import chain, islice
+from typing import Any
+
+from capfilt.config import AUTO, InputSettings
+from capfilt.errors import UsageError, describe
+from capfilt.formats import fields, parquet
+from capfilt.records import Entry
+from capfilt.storage import Location
+
+Row = dict[str, Any]
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+PATH_COLUMNS = (
+    *("file_name", "image", "image_path", "filename", "file name", "filepath", "file_path"),
+    *("path", "file", "img", "image_file"),
+)
+SEPARATORS = ",;\t"
+TITLE_LINES = 10
+
+
+def entries(
+    manifest: Location, settings: InputSettings, root: Location | None = None
+) -> list[Entry]:
+    """One entry an image. Rows that name the same image become one entry with all their texts."""
+    root = root or (Location.of(settings.image_root) if settings.image_root else manifest.parent)
+    rows = read_rows(manifest, settings)
+    head = list(islice(rows, 100))
+    if not head:
+        raise UsageError(f"{manifest} has no rows")
+    example = {name: value for row in reversed(head) for name, value in row.items()}
+    if not (column := fields.match(example, path_columns(settings))):
+        raise fields.no_image_column(manifest, example, settings)
+    if fields.is_web_address(example[column]):
+        raise fields.urls_not_images(manifest)
+    of_text = [name for name, value in example.items() if name != column and is_prose(value)]
+    fields.check_text_column(manifest, example, of_text, settings)
+    text_column = fields.match(example, text_columns(settings))
+
+    by_image: dict[str, Row] = {}
+    for number, row in enumerate(chain(head, rows), 1):
+        path = str(row.pop(column, None) or "").strip().replace("\\", "/")
+        earlier = by_image.setdefault(posixpath.normpath(path) if path else f"row {number}", row)
+        if earlier is not row and text_column:
+            earlier[text_column] = as_list(earlier.get(text_column)) + as_list(row.get(text_column))
+
+    find = ImageFinder(root)
+    found = [Entry(key, find(key, column), row) for key, row in by_image.items()]
+    if not any(entry.files for entry in found):
+        raise UsageError(
+            f"none of the images in {manifest} exists, such as {root / found[0].key}; "
+            "set --image-root to the folder that its paths start from"
+        )
+    return found
+
+
+class ImageFinder:
+    """Looks files up with one listing a folder, not one request each."""
+
+    def __init__(self, root: Location) -> None:
+        self.root = root
+        self.listing = cache(Location.children)
+
+    def __call__(self, path: str, field: str) -> dict[str, tuple[str, int, str]]:
+        if "\0" in path or ":/" in path[2:]:  # No URLs: a manifest does not choose our hosts.
+            return {}
+        location = self.locate(path)
+        info = (
+            location.info()
+            if location.is_http
+            else self.listing(location.parent).get(location.name)
+        )
+        return {field: info.listed()} if info and not info.is_folder else {}
+
+    def locate(self, path: str) -> Location:
+        if self.root.is_local:
+            return Location.of(posixpath.join(self.root.url, path))
+        protocol, _, rest = self.root.url.partition("://")
+        host, _, folder = rest.partition("/")
+        inside = posixpath.normpath(posixpath.join("/", folder, path))
+        return Location(f"{protocol}://{host}{inside}")
+
+
+def path_columns(settings: InputSettings) -> Iterable[str]:
+    return PATH_COLUMNS if settings.image_field == AUTO else [settings.image_field]
+
+
+def text_columns(settings: InputSettings) -> Iterable[str]:
+    if settings.text_field == AUTO:
+        return fields.TEXT_FIELDS
+    return [settings.text_field, settings.text_field.removeprefix("json.").partition(".")[0]]
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def is_prose(value: Any) -> bool:
+    return any(isinstance(item, str) and any(map(str.isalpha, item)) for item in as_list(value))
+
+
+def read_rows(manifest: Location, settings: InputSettings) -> Iterator[Row]:
+    name = manifest.name.lower()
+    if name.endswith(".parquet"):
+        # Dates, decimals and the like have to fit in a listing, which is JSON.
+        return (json.loads(json.dumps(row, default=str)) for row in parquet.manifest_rows(manifest))
+    try:
+        with manifest.open() as file:
+            text = fields.decode_text(file.read(), settings.encoding)
+    except UnicodeError as error:
+        raise UsageError(
+            f"{manifest} is not {settings.encoding} text ({error}); set --encoding, such as "
+            "cp1252 for Excel's plain CSV, or utf-16 for its Unicode Text"
+        ) from None
+    if name.endswith((".csv", ".tsv")):
+        return delimited_rows(manifest, text, settings)
+    if name.endswith(".json"):
+        return annotation_rows(manifest, parse_json(text, f"{manifest}"))
+    return (
+        as_row(parse_json(line, f"line {number} of {manifest}"), manifest)
+        for number, line in enumerate(text.split("\n"), 1)
+        if line.strip()
+    )
+
+
+def parse_json(text: str, where: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{where} is not JSON ({describe(error)}); correct it") from None
+
+
+def as_row(value: Any, manifest: Location) -> Row:
+    if not isinstance(value, dict):
+        raise UsageError(f"{manifest} has {str(value)[:40]} where a row should be a JSON object")
+    return value
+
+
+def annotation_rows(manifest: Location, document: Any) -> Iterator[Row]:
+    """BLIP's array of pairs, COCO's annotations, or Karpathy's splits."""
+    if isinstance(document, list):
+        yield from (as_row(row, manifest) for row in document)
+        return
+    try:
+        captions: dict[Any, list[str]] = {}
+        for annotation in document.get("annotations", []):
+            captions.setdefault(annotation["image_id"], []).append(annotation["caption"])
+        for image in document["images"]:
+            if "sentences" in image:
+                path = posixpath.join(image.pop("filepath", ""), image.pop("filename"))
+                texts = [sentence["raw"] for sentence in image.pop("sentences")]
+                yield image | {"file_name": path, "captions": texts}
+            else:
+                yield {"captions": captions.get(image["id"], [])} | image
+    except (AttributeError, KeyError, TypeError) as error:
+        raise UsageError(
+            f"{manifest} is not an array of rows, COCO captions or Karpathy splits "
+            f"({describe(error)})"
+        ) from None
+
+
+def delimited_rows(manifest: Location, text: str, settings: InputSettings) -> Iterator[Row]:
+    # A text over our own limit costs its sample; over csv's, it would cost the file.
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
+    lines = io.StringIO(text)
+    skipped, separator = find_header(manifest, list(islice(lines, TITLE_LINES)), settings)
+    lines.seek(0)
+    reader = csv.reader(islice(lines, skipped, None), delimiter=separator, strict=True)
+    line = skipped + 1
+    try:
+        header = [name.strip() for name in next(reader)]
+        named = [name.lower() for name in header if name]
+        if len(set(named)) < len(named):
+            raise csv.Error("two columns have the same name")
+        line = skipped + reader.line_num + 1
+        for cells in reader:
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise csv.Error(
+                    f"more cells than the header; a text with {separator!r} needs quotes"
+                )
+            if any(cell.strip() for cell in cells):
+                padded = chain(cells, [""] * len(header))
+                yield {name: cell for name, cell in zip(header, padded, strict=False) if name}
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise UsageError(f"can't read line {line} of {manifest}: {error}") from None
+
+
+def find_header(manifest: Location, lines: list[str], settings: InputSettings) -> tuple[int, str]:
+    """The line, and the separator, under which the most field names that we know appear."""
+    readings = {
+        (number, separator): next(csv.reader([line], delimiter=separator))
+        for number, line in enumerate(lines)
+        for separator in SEPARATORS
+    }
+    if not any(readings.values()):
+        raise UsageError(f"{manifest} has no rows")
+
+    def merit(reading: tuple[int, str]) -> tuple[bool, bool, int]:
+        cells = readings[reading]
+        image, text = (
+            fields.match(cells, path_columns(settings)),
+            fields.match(cells, text_columns(settings)),
+        )
+        return bool(image), bool(text), sum(map(bool, cells))
+
+    best = max(readings, key=merit)
+    if not merit(best)[0]:
+        raise fields.no_image_column(manifest, {c.strip(): c for c in readings[best]}, settings)
+    return best

@@ -1,0 +1,17 @@
+"""Which writer makes which format."""
+
+from capfilt.config import Format
+from capfilt.formats.blip_json import BlipJsonWriter
+from capfilt.formats.datacomp import DataCompWriter
+from capfilt.formats.folder import FolderWriter
+from capfilt.formats.output import Writer
+from capfilt.formats.parquet import ParquetWriter
+from capfilt.formats.webdataset import WebDatasetWriter
+
+WRITERS: dict[Format, type[Writer]] = {
+    "webdataset": WebDatasetWriter,
+    "parquet": ParquetWriter,
+    "folder": FolderWriter,
+    "blip-json": BlipJsonWriter,
+    "datacomp": DataCompWriter,
+}
