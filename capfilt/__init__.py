@@ -1,0 +1,56 @@
+"""Cleans web image-text datasets by BLIP's CapFilt method."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from capfilt.api import (
+    caption,
+    decisions,
+    eval_filter,
+    export,
+    finetune_filter,
+    inspect,
+    plan,
+    run,
+    score,
+    select,
+    status,
+)
+from capfilt.errors import CapfiltError, UsageError
+from capfilt.progress import Progress
+from capfilt.stages.inspect import Inspection
+from capfilt.stages.status import Status
+from capfilt.stages.summary import Summary
+
+if TYPE_CHECKING:
+    from capfilt.inference.captioner import Captioner
+    from capfilt.inference.filter import Filter
+
+__all__ = [
+    "CapfiltError",
+    "Captioner",
+    "Filter",
+    "Inspection",
+    "Progress",
+    "Status",
+    "Summary",
+    "UsageError",
+    "caption",
+    "decisions",
+    "eval_filter",
+    "export",
+    "finetune_filter",
+    "inspect",
+    "plan",
+    "run",
+    "score",
+    "select",
+    "status",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The model classes import torch, so they are imported when first used."""
+    if name in ("Captioner", "Filter"):
+        return getattr(import_module(f"capfilt.inference.{name.lower()}"), name)
+    raise AttributeError(f"module 'capfilt' has no attribute '{name}'")

@@ -1,0 +1,220 @@
+"""The commands, as functions.
+
+Settings come from the run directory, then from `config`, then from the keyword arguments. Mistakes
+raise UsageError. A shard that fails raises nothing: the result names it.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Unpack
+
+from capfilt import options as o
+from capfilt.config import (
+    EvalSettings,
+    FinetuneSettings,
+    InputSettings,
+    PathLike,
+    Settings,
+    read_recipe,
+)
+from capfilt.errors import CapfiltError, UsageError
+from capfilt.formats.discovery import Inputs, refuse_results
+from capfilt.formats.reading import first_samples
+from capfilt.progress import Progress
+from capfilt.rundir import RunDir
+from capfilt.stages import inspect as inspecting
+from capfilt.stages import select as selecting
+from capfilt.stages import status as reporting
+from capfilt.stages.annotate import annotate, check_trusted
+from capfilt.stages.export import Export, check_formats
+from capfilt.stages.inspect import Inspection
+from capfilt.stages.passes import prepare
+from capfilt.stages.plan import plan_inputs, plan_trusted
+from capfilt.stages.status import Status
+from capfilt.stages.summary import Summary, summarize
+from capfilt.storage import Location
+from capfilt.tables import iterate_rows, read_table
+
+if TYPE_CHECKING:
+    from capfilt.evaluate.filter import FilterEvaluation
+
+SILENT = Progress()
+
+
+def run(
+    inputs: Inputs,
+    run_dir: PathLike,
+    *,
+    config: PathLike | None = None,
+    prune: bool = False,
+    progress: Progress = SILENT,
+    **options: Unpack[o.Options],
+) -> Summary:
+    """All stages. Captioning and scoring share one pass over the images."""
+    refuse_results(inputs, Location.of(run_dir))
+    with _open(run_dir, config, options, create=True) as current:
+        plan_inputs(current, inputs, prune)
+        check_formats(current)
+        annotate(current, prepare(current, caption=True, score=True), progress)
+        return _conclude(current, progress, write=True)
+
+
+def plan(
+    inputs: Inputs,
+    run_dir: PathLike,
+    *,
+    config: PathLike | None = None,
+    prune: bool = False,
+    **options: Unpack[o.Options],
+) -> Status:
+    """List the shards, and record the settings for the later stages."""
+    refuse_results(inputs, Location.of(run_dir))
+    with _open(run_dir, config, options, create=True) as current:
+        plan_inputs(current, inputs, prune)
+        check_formats(current)
+        current.save()
+        return reporting.status(current)
+
+
+def caption(
+    run_dir: PathLike,
+    *,
+    config: PathLike | None = None,
+    progress: Progress = SILENT,
+    **options: Unpack[o.CaptionOptions],
+) -> Status:
+    """Write synthetic captions for the shards that have none."""
+    with _open(run_dir, config, options) as current:
+        annotate(current, prepare(current, caption=True, score=False), progress)
+        return reporting.status(current)
+
+
+def score(
+    run_dir: PathLike,
+    *,
+    config: PathLike | None = None,
+    progress: Progress = SILENT,
+    **options: Unpack[o.ScoreOptions],
+) -> Status:
+    """Score the web texts, and the synthetic captions if there are any."""
+    with _open(run_dir, config, options) as current:
+        annotate(current, prepare(current, caption=False, score=True), progress)
+        return reporting.status(current)
+
+
+def select(
+    run_dir: PathLike,
+    *,
+    config: PathLike | None = None,
+    progress: Progress = SILENT,
+    **options: Unpack[o.SelectOptions],
+) -> Summary:
+    """Decide what to keep. No model is loaded."""
+    with _open(run_dir, config, options) as current:
+        _require_scores(current)
+        current.save()
+        return _conclude(current, progress, write=False)
+
+
+def export(
+    run_dir: PathLike,
+    *,
+    config: PathLike | None = None,
+    progress: Progress = SILENT,
+    **options: Unpack[o.ExportOptions],
+) -> Summary:
+    """Write what is kept, after selecting wherever that is still to do."""
+    with _open(run_dir, config, options) as current:
+        _require_scores(current)
+        plan_trusted(current)
+        check_formats(current)
+        current.save()
+        return _conclude(current, progress, write=True)
+
+
+def status(run_dir: PathLike) -> Status:
+    """Done, pending and failed shards, with the rate and the time left."""
+    return reporting.status(RunDir.existing(Location.of(run_dir)))
+
+
+def decisions(run_dir: PathLike) -> Iterator[dict[str, Any]]:
+    """The rows of RUN/decisions, in order."""
+    current = RunDir.existing(Location.of(run_dir))
+    for selected in selecting.selected(current):
+        yield from iterate_rows(read_table(selected.decisions(current))[0])
+
+
+def inspect(
+    inputs: Inputs, *, config: PathLike | None = None, **options: Unpack[o.InputOptions]
+) -> Inspection:
+    """What would be read: layouts, fields, the first samples, and problems."""
+    settings = Settings.build(read_recipe(config), options)
+    return inspecting.inspect(inputs, InputSettings(**settings.part(InputSettings)))
+
+
+def eval_filter(
+    inputs: Inputs,
+    *,
+    config: PathLike | None = None,
+    progress: Progress = SILENT,
+    **options: Unpack[o.EvalOptions],
+) -> "FilterEvaluation":
+    """A filter's AUC and keep rates, on true texts and wrong ones."""
+    settings = EvalSettings.build(read_recipe(config), options)
+    from capfilt.evaluate.filter import evaluate_filter
+
+    return evaluate_filter(inputs, settings, progress)
+
+
+def finetune_filter(
+    inputs: Inputs,
+    output: PathLike,
+    *,
+    config: PathLike | None = None,
+    progress: Progress = SILENT,
+    **options: Unpack[o.FinetuneOptions],
+) -> dict[str, float]:
+    """Train an adapter filter on trusted pairs, into a folder that `filter` accepts."""
+    settings = FinetuneSettings.build(read_recipe(config), options)
+    if not settings.adapter:
+        raise UsageError("a filter can be trained only as an adapter; pass --adapter")
+    from capfilt.train.adapter_filter import train_adapter
+
+    return train_adapter(inputs, Location.of(output), settings, progress)
+
+
+def _open(
+    run_dir: PathLike, config: PathLike | None, options: Mapping[str, Any], create: bool = False
+) -> AbstractContextManager[RunDir]:
+    return RunDir.locked(Location.of(run_dir), create, read_recipe(config), options)
+
+
+def _require_scores(current: RunDir) -> None:
+    if current.scores is None:
+        raise UsageError(f"{current.root} has no current scores; run `capfilt score` first")
+
+
+def _conclude(current: RunDir, progress: Progress, write: bool) -> Summary:
+    check_trusted(current, progress)
+    selection = selecting.select(current, progress)
+    output = Export(current, selection)
+    if write:
+        output.write(progress)
+    summary = summarize(current, selection, output.pairs_written)
+    summary.save(current)
+    if write:
+        output.finish(summary)
+    if summary.complete and not summary.texts_read:
+        samples = islice(
+            first_samples(map(current.with_entries, current.shards), current.settings), 100
+        )
+        fields = ", ".join(dict.fromkeys(name for sample in samples for name in sample.fields))
+        reasons = ", ".join(
+            f"{count} {reason}" for reason, count in summary.samples_dropped.items()
+        )
+        raise CapfiltError(
+            f"no sample was usable ({reasons or 'there are none'}). The fields found are: "
+            f"{fields or 'none'}; --image-field and --text-field say which to read"
+        )
+    return summary

@@ -1,0 +1,90 @@
+"""The terminal: results on stdout; progress, warnings and errors on stderr."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import progress as bars
+from rich.console import Console
+
+from capfilt.progress import Progress
+
+# Users' text stays text: Rich reads no markup in it, and `plain` disarms what a terminal would.
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+SECONDS_BETWEEN_LOG_LINES = 30
+
+
+def plain(text: str, limit: int | None = None) -> str:
+    if limit and len(text) > limit:
+        text = text[: limit - 3] + "..."
+    return CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
+def complain(label: str, message: str) -> None:
+    err.print(
+        f"{label}: {plain(message)}", style="red" if label == "error" else "yellow", soft_wrap=True
+    )
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def pace(per_second: float, unit: str) -> str:
+    return f"{per_second:,.0f} {unit}/s" if per_second >= 100 else f"{per_second:.2f} {unit}/s"
+
+
+class LogToConsole(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(record.levelname.lower(), record.getMessage())
+
+
+class ProgressBars(Progress):
+    """A bar per task. In a log file, where bars can't move, a line every so often."""
+
+    def __init__(self, display: bars.Progress) -> None:
+        self.display = display
+
+    def start(self, task: str, total: float, unit: str = "samples") -> None:
+        self.display.start()
+        self.bar = self.display.add_task(task, total=total, figures="")
+        self.task, self.total, self.unit = task, total, unit
+        self.done, self.count = 0.0, 0
+        self.started = self.logged = time.monotonic()
+
+    def advance(self, amount: float, count: int = 0) -> None:
+        self.done, self.count, now = self.done + amount, self.count + count, time.monotonic()
+        elapsed = max(now - self.started, 1e-9)
+        left = clock(max(self.total - self.done, 0) * elapsed / self.done) if self.done else "?"
+        figures = (
+            f"{self.count:,} {self.unit}, {pace(self.count / elapsed, self.unit)}, {left} left"
+        )
+        finished = self.done > self.total - 1e-6
+        self.display.update(
+            self.bar, completed=self.total if finished else self.done, figures=figures
+        )
+        if not err.is_terminal and now - self.logged > SECONDS_BETWEEN_LOG_LINES:
+            err.print(f"{self.task}: {self.done / self.total:.0%}, {figures}", soft_wrap=True)
+            self.logged = now
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    columns = (
+        "{task.description}",
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        "{task.fields[figures]}",
+    )
+    display = bars.Progress(*columns, console=err, refresh_per_second=2)
+    try:
+        yield ProgressBars(display)
+    finally:
+        if display.tasks:
+            display.stop()

@@ -1,0 +1,69 @@
+"""Makes a command's flags from the settings that it takes."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import Field, fields
+from functools import wraps
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+
+from capfilt import config
+from capfilt.config import SettingsGroup, flag
+
+Command = Callable[..., None]
+
+PANELS: dict[type[SettingsGroup], str] = {
+    config.InputSettings: "Reading",
+    config.ModelSettings: "Running the models",
+    config.CaptionSettings: "Captioning",
+    config.ScoreSettings: "Scoring",
+    config.SelectSettings: "Selecting",
+    config.ExportSettings: "Writing",
+    config.HumanSettings: "Writing",
+}
+
+
+def with_flags(*groups: type[SettingsGroup]) -> Callable[[Command], Command]:
+    """The command's `**options` receives the flags that were given, and no defaults: those must not
+    override a recipe, or what the run has recorded."""
+
+    def decorate(command: Command) -> Command:
+        flags = {s.name: parameter(s) for group in groups for s in fields(group)}
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+
+        @wraps(command)
+        def with_given(**values: Any) -> None:
+            command(**{k: v for k, v in values.items() if k not in flags or v not in (None, [])})
+
+        parameters = [*own, *flags.values()]
+        with_given.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_given.__annotations__ = {p.name: p.annotation for p in parameters}
+        return with_given
+
+    return decorate
+
+
+def parameter(spec: Field[Any]) -> inspect.Parameter:
+    kind: Any = spec.type
+    name = flag(spec.name)
+    repeatable = get_origin(kind) is tuple
+    if repeatable or type(None) in get_args(kind):
+        kind = get_args(kind)[0]
+    help = spec.metadata["help"]
+    if get_origin(kind) is Literal:
+        help, kind = f"{help} One of {', '.join(get_args(kind))}.", str
+    default = ", ".join(spec.default) if isinstance(spec.default, tuple) else spec.default
+    if default not in (None, "") and kind is not bool:
+        help = f"{help} Default: {default!r}."
+    panel = next((t for g, t in PANELS.items() if spec.name in g.__dataclass_fields__), None)
+    option = typer.Option(
+        f"{name}/--no-{name[2:]}" if kind is bool else name,
+        help=help,
+        show_default=False,
+        rich_help_panel=panel,
+    )
+    annotation = Annotated[(list[kind] if repeatable else kind) | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(
+        spec.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )

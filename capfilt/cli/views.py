@@ -1,0 +1,114 @@
+"""Results as tables."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import groupby, islice
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.table import Column, Table
+
+from capfilt.cli.console import clock, out, pace, plain
+from capfilt.stages.inspect import Inspection
+from capfilt.stages.status import Status
+from capfilt.stages.summary import Summary
+
+if TYPE_CHECKING:
+    from capfilt.evaluate.filter import FilterEvaluation
+
+LONGEST_TEXT = 200
+SHOWN_FAILURES = 20
+SHOWN_SAMPLES = 5
+
+
+def table(*headers: str, numbers: Iterable[int] = ()) -> Table:
+    columns = [
+        Column(header, justify="right" if index in numbers else "left", overflow="fold")
+        for index, header in enumerate(headers)
+    ]
+    return Table(*columns, box=box.SIMPLE_HEAD, show_header=any(headers), pad_edge=False)
+
+
+def show_decisions(rows: Iterable[dict[str, Any]], samples: int) -> None:
+    shown = table("image", "source", "text", "ITM", "fate", numbers=[3])
+    for _, own in islice(groupby(rows, lambda row: (row["shard"], row["position"])), samples):
+        for index, row in enumerate(own):
+            shown.add_row(
+                "" if index else plain(row["key"], 40),
+                row["source"],
+                plain(row["text"] or "", LONGEST_TEXT),
+                "" if row["itm"] is None else f"{row['itm']:.2f}",
+                "kept" if row["kept"] else plain(row["reason"]),
+                style="green" if row["kept"] else "red",
+            )
+    out.print(shown)
+
+
+def show_summary(summary: Summary) -> None:
+    def row(name: str, count: int, of: int | None = None) -> None:
+        shown.add_row(plain(name), f"{count:,}", f"{count / of:.1%}" if of else "")
+
+    shown = table("", "", "", numbers=[1, 2])
+    row("samples read", summary.samples_read)
+    row("samples kept", summary.samples_kept, summary.samples_read)
+    for reason, count in summary.samples_dropped.items():
+        row(f"dropped: {reason}", count, summary.samples_read)
+    for source, count in reversed(summary.texts_kept.items()):
+        row(f"{source} texts kept", count, summary.texts_read[source])
+    row("pairs written", summary.pairs_written)
+    unfinished = {
+        "shards salvaged": len(summary.shards_salvaged),
+        "shards not yet scored": summary.shards_pending,
+        "shards failed": len(summary.shards_failed),
+    }
+    for name, count in unfinished.items():
+        if count:
+            row(name, count, summary.shards)
+    out.print(shown)
+    show_failures(summary.shards_failed)
+
+
+def show_status(status: Status) -> None:
+    shown = table("", "", numbers=[1])
+    for name in ("shards", "captioned", "scored", "selected", "exported", "pending"):
+        shown.add_row(name, f"{getattr(status, name):,}")
+    shown.add_row("failed", f"{len(status.failed):,}")
+    if status.samples_per_second is not None and status.seconds_left is not None:
+        shown.add_row("rate", pace(status.samples_per_second, "samples"))
+        shown.add_row("time left", clock(status.seconds_left))
+    out.print(shown)
+    show_failures(status.failed)
+
+
+def show_failures(failed: dict[str, str]) -> None:
+    for name, cause in islice(failed.items(), SHOWN_FAILURES):
+        out.print(plain(f"{name}: {cause}"), style="red", soft_wrap=True)
+    if len(failed) > SHOWN_FAILURES:
+        out.print(f"and {len(failed) - SHOWN_FAILURES:,} more, in work/errors", style="red")
+
+
+def show_inspection(inspection: Inspection) -> None:
+    samples, overview = inspection.samples, table("", "")
+    overview.add_row(
+        "shards", ", ".join(f"{n:,} {layout}" for layout, n in inspection.layouts.items())
+    )
+    overview.add_row("looked at", f"{len(samples):,} samples")
+    overview.add_row("with text", f"{sum(bool(sample.texts) for sample in samples):,}")
+    overview.add_row("fields", plain(", ".join(inspection.fields), 2000))
+    for problem, count in Counter(sample.problem for sample in samples if sample.problem).items():
+        example = next(sample.key for sample in samples if sample.problem == problem)
+        overview.add_row("problem", plain(f"{problem}: {count:,}, such as {example}"), style="red")
+    first = table("key", "size", "text")
+    for sample in samples[:SHOWN_SAMPLES]:
+        size = sample.problem or f"{sample.width} x {sample.height}"
+        texts = "\n".join(plain(text, LONGEST_TEXT) for text in sample.texts)
+        first.add_row(plain(sample.key, 60), plain(size), texts)
+    out.print(overview, first)
+
+
+def show_evaluation(evaluation: "FilterEvaluation") -> None:
+    shown = table("texts", "count", f"kept at {evaluation.threshold}", "AUC", numbers=[1, 2, 3])
+    for kind, figures in evaluation.figures.items():
+        auc = "" if figures.auc is None else f"{figures.auc:.4f}"
+        shown.add_row(plain(kind), f"{figures.texts:,}", f"{figures.kept:.1%}", auc)
+    out.print(shown, f"{evaluation.images:,} images")

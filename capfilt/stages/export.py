@@ -1,0 +1,121 @@
+"""`export`: writes the kept samples in every format asked for, reading the input once."""
+
+from contextlib import ExitStack
+
+from capfilt.config import Format
+from capfilt.errors import ChangedInput, UsageError
+from capfilt.executors.local import run_each
+from capfilt.formats import datacomp
+from capfilt.formats.output import Part
+from capfilt.formats.reading import first_samples
+from capfilt.formats.writers import WRITERS
+from capfilt.progress import Progress
+from capfilt.records import fingerprint
+from capfilt.rundir import RunDir
+from capfilt.stages.card import CARD, dataset_card
+from capfilt.stages.joining import Cursor
+from capfilt.stages.packing import Pack, make_packs, text_slots
+from capfilt.stages.select import Selected
+from capfilt.stages.summary import Summary
+from capfilt.storage import Location
+
+
+class Export:
+    """What the current selection and settings call for, and how much of it is there."""
+
+    def __init__(self, run: RunDir, selection: list[Selected]) -> None:
+        self.run, settings = run, run.settings
+        self.packs = make_packs(selection, settings)
+        self.outputs = {format: run.output(format) for format in settings.format}
+        ids = [pack.id for pack in self.packs]
+        self.done = {format: output.finished(ids) for format, output in self.outputs.items()}
+        slots = text_slots(selection, settings)
+        self.writers = {
+            f: WRITERS[f](output.folder, settings, slots) for f, output in self.outputs.items()
+        }
+
+    def lacking(self, pack: Pack) -> list[Format]:
+        return [format for format, done in self.done.items() if pack.id not in done]
+
+    @property
+    def pending(self) -> list[Pack]:
+        return [pack for pack in self.packs if self.lacking(pack)]
+
+    @property
+    def pairs_written(self) -> int:
+        receipts = next(iter(self.done.values()))
+        return sum(receipts[pack.id]["pairs"] for pack in self.packs if not self.lacking(pack))
+
+    def write(self, progress: Progress) -> None:
+        run, todo = self.run, self.pending
+        self.require_inputs(todo)
+        run.clear_failures("export", [shard for shard, _ in run.scored()])
+        if not todo:
+            return
+        for format, output in self.outputs.items():
+            output.keep_only(self.done[format])
+        with_images = any(writer.needs_images for writer in self.writers.values())
+        cursor = Cursor(run, with_images and not run.settings.text_only)
+        progress.start("exporting", len(todo))
+        for failed, error in run_each(lambda pack: self.write_pack(pack, cursor, progress), todo):
+            sources = [piece.of for piece in failed.slices]
+            shard = (cursor.at if cursor.at and cursor.at in sources else sources[0]).shard
+            run.record_failure("export", shard, error)
+            if isinstance(error, ChangedInput):
+                run.distrust(shard)
+
+    def require_inputs(self, todo: list[Pack]) -> None:
+        """An output whose input is gone may be the only copy, and must not make way for nothing."""
+        if not any(output.folder.names() for output in self.outputs.values()):
+            return
+        for url in sorted({piece.of.shard.url for pack in todo for piece in pack.slices}):
+            if not Location(url).info():
+                raise UsageError(
+                    f"the input {url} is gone, so the output stays as it is; restore it"
+                )
+
+    def write_pack(self, pack: Pack, cursor: Cursor, progress: Progress) -> None:
+        parts = {format: self.part(format, pack, []) for format in self.lacking(pack)}
+        pairs = 0
+        with ExitStack() as opened:
+            sinks = [opened.enter_context(self.writers[f].open(part)) for f, part in parts.items()]
+            for piece in pack.slices:
+                for sample in cursor.take(piece):
+                    for add in sinks:
+                        add(sample)
+                    pairs += len(sample.texts)
+                progress.advance(
+                    (piece.stop - piece.start) / pack.samples, piece.stop - piece.start
+                )
+        for format, part in parts.items():
+            receipt = {"files": part.files, "pairs": pairs}
+            self.done[format][pack.id] = self.outputs[format].record(pack.id, receipt)
+
+    def part(self, format: Format, pack: Pack, files: list[str]) -> Part:
+        return Part(pack.name, self.outputs[format].fragment(pack.id), files, pack.samples)
+
+    def finish(self, summary: Summary) -> None:
+        """Write each format's card and index files, and clear out whatever else is left."""
+        for format, output in self.outputs.items():
+            writer, done = self.writers[format], self.done[format]
+            parts = [self.part(format, p, done[p.id]["files"]) for p in self.packs if p.id in done]
+            card = dataset_card(format, writer, parts, summary)
+            index_id = f"index-{fingerprint(sorted(done), card)}"
+            index = output.finished([index_id])
+            output.keep_only(done | index)
+            if not index:
+                files = writer.finish(parts)
+                (output.folder / CARD).write_bytes(card.encode())
+                output.record(index_id, {"files": [*files, CARD]})
+
+
+def check_formats(run: RunDir) -> None:
+    """Refuse, before any work, a format that this input can't give."""
+    if "datacomp" in run.settings.format:
+        samples = first_samples(map(run.with_entries, run.shards), run.settings)
+        sample = next((sample for sample in samples if not sample.problem), None)
+        if sample and not datacomp.uid(sample):
+            raise UsageError(
+                "--format datacomp needs a uid of 32 hex digits in each sample; "
+                f"the fields found are {', '.join(sample.fields)}"
+            )

@@ -1,0 +1,61 @@
+"""`inspect`: what would be read, from a look at the start of the input."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+
+from capfilt.config import InputSettings
+from capfilt.errors import ShardError, UsageError, describe
+from capfilt.formats.discovery import Inputs, find_shards, number_shards
+from capfilt.formats.reading import check_fields, read_shard
+from capfilt.inference.prefetch import decode
+
+SHARDS = 10
+SAMPLES_PER_SHARD = 100
+
+
+@dataclass(frozen=True)
+class InspectedSample:
+    shard: str
+    key: str
+    width: int | None
+    height: int | None
+    texts: tuple[str, ...]
+    problem: str | None
+
+
+@dataclass(frozen=True)
+class Inspection:
+    layouts: dict[str, int]
+    """How many shards of each."""
+    fields: dict[str, int]
+    """How many of the samples looked at have each."""
+    samples: list[InspectedSample]
+    errors: list[str]
+    """What would stop a run, or fail a shard."""
+
+
+def inspect(inputs: Inputs, settings: InputSettings) -> Inspection:
+    shards = number_shards(find_shards(inputs, settings))
+    fields: Counter[str] = Counter()
+    samples, errors = [], []
+    for shard in shards[:SHARDS]:
+        try:
+            for sample in islice(read_shard(shard, settings), SAMPLES_PER_SHARD):
+                image = decode(sample, (), settings.max_pixels)
+                fields.update(sample.fields)
+                size, problem = (image.width, image.height), image.sample.problem
+                samples.append(
+                    InspectedSample(shard.name, sample.key, *size, sample.texts, problem)
+                )
+        except (ShardError, OSError) as error:
+            errors.append(f"{shard.name}: {describe(error)}")
+    try:
+        check_fields(shards, settings)
+    except UsageError as error:
+        errors.append(describe(error))
+    if not errors and all(sample.problem for sample in samples):
+        errors.append("no usable sample; if the image is under another name, set --image-field")
+    return Inspection(
+        dict(Counter(shard.layout for shard in shards)), dict(fields), samples, errors
+    )

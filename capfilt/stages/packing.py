@@ -1,0 +1,77 @@
+"""Divides the kept samples into output shards, from the counts alone."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from capfilt.config import ExportSettings
+from capfilt.records import HUMAN, SOURCES, fingerprint
+from capfilt.stages.select import Selected
+
+
+class Slice(NamedTuple):
+    """Some of the output samples that one input shard gives."""
+
+    of: Selected
+    start: int
+    stop: int
+    is_last: bool
+
+
+@dataclass(frozen=True)
+class Pack:
+    name: str
+    id: str
+    """Covers everything that its bytes depend on."""
+    slices: tuple[Slice, ...]
+
+    @property
+    def samples(self) -> int:
+        return sum(piece.stop - piece.start for piece in self.slices)
+
+
+def text_slots(selection: list[Selected], settings: ExportSettings) -> dict[str, int]:
+    """With one sample per image: the most texts of each source that any image keeps."""
+    if not settings.one_per_image:
+        return {}
+    most = {source: 0 if source == HUMAN else 1 for source in SOURCES}
+    for selected in selection:
+        for source, count in selected.receipt["most_kept_per_image"].items():
+            most[source] = max(most[source], count)
+    return most
+
+
+def make_packs(selection: list[Selected], settings: ExportSettings) -> list[Pack]:
+    """One pack per input shard that keeps anything or, to repack, one per so many samples."""
+    slices: dict[int, list[Slice]] = {}
+    placed = 0
+    for selected in selection:
+        receipt, start = selected.receipt, 0
+        count = (
+            receipt["samples_kept"]
+            if settings.one_per_image
+            else sum(receipt["texts_kept"].values())
+        )
+        while start < count:
+            number, room = selected.shard.index, count
+            if settings.repack:
+                number, room = placed // settings.repack, settings.repack - placed % settings.repack
+            stop = min(count, start + room)
+            slices.setdefault(number, []).append(Slice(selected, start, stop, stop == count))
+            placed, start = placed + stop - start, stop
+
+    manner = settings.part(ExportSettings) | {
+        "format": None,
+        "slots": text_slots(selection, settings),
+    }
+    shared = fingerprint(manner)
+    return [
+        Pack(
+            f"{number:05d}", f"{number:05d}-{fingerprint(shared, [*map(content, own)])}", tuple(own)
+        )
+        for number, own in slices.items()
+    ]
+
+
+def content(piece: Slice) -> tuple[str, str, int, int]:
+    of = piece.of
+    return of.scored_by.file_name(of.shard), of.receipt["checksum"], piece.start, piece.stop

@@ -1,0 +1,81 @@
+"""Resolves the settings into exact models and fingerprints, without loading a model."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from capfilt import hub
+from capfilt.config import CaptionSettings, ReadSettings, ScoreSettings, SettingsGroup
+from capfilt.records import fingerprint
+from capfilt.rundir import Pass, RunDir, portable
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    captioner: hub.Checkpoint | None = None
+    filter: hub.Checkpoint | None = None
+    backbone: hub.Checkpoint | None = None
+    """The captioner under an adapter filter."""
+
+
+def prepare(run: RunDir, *, caption: bool, score: bool) -> Checkpoints:
+    """Find the models, and point the run at the passes that they and its settings make."""
+    if run.settings.precision == "auto":
+        from capfilt.inference.runtime import Runtime  # It imports torch.
+
+        run.settings = replace(run.settings, precision=Runtime.choose(run.settings).precision)
+    captioner = filter = backbone = None
+    if score:  # The filter first: the captioner is a large download to make before an error.
+        filter = hub.find_filter(run.settings.filter, pinned(run, "filter"))
+        run.settings = replace(run.settings, filter=filter.name)
+
+    earlier = run.captions and run.captions.fingerprint
+    if not run.settings.num_captions:
+        run.captions = None
+    elif caption:
+        captioner = hub.find_captioner(run.settings.captioner, pinned(run, "captioner"))
+        run.settings = replace(run.settings, captioner=captioner.name)
+        run.captions = define(run, "captions", CaptionSettings, {"captioner": captioner}, None)
+    upstream = run.captions and run.captions.fingerprint
+    if upstream != earlier:
+        run.scores = None
+
+    if filter:
+        models = {"filter": filter}
+        if filter.kind == "adapter filter":
+            backbone = hub.find_backbone(filter, captioner or local_captioner(run))
+            models["filter_backbone"] = backbone
+        run.scores = define(run, "scores", ScoreSettings, models, upstream)
+    return Checkpoints(captioner, filter, backbone)
+
+
+def pinned(run: RunDir, role: str) -> str | None:
+    """A run stays on the revision that it started with, whatever the hub has since."""
+    recorded = run.models.get(role, {})
+    return recorded["revision"] if recorded.get("name") == getattr(run.settings, role) else None
+
+
+def local_captioner(run: RunDir) -> hub.Checkpoint | None:
+    """It may be a copy of the adapter's backbone, which saves a download."""
+    name = run.settings.captioner
+    return hub.find_captioner(name) if Path(name).is_dir() else None
+
+
+def define(
+    run: RunDir,
+    kind: Any,
+    group: type[SettingsGroup],
+    models: dict[str, hub.Checkpoint],
+    upstream: object,
+) -> Pass:
+    settings = portable(run.settings.part(group))
+    # Models count by their contents, not their names.
+    decisive = {name: value for name, value in settings.items() if name not in models}
+    decisive["image_size"] = settings["image_size"] or [*models.values()][-1].image_size
+    weights = [checkpoint.fingerprint for checkpoint in models.values()]
+    return Pass(
+        kind,
+        fingerprint(weights, decisive, upstream),
+        settings | run.settings.part(ReadSettings),
+        {role: checkpoint.identity for role, checkpoint in models.items()},
+    )

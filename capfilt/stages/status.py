@@ -1,0 +1,54 @@
+"""`status`: how far a run is. It only reads, so it is safe beside a running job."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from capfilt.rundir import RunDir
+from capfilt.stages.export import Export
+from capfilt.stages.select import selected
+from capfilt.tables import read_table
+
+RECENT_SHARDS = 10
+
+
+@dataclass(frozen=True)
+class Status:
+    shards: int
+    captioned: int
+    scored: int
+    selected: int
+    exported: int
+    pending: int
+    """Neither scored nor failed."""
+    failed: dict[str, str]
+    """Name -> cause."""
+    samples_per_second: float | None
+    """Of the latest model pass, over its last few shards."""
+    seconds_left: float | None
+    """For that pass."""
+
+
+def status(run: RunDir) -> Status:
+    scored, selection, failed = run.scored(), selected(run), run.failures()
+    web = [shard for shard in run.shards if not shard.trusted]
+    unwritten = {piece.of.shard for pack in Export(run, selection).pending for piece in pack.slices}
+    latest = run.scores or run.captions
+    done = run.having(latest, web)
+    notes = []
+    for shard in done[-RECENT_SHARDS:]:
+        with suppress(FileNotFoundError):  # A running job has just replaced it.
+            notes += [read_table(run.table(latest, shard))[1]] if latest else []
+    seconds = sum(float(note["seconds"]) for note in notes)
+    return Status(
+        shards=len(run.shards),
+        captioned=len(run.having(run.captions, web)),
+        scored=len(scored),
+        selected=len(selection),
+        exported=len(selection) - len(unwritten),
+        pending=len(run.shards) - len({shard.name for shard, _ in scored} | failed.keys()),
+        failed=failed,
+        samples_per_second=sum(int(note["samples"]) for note in notes) / seconds
+        if seconds
+        else None,
+        seconds_left=(len(web) - len(done)) * seconds / len(notes) if notes else None,
+    )

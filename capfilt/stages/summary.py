@@ -1,0 +1,65 @@
+"""What a run has come to: `summary.json`, and what the API returns."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from capfilt.rundir import FORMAT_VERSION, RunDir
+from capfilt.stages.select import Selected
+
+
+@dataclass(frozen=True)
+class Summary:
+    format_version: int
+    samples_read: int
+    samples_kept: int
+    samples_dropped: dict[str, int]
+    """Reason -> count. Read = kept + dropped."""
+    texts_read: dict[str, int]
+    """By source."""
+    texts_kept: dict[str, int]
+    pairs_kept: int
+    pairs_written: int
+    """Of the current selection: 0 between a new selection and its export."""
+    shards: int
+    shards_pending: int
+    shards_failed: dict[str, str]
+    """Name -> cause."""
+    shards_salvaged: dict[str, str]
+    settings: dict[str, Any]
+    models: dict[str, dict[str, Any]]
+
+    @property
+    def complete(self) -> bool:
+        return not (self.shards_failed or self.shards_pending)
+
+    def save(self, run: RunDir) -> None:
+        (run.root / "summary.json").write_json(asdict(self))
+
+
+def summarize(run: RunDir, selection: list[Selected], pairs_written: int) -> Summary:
+    def total(name: str) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for selected in selection:
+            counts.update(selected.receipt[name])
+        return dict(sorted(counts.items()))
+
+    failed, kept = run.failures(), total("texts_kept")
+    return Summary(
+        format_version=FORMAT_VERSION,
+        samples_read=sum(selected.receipt["samples_read"] for selected in selection),
+        samples_kept=sum(selected.receipt["samples_kept"] for selected in selection),
+        samples_dropped=total("samples_dropped"),
+        texts_read=total("texts_read"),
+        texts_kept=kept,
+        pairs_kept=sum(kept.values()),
+        pairs_written=pairs_written,
+        shards=len(run.shards),
+        shards_pending=len(run.shards) - len({s.shard.name for s in selection} | failed.keys()),
+        shards_failed=failed,
+        shards_salvaged={
+            s.shard.name: s.receipt["salvaged"] for s in selection if s.receipt["salvaged"]
+        },
+        settings=dict(sorted(run.applied_settings.items())),
+        models=run.models,
+    )
