@@ -1,0 +1,134 @@
+"""What capfilt costs apart from its models, as a dataset grows. Linux only.
+
+    python -m benchmarks.scale [samples] [shards] [threshold] [limits]
+
+The models are tiny and random. Every figure is of a whole command, start-up included.
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from capfilt.rundir import RunDir
+from capfilt.storage import Location
+from tests import helpers
+
+MEMORY_CAP = 4 * 10**9
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.megabytes:.0f} MB"
+
+
+def measure(*arguments: object, memory_cap: int | None = None) -> Cost:
+    def cap() -> None:
+        if memory_cap:
+            resource.setrlimit(resource.RLIMIT_AS, (memory_cap, memory_cap))
+
+    started = time.perf_counter()
+    with tempfile.TemporaryFile() as log:
+        child = subprocess.Popen(
+            helpers.command(*arguments), stdout=log, stderr=log, preexec_fn=cap
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        if status:
+            log.seek(0)
+            sys.exit(log.read().decode())
+    return Cost(time.perf_counter() - started, usage.ru_maxrss / 1024)
+
+
+def tiny_models(folder: Path) -> list[str]:
+    """Made in another process: a child's peak memory starts from its parent's."""
+    script = (
+        "import sys; from tests import tiny; "
+        "tiny.save_captioner(sys.argv[1]); tiny.save_itm(sys.argv[2])"
+    )
+    paths = [folder / "captioner", folder / "itm"]
+    subprocess.run([sys.executable, "-c", script, *paths], check=True, capture_output=True)
+    return helpers.flags(
+        {"captioner": paths[0], "filter": paths[1], "max_length": 12, "batch_size": 250}
+    )
+
+
+def copies(folder: Path, shards: int, samples_each: int) -> Path:
+    first = helpers.write_tar(folder / "00000.tar", helpers.sample_members(range(samples_each)))
+    for index in range(1, shards):
+        os.link(first, folder / f"{index:05d}.tar")
+    return folder
+
+
+def scored_run(data: Path, run: Path, models: list[str]) -> None:
+    """All shards are alike, so the first one's stored results can stand for the others'."""
+    measure("run", data / "00000.tar", "-o", run, *models)
+    measure("plan", data, "-o", run)
+    stored = RunDir(Location.of(run))
+    for done in (stored.captions, stored.scores):
+        for shard in stored.shards[1:]:
+            os.link(stored.table(done, stored.shards[0]).url, stored.table(done, shard).url)
+
+
+def samples(folder: Path, models: list[str]) -> None:
+    costs = []
+    for shards in (10, 100):
+        data = copies(folder / f"data-{shards}", shards, 1000)
+        costs.append(measure("run", data, "-o", folder / f"run-{shards}", "--threshold=0", *models))
+        print(f"run, {shards * 1000:,} samples: {costs[-1]}")
+    few, many = costs
+    print(
+        f"time x {many.seconds / few.seconds:.1f}, memory {many.megabytes / few.megabytes - 1:+.1%}"
+    )
+
+
+def shards(folder: Path, models: list[str]) -> None:
+    data, run = copies(folder / "data", 10_000, 1), folder / "run"
+    print(f"plan, 10,000 shards: {measure('plan', data, '-o', folder / 'planned')}")
+    scored_run(data, run, models)
+    print(f"first select and export: {measure('run', data, '-o', run, '--threshold=0')}")
+    print(f"status: {measure('status', run)}")
+    print(f"rerun with nothing to do: {measure('run', data, '-o', run)}")
+
+
+def threshold(folder: Path, models: list[str]) -> None:
+    scored_run(copies(folder / "data", 1000, 1000), folder / "run", models)
+    measure("select", folder / "run")
+    print(
+        f"new threshold, 1,000,000 samples: {measure('select', folder / 'run', '--threshold=0.3')}"
+    )
+
+
+def limits(folder: Path, models: list[str]) -> None:
+    good = list(helpers.sample_members([0]))
+    helpers.write_tar(folder / "clean.tar", good)
+    bad = [("bomb.png", helpers.png_claiming(60_000, 60_000)), ("wordy.jpg", helpers.jpeg(0))]
+    header = tarfile.TarInfo("huge.jpg")
+    header.size = 5 * 2**30
+    with (folder / "over.tar").open("wb") as sparse:
+        sparse.write(header.tobuf())
+        sparse.seek(header.size, os.SEEK_CUR)
+        sparse.write(helpers.tar_bytes([*bad, ("wordy.txt", "word " * 10**7), *good]))
+    for name in ("clean", "over"):
+        arguments = ("run", folder / f"{name}.tar", "-o", folder / name, "--threshold=0", *models)
+        print(f"{name}.tar under a 4 GB cap: {measure(*arguments, memory_cap=MEMORY_CAP)}")
+
+
+def main() -> None:
+    benchmarks = {
+        benchmark.__name__: benchmark for benchmark in (samples, shards, threshold, limits)
+    }
+    for name in sys.argv[1:] or benchmarks:
+        with tempfile.TemporaryDirectory() as folder:
+            benchmarks[name](Path(folder), tiny_models(Path(folder)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""Real capfilt processes that meet a fault at an exact point. They fork from one warm parent."""
+
+import errno
+import json
+import multiprocessing
+import os
+import resource
+import signal
+import sys
+from pathlib import Path
+
+from capfilt.cli.main import main
+
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(["capfilt.stages.annotator", "capfilt.cli.main", "webdataset"])
+
+
+def run_child(arguments, log, fault=None, at=None, limits=None):
+    """The exit code. `log` gets the output, and `log`.events each change made to the disk."""
+    child = CONTEXT.Process(
+        target=child_main, args=([*map(str, arguments)], log, fault, at, limits)
+    )
+    child.start()
+    child.join(120)
+    child.kill()
+    return child.exitcode
+
+
+def events(log):
+    return [json.loads(line) for line in Path(f"{log}.events").read_text().splitlines()]
+
+
+def child_main(arguments, log, fault, at, limits):
+    output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    record = os.open(f"{log}.events", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    count = 0
+
+    def watch(event, details):
+        nonlocal count
+        creating = event == "open" and ".unfinished-" in str(details[0])
+        if not (creating or event in ("os.rename", "os.remove")):
+            return
+        path = str(details[1] if event == "os.rename" else details[0])
+        os.write(record, json.dumps([event, path]).encode() + b"\n")
+        count += 1
+        if fault == "full disk" and count > at and event != "os.remove":
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if fault and fault.startswith("SIG") and count == at + 1:
+            signal.raise_signal(getattr(signal, fault))
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for limit, value in (limits or {}).items():
+        resource.setrlimit(limit, (value, value))
+    if not limits:
+        sys.addaudithook(watch)
+    sys.argv[1:] = arguments
+    main()

@@ -1,0 +1,125 @@
+import json
+import subprocess
+import sys
+
+import huggingface_hub
+import pytest
+
+import capfilt
+from tests import helpers
+from tests.helpers import ROOT, flags, jpeg, write, write_tar
+
+
+def test_the_demo_prints_each_text_with_its_score_and_fate(cli, run, models):
+    recipe = ROOT / "pipelines/demo.toml"
+    outcome = cli(
+        "run", ROOT / "data_samples", "-o", run, "--config", recipe, "--show", 12, *flags(models)
+    )
+    assert outcome.status == 0
+    rows = helpers.decisions(run)
+    assert len(rows) == 11 + 12
+    for row in rows:
+        if row["source"] == "web":
+            (line,) = (line for line in outcome.out.splitlines() if row["text"] in line)
+            assert f"{row['itm']:.2f}   {row['reason'] or 'kept'}" in line
+    assert "samples read" in outcome.out
+    assert "12 samples" in outcome.err
+    assert "samples/s" in outcome.err
+    assert (run / "parquet").exists()
+
+
+def test_flags_override_the_recipe_which_overrides_the_run(cli, data, run, tmp_path, models):
+    def settings():
+        return json.loads((run / "summary.json").read_text())["settings"]
+
+    recipe = write(tmp_path / "r.toml", 'policy = "web"\nthreshold = 0.2')
+    cli("run", data, "-o", run, *flags(models), "--policy=best", "--seed=3", "--one-per-image")
+    cli("select", run, "--config", recipe, "--threshold", 0)
+    assert [settings()[name] for name in ("policy", "threshold", "seed", "one_per_image")] == [
+        "web",
+        0,
+        3,
+        True,
+    ]
+    cli("export", run, "--no-one-per-image", "--format=parquet", "--format=folder")
+    assert (settings()["one_per_image"], settings()["format"]) == (False, ["parquet", "folder"])
+    assert "device" not in settings()
+    assert json.loads(cli("status", run, "--json").out)["exported"] == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--filter", "{captioner}"], "is a captioner, with no ITM head"),
+        (["--captioner", "{filter}"], "not a captioner"),
+        (["--captioner", "someone/nothing"], "can't fetch the model someone/nothing"),
+        (["--captioner", "./nowhere"], "neither a folder nor a hub id"),
+        (["--threshold", "high"], "Invalid value for '--threshold'"),
+        (["--policy", "all"], "--policy must be one of"),
+        (["--treshold", "1"], "No such option"),
+        (["--config", "nowhere.toml"], "can't read the recipe"),
+        (["--image-size", "30"], "multiple"),
+        (["nowhere.tar"], "does not exist"),
+    ],
+)
+def test_a_mistake_gets_one_line_before_any_work(
+    cli, data, run, models, monkeypatch, arguments, message
+):
+    def offline(*_, **__):
+        raise ConnectionError("no\nnetwork")
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", offline)
+    outcome = cli("run", data, "-o", run, *flags(models), *(a.format(**models) for a in arguments))
+    assert (outcome.status, outcome.out, len(outcome.err.splitlines())) == (2, "", 1)
+    assert message in outcome.err
+    assert not (run / "work/run.json").exists()
+
+
+def test_training_without_an_adapter_is_refused(cli, data, run):
+    outcome = cli("finetune", "filter", data, "-o", run)
+    assert (outcome.status, "pass --adapter" in outcome.err) == (2, True)
+
+
+def test_users_text_stays_text_in_the_terminal(cli, tmp_path, run, models):
+    text = "[/bold] [red]x :smile: \x1b[2J\x07"
+    shard = write_tar(tmp_path / "[b]a.tar", [("[i]k.jpg", jpeg(0)), ("[i]k.txt", text)])
+    for outcome in (
+        cli("inspect", shard),
+        cli("run", shard, "-o", run, "--show=1", *flags(models)),
+    ):
+        assert r"[/bold] [red]x :smile: \x1b[2J\x07" in outcome.out
+        assert "[i]k" in outcome.out
+    assert helpers.decisions(run)[0]["text"] == text
+
+
+def test_help_status_and_select_do_not_import_torch(data, run, models):
+    capfilt.run(data, run, **models)
+    script = (
+        "import sys\nfrom capfilt.cli.main import execute\n"
+        "for arguments in ['--help'], ['run', '--help'], ['status', sys.argv[1]], "
+        "['select', sys.argv[1], '--threshold=0.1']:\n    assert execute(arguments) == 0\n"
+        "assert not {'torch', 'transformers'} & set(sys.modules)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, run], capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    assert "--num-captions" in done.stdout
+
+
+def test_make_pipeline_equals_run(data, tmp_path, models):
+    recipe = write(tmp_path / "r.toml", "".join(f'{k} = "{v}"\n' for k, v in models.items()))
+    write(data / "cut.tar", b"")
+    staged = tmp_path / "it's a; `run`"
+    variables = [f"INPUT={data}/*.tar", f"RUN={staged}", f"CONFIG={recipe}"]
+    environment = [f"BIN={sys.prefix}/bin", "READY="]
+    done = subprocess.run(
+        ["make", "pipeline", *variables, *environment],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert "Error 1" in done.stderr, "the damaged shard is reported at the end"
+    capfilt.run(data, tmp_path / "whole", config=recipe)
+    assert helpers.results(staged) == helpers.results(tmp_path / "whole")

@@ -1,0 +1,81 @@
+import logging
+import os
+from dataclasses import dataclass
+
+import pytest
+
+import capfilt
+from capfilt.cli.console import LogToConsole
+from capfilt.cli.main import execute
+from capfilt.model.vit import VisionTower
+from tests import helpers, tiny
+
+os.environ["COLUMNS"] = "160"
+
+
+@pytest.fixture(scope="session")
+def captioner(tmp_path_factory):
+    return tiny.save_captioner(tmp_path_factory.mktemp("captioner"))
+
+
+@pytest.fixture(scope="session")
+def itm(tmp_path_factory):
+    return tiny.save_itm(tmp_path_factory.mktemp("itm"))
+
+
+@pytest.fixture(scope="session")
+def adapter(tmp_path_factory, captioner):
+    """Trained to tell whether a text names the image's colour."""
+    folder = tmp_path_factory.mktemp("adapter")
+    data = helpers.write_colour_squares(folder / "squares.tar", 64, seed=0)
+    recipe = {"epochs": 60, "batch_size": 32, "learning_rate": 0.02, "hard_negatives": 0}
+    capfilt.finetune_filter(data, folder / "filter", adapter=True, captioner=captioner, **recipe)
+    return folder / "filter"
+
+
+@pytest.fixture(scope="session")
+def models(captioner, adapter):
+    return {"captioner": captioner, "filter": adapter, "device": "cpu"}
+
+
+@pytest.fixture
+def data(tmp_path):
+    return helpers.write_shards(tmp_path / "data")
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def vit_images(monkeypatch, models):
+    """The size of each batch that has passed through a ViT."""
+    batches, forward = [], VisionTower.forward
+
+    def counting(self, pixels):
+        batches.append(len(pixels))
+        return forward(self, pixels)
+
+    monkeypatch.setattr(VisionTower, "forward", counting)
+    return batches
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*arguments):
+        capsys.readouterr()
+        status = execute([str(argument) for argument in arguments])
+        return Outcome(status, *capsys.readouterr())
+
+    logger, handler = logging.getLogger("capfilt"), LogToConsole()
+    logger.addHandler(handler)
+    yield call
+    logger.removeHandler(handler)
