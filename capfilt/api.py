@@ -19,7 +19,7 @@ from capfilt.config import (
     read_recipe,
 )
 from capfilt.errors import CapfiltError, UsageError
-from capfilt.formats.discovery import Inputs, refuse_results
+from capfilt.formats.paths import Inputs, refuse_results
 from capfilt.formats.reading import first_samples
 from capfilt.progress import Progress
 from capfilt.rundir import RunDir
@@ -100,6 +100,7 @@ def score(
     """Score the web texts, and the synthetic captions if there are any."""
     with _open(run_dir, config, options) as current:
         annotate(current, prepare(current, caption=False, score=True), progress)
+        check_trusted(current, progress)
         return reporting.status(current)
 
 

@@ -157,6 +157,7 @@ class SelectSettings(ThresholdSettings):
 class HumanSettings(SettingsGroup):
     human: tuple[str, ...] = setting((), "A trusted dataset to add unfiltered. Repeatable.")
     human_text_field: str = setting(AUTO, "Where the trusted dataset's texts are.")
+    human_image_root: str = setting("", "The folder that its manifest's paths start from.")
 
 
 @dataclass(frozen=True)

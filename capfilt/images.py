@@ -11,7 +11,15 @@ from capfilt.errors import UnusableSample
 
 Pixels = NDArray[np.uint8]
 
-SUFFIXES = ("jpg", "jpeg", "png", "webp", "avif", "gif", "bmp", "tif", "tiff", "jfif")
+SUFFIXES = (
+    *("jpg", "jpeg", "jfif", "png", "webp", "avif", "gif", "bmp", "tif", "tiff"),
+    *(
+        "heic",
+        "heif",
+        "jxl",
+        "svg",
+    ),  # Not readable, but pictures: they are dropped, not overlooked.
+)
 # Pillow knows more, but some of the others (EPS) hand the bytes to another program.
 READ_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 COPIED_FORMATS = {"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "WEBP": "webp"}

@@ -68,6 +68,7 @@ class ExportOptions(TypedDict, total=False):
     trigger: str
     human: PathLike | Sequence[PathLike]
     human_text_field: str
+    human_image_root: PathLike
 
 
 class Options(

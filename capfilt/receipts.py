@@ -1,7 +1,7 @@
 """Keeps a folder of results true to the current settings, however often work is cut short."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 from capfilt.storage import UNFINISHED, Location, for_each
@@ -28,19 +28,22 @@ class ResultFolder:
             if present.issuperset(receipt["files"])
         }
 
-    def outdated(self, current: dict[str, Receipt]) -> list[Location]:
-        """What does not belong to `current`, in an order that is safe to stop at any point of
-        removing. Files that capfilt could not have written are never among them."""
-        wanted = {name for receipt in current.values() for name in receipt["files"]}
-        receipts = sorted(
-            name for name in self.receipts.names() if name.split(".")[0] not in current
-        )
-        files = [name for name in self.folder.names() - wanted if self._own_files.fullmatch(name)]
-        return [self.receipts / name for name in receipts] + [self.folder / name for name in files]
+    def others(self, parts: Container[str]) -> list[Receipt]:
+        """The receipts of all parts but these."""
+        names = (name for name in self._receipt_files_except(parts) if name.endswith(".json"))
+        return for_each(Location.read_json, [self.receipts / name for name in names])
 
     def keep_only(self, current: dict[str, Receipt]) -> None:
-        for location in self.outdated(current):
-            location.remove()
+        """Receipts go before their files, so that it is safe to be stopped at any point."""
+        for name in self._receipt_files_except(current):
+            (self.receipts / name).remove()
+        wanted = {name for receipt in current.values() for name in receipt["files"]}
+        for name in sorted(self.folder.names() - wanted):
+            if self._own_files.fullmatch(name):
+                (self.folder / name).remove()
+
+    def _receipt_files_except(self, parts: Container[str]) -> list[str]:
+        return sorted(name for name in self.receipts.names() if name.split(".")[0] not in parts)
 
     def fragment(self, part: str) -> Location:
         """A file of the part's own, which lives as long as its receipt."""

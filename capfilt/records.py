@@ -20,6 +20,12 @@ class Entry(NamedTuple):
     files: dict[str, tuple[str, int, str]]
     """Field -> (URL, size, version)."""
     columns: dict[str, Any]
+    image: str | None = None
+    """The field that is the image."""
+
+    @property
+    def image_url(self) -> str | None:
+        return self.files[self.image][0] if self.image in self.files else None
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,12 @@ class Shard:
     @property
     def identity(self) -> tuple[str, int, bool]:
         return self.url, self.part, self.trusted
+
+    @property
+    def image_files(self) -> list[str]:
+        """The URLs that its images are read from."""
+        listed = [url for entry in self.entries if (url := entry.image_url)]
+        return listed if self.layout == "files" else [self.url]
 
     @property
     def stem(self) -> str:

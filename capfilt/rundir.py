@@ -18,8 +18,10 @@ from capfilt.storage import UNFINISHED, Location
 FORMAT_VERSION = 1
 STATE_FILE = "work/run.json"
 RESULTS = ("decisions", "summary.json", *get_args(Format))
+# The names that capfilt gives its results. It removes no others.
 OUTPUT_FILES = (
-    r"\d{5,}[\d_]*\.\w+|README\.md|sizes\.json|metadata\.jsonl|annotations\.json|uids\.npy"
+    r"\d{5,7}\.(tar|parquet)|\d{5,7}_\d{6,}(_\d+)?\.(jpg|png|webp|txt)"
+    r"|README\.md|sizes\.json|metadata\.jsonl|annotations\.json|uids\.npy"
 )
 
 Stage = Literal["annotate", "select", "export"]
@@ -47,7 +49,8 @@ class Pass:
 
     def file_name(self, shard: Shard) -> str:
         """Changes with the input and with how it is read, so an old table never counts as done."""
-        return f"{shard.stem}-{fingerprint(shard.version, self._reading_fingerprint)}.parquet"
+        state = fingerprint(shard.url, shard.rows, shard.version, self._reading_fingerprint)
+        return f"{shard.stem}-{state}.parquet"
 
 
 class RunDir:
@@ -134,7 +137,7 @@ class RunDir:
         applied = portable(asdict(self.settings))
         for done in (self.captions, self.scores):
             applied |= done.settings if done else {}
-        return applied
+        return applied | ({"num_captions": 0} if self.scores and not self.captions else {})
 
     @property
     def models(self) -> dict[str, dict[str, Any]]:
@@ -191,6 +194,11 @@ class RunDir:
 
     def output(self, format: str) -> ResultFolder:
         return ResultFolder(self.root / format, self.work / "exported" / format, OUTPUT_FILES)
+
+    def exported_stems(self) -> set[str]:
+        """The shards that have anything in any output, current or not."""
+        receipts = (r for format in get_args(Format) for r in self.output(format).others(()))
+        return {stem for receipt in receipts for stem in receipt.get("inputs", ())}
 
     def record_failure(self, stage: Stage, shard: Shard, error: Exception) -> None:
         log.error("shard %s failed: %s", shard.name, describe(error))

@@ -110,9 +110,7 @@ class Location:
         found = {}
         for details in self._list(detail=True):
             child = self / details["name"].rstrip("/").rpartition("/")[2]
-            info = child.info() if details.get("islink") else child._describe(details)
-            if info:
-                found[child.name] = info
+            found[child.name] = child._followed(details)
         return dict(sorted(found.items()))
 
     def names(self) -> set[str]:
@@ -123,8 +121,8 @@ class Location:
         found = []
         for path, details in sorted(matches.items()):
             match = Location(path if self.is_local else f"{self.protocol}://{path}")
-            found.append(match.info() if details.get("islink") else match._describe(details))
-        return [info for info in found if info]
+            found.append(match._followed(details))
+        return found
 
     def open(self) -> io.BufferedReader:
         if self.is_local:
@@ -183,6 +181,10 @@ class Location:
         mark = next((details[key] for key in VERSION_KEYS if details.get(key)), "")
         size = details.get("size")
         return FileInfo(self, details["type"] == "directory", size, f"{size}:{mark}")
+
+    def _followed(self, details: dict[str, Any]) -> FileInfo:
+        """A dead link stays in the listing, so that reading it fails and nothing goes missing."""
+        return (self.info() if details.get("islink") else None) or self._describe(details)
 
     def _without_query(self) -> str:
         return self.url.partition("?")[0] if self.is_http else self.url

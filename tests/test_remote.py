@@ -128,7 +128,8 @@ def test_folders_manifests_and_parquet_from_s3_and_http(bucket, s3_server, http,
         for root in (bucket, http.url)
         for path in ("lists/a.csv", "a.parquet")
     ]
-    assert pairs([*inputs, f"{bucket}/more/photos"]) == [(jpeg(0), ("one",))] * 5
+    for path in [*inputs, f"{bucket}/more/photos"]:
+        assert pairs(path) == [(jpeg(0), ("one",))]
 
 
 @pytest.mark.parametrize("ranges", [True, False])

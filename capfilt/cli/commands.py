@@ -92,7 +92,7 @@ def score(run: Run, config: Config = None, **options: Any) -> None:
     """Score the web texts, and the synthetic captions if there are any."""
     with progress_bars() as progress:
         result = api.score(run, config=config, progress=progress, **options)
-    end_with_status(result, unfinished=bool(result.failed))
+    end_with_status(result, unfinished=bool(result.failed or result.pending))
 
 
 @app.command()

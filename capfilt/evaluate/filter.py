@@ -11,8 +11,8 @@ import torch
 from capfilt import hub
 from capfilt.config import EvalSettings
 from capfilt.errors import CapfiltError, UnusableSample, UsageError
-from capfilt.formats.discovery import Inputs
 from capfilt.formats.fields import texts_in
+from capfilt.formats.paths import Inputs
 from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.inference.features import FeatureCache
 from capfilt.inference.filter import Filter

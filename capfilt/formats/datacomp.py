@@ -20,6 +20,7 @@ def uid(sample: Sample) -> bytes | None:
 
 class DataCompWriter(Writer):
     needs_images = False
+    hint = "(a subset has no texts: select it with --policy web)"
 
     @contextmanager
     def open(self, part: Part) -> Iterator[Add]:

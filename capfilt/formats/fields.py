@@ -1,7 +1,6 @@
 """Finds the image, the texts and the metadata among a record's fields, whatever its layout."""
 
 import json
-import math
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,6 +21,7 @@ LABEL_FIELDS = {
     *("path", "file_name", "filename", "source", "split", "label", "cls", "json"),
     *("status", "error_message", "exif", "md5", "sha256", "sha512"),
 }
+EMPTY = ("", "nan", "NaN")  # A missing value, as a float or as pandas spells it.
 TOO_LARGE = "file over --max-member-bytes"
 MISSING: Any = object()
 
@@ -45,7 +45,9 @@ def to_sample(record: Record, position: int, settings: ReadSettings) -> Sample:
     image = extras.pop(record.image, None) if record.image else None
     if "json" in extras:
         with suppress(ValueError, RecursionError):
-            parsed = json.loads(extras["json"])
+            # --encoding is about the texts. Beside a text file, JSON is what its standard says.
+            encoding = "utf-8" if match(extras, text_fields(settings)) else settings.encoding
+            parsed = json.loads(decode_text(extras["json"], encoding))
             del extras["json"]
             metadata |= parsed if isinstance(parsed, dict) else {"json": parsed}
             names += tuple(f"json.{name}" for name in parsed) if isinstance(parsed, dict) else ()
@@ -65,19 +67,22 @@ def to_sample(record: Record, position: int, settings: ReadSettings) -> Sample:
     return Sample(position, key, image, texts, metadata, extras, names, problem, record.progress)
 
 
+def text_fields(settings: ReadSettings) -> tuple[str, ...]:
+    return {AUTO: TEXT_FIELDS, NO_FIELD: ()}.get(settings.text_field, (settings.text_field,))
+
+
 def take_texts(
     files: dict[str, bytes], metadata: dict[str, Any], settings: ReadSettings
 ) -> tuple[str, ...]:
     """The texts of the first text field present. If that is a file, it is taken from `files`."""
-    if settings.text_field == NO_FIELD:
-        return ()
-    names = TEXT_FIELDS if settings.text_field == AUTO else (settings.text_field,)
+    names = text_fields(settings)
     if name := match(files, names):
         return as_texts(files.pop(name), settings)
     for name in names:
         if (value := look_up(metadata, name)) is not MISSING:
             return as_texts(value, settings)
-    if "json" in files:
+    if "json" in files and names:
+        as_text(files["json"], settings.encoding)  # Its reason, if it has one, is the better.
         raise UnusableSample("unreadable JSON")
     return ()
 
@@ -114,14 +119,16 @@ def look_up(value: Any, path: str) -> Any:
 
 def as_texts(value: Any, settings: ReadSettings) -> tuple[str, ...]:
     items = value if isinstance(value, list) else [value]
-    texts = tuple(text for item in items if (text := as_text(item, settings.encoding)).strip())
+    texts = tuple(
+        t for item in items if (t := as_text(item, settings.encoding)).strip() not in EMPTY
+    )
     if sum(map(len, texts)) > settings.max_text_length:
         raise UnusableSample("text over --max-text-length")
     return texts
 
 
 def as_text(value: Any, encoding: str) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if value is None:
         return ""
     if isinstance(value, dict | list):
         raise UnusableSample("--text-field holds an object, not text")

@@ -1,13 +1,15 @@
 """Folders of images, with a sidecar beside each, a `metadata` file for all, or no text."""
 
+import posixpath
 import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from capfilt import images
 from capfilt.config import InputSettings, ReadSettings
+from capfilt.errors import UsageError
 from capfilt.formats import manifest
-from capfilt.formats.fields import SIDECARS, TOO_LARGE, Record
+from capfilt.formats.fields import SIDECARS, TOO_LARGE, Record, match
 from capfilt.formats.grouping import stem, suffix
 from capfilt.formats.output import Add, Part, Writer
 from capfilt.records import CleanSample, Entry, Shard
@@ -17,45 +19,43 @@ METADATA = "metadata.jsonl"
 METADATA_NAMES = (METADATA, "metadata.csv", "metadata.parquet")
 
 
+def is_metadata(file: FileInfo) -> bool:
+    return file.location.name.lower() in METADATA_NAMES
+
+
 def entries(root: Location, files: Collection[FileInfo], settings: InputSettings) -> list[Entry]:
     """The samples among the files under `root`: what metadata files list, then the other images."""
-
-    def relative(location: Location) -> str:
-        return location.url.removeprefix(root.url).lstrip("/")
-
-    listed = [
-        entry._replace(key=relative(file.location.parent / entry.key))
-        for file in files
-        if file.location.name.lower() in METADATA_NAMES
-        for entry in manifest.entries(file.location, settings, root=file.location.parent)
-    ]
-    covered = {url for entry in listed for url, _, _ in entry.files.values()}
-    by_path = {relative(file.location): file for file in files}
-    pictures = [path for path in by_path if suffix(path) in images.SUFFIXES]
-    if not pictures:
-        return listed
-
+    by_path = {file.location.url.removeprefix(root.url).lstrip("/"): file for file in files}
     sidecars: dict[str, dict[str, tuple[str, int, str]]] = {}
     for path, file in by_path.items():
         if suffix(path) in SIDECARS:
             sidecars.setdefault(stem(path), {})[suffix(path)] = file.listed()
-    loose = [
-        # Some tools write `a.txt` for `a.jpg`, and others `a.jpg.txt`.
-        Entry(
-            path,
-            {suffix(path): file.listed()} | sidecars.get(stem(path), {}) | sidecars.get(path, {}),
-            {},
-        )
-        for path in pictures
-        if (file := by_path[path]).location.url not in covered
-    ]
-    owners = {*pictures, *map(stem, pictures)}
+
+    def beside(path: str) -> dict[str, tuple[str, int, str]]:
+        """Some tools write `a.txt` for `a.jpg`, and others `a.jpg.txt`."""
+        return sidecars.get(stem(path), {}) | sidecars.get(path, {})
+
+    found: dict[str, Entry] = {}
+    for path, file in by_path.items():
+        for entry in manifest.entries(file.location, settings) if is_metadata(file) else ():
+            key = posixpath.normpath(posixpath.join(posixpath.dirname(path), entry.key))
+            if key in found:
+                raise UsageError(f"two metadata files in {root} list {key}; name one as the input")
+            has_text = match(entry.columns, manifest.text_columns(settings))
+            found[key] = entry._replace(
+                key=key, files=entry.files | ({} if has_text else beside(key))
+            )
+    listed = {entry.image_url for entry in found.values()}
+    for path, file in by_path.items():
+        if (field := suffix(path)) in images.SUFFIXES and file.location.url not in listed:
+            found[path] = Entry(path, {field: file.listed()} | beside(path), {}, field)
+    owners = {*found, *map(stem, found)}
     orphans = [
-        Entry(key, own, {})
-        for key, own in sidecars.items()
-        if key not in owners and own.keys() != {"json"}
+        Entry(k, own, {})
+        for k, own in sidecars.items()
+        if k not in owners and own.keys() != {"json"}
     ]
-    return listed + loose + orphans
+    return [*found.values(), *orphans] if found else []
 
 
 def with_sidecars(pictures: Iterable[FileInfo], folder: Location) -> list[FileInfo]:
@@ -71,8 +71,7 @@ def with_sidecars(pictures: Iterable[FileInfo], folder: Location) -> list[FileIn
 def read(shard: Shard, settings: ReadSettings) -> Iterator[Record]:
     """A listed file that can't be read fails the shard: that is a fault of the storage."""
     for count, entry in enumerate(shard.entries, 1):
-        image = next((name for name in entry.files if name not in SIDECARS), None)
-        record = Record(entry.key, count / len(shard.entries), image, columns=entry.columns)
+        record = Record(entry.key, count / len(shard.entries), entry.image, columns=entry.columns)
         for name, (url, size, _) in entry.files.items():
             if size > settings.max_member_bytes:
                 record.problem = TOO_LARGE

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from capfilt.config import AUTO
 from capfilt.errors import ShardError
 from capfilt.formats.fields import SIDECARS
+from capfilt.formats.paths import is_hidden
 from capfilt.formats.tar import Member
 from capfilt.images import SUFFIXES
 
@@ -46,7 +47,7 @@ def family(name: str) -> str:
 def is_clutter(name: str) -> bool:
     """What file managers leave behind, and what has no suffix to say what it is."""
     base = name.rpartition("/")[2]
-    return base.startswith(".") or "." not in base or base in ("Thumbs.db", "desktop.ini")
+    return is_hidden(base) or "." not in base
 
 
 def adjacent_families(members: Iterable[Member]) -> Iterator[list[Member]]:
@@ -110,7 +111,9 @@ def split(members: list[Member], image_field: str) -> list[Group]:
     for member in members:
         if member.name in keys:
             name = field_name(member, key := keys[member.name])
-            groups.append(Group(key, name, {name: member} | others.get(key, {})))
+            # Some tools write `a.txt` for `a.jpg`, and others `a.jpg.txt`.
+            rest = {k.removeprefix(f"{name}."): other for k, other in others.get(key, {}).items()}
+            groups.append(Group(key, name, {name: member} | rest))
     return groups + [Group(key, None, own) for key, own in others.items() if key not in known]
 
 
@@ -126,6 +129,7 @@ def image_keys(names: list[str], image_field: str) -> dict[str, str]:
     pictures = [name for name in names if suffix(name) in SUFFIXES]
     stems = {stem(name) for name in pictures}
     described = {stem(name) for name in names if suffix(name) in SIDECARS}
+    described |= {stem(name) for name in described.intersection(pictures)}
     return {
         name: next((prefix for prefix in prefixes(name) if prefix in described), stem(name))
         for name in pictures

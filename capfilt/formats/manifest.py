@@ -4,11 +4,13 @@ import csv
 import io
 import json
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import chain, islice
 from typing import Any
 
+from capfilt import images
 from capfilt.config import AUTO, InputSettings
 from capfilt.errors import UsageError, describe
 from capfilt.formats import fields, parquet
@@ -26,11 +28,9 @@ SEPARATORS = ",;\t"
 TITLE_LINES = 10
 
 
-def entries(
-    manifest: Location, settings: InputSettings, root: Location | None = None
-) -> list[Entry]:
+def entries(manifest: Location, settings: InputSettings) -> list[Entry]:
     """One entry an image. Rows that name the same image become one entry with all their texts."""
-    root = root or (Location.of(settings.image_root) if settings.image_root else manifest.parent)
+    root = Location.of(settings.image_root) if settings.image_root else manifest.parent
     rows = read_rows(manifest, settings)
     head = list(islice(rows, 100))
     if not head:
@@ -42,23 +42,30 @@ def entries(
         raise fields.urls_not_images(manifest)
     of_text = [name for name, value in example.items() if name != column and is_prose(value)]
     fields.check_text_column(manifest, example, of_text, settings)
-    text_column = fields.match(example, text_columns(settings))
 
-    by_image: dict[str, Row] = {}
+    by_image: dict[str, list[Row]] = {}
     for number, row in enumerate(chain(head, rows), 1):
-        path = str(row.pop(column, None) or "").strip().replace("\\", "/")
-        earlier = by_image.setdefault(posixpath.normpath(path) if path else f"row {number}", row)
-        if earlier is not row and text_column:
-            earlier[text_column] = as_list(earlier.get(text_column)) + as_list(row.get(text_column))
+        own = column if column in row else fields.match(row, [column])
+        path = str(row.pop(own) or "").strip().replace("\\", "/") if own else ""
+        by_image.setdefault(posixpath.normpath(path) if path else f"row {number}", []).append(row)
 
     find = ImageFinder(root)
-    found = [Entry(key, find(key, column), row) for key, row in by_image.items()]
+    found = [Entry(key, find(key, column), merged(same), column) for key, same in by_image.items()]
     if not any(entry.files for entry in found):
         raise UsageError(
             f"none of the images in {manifest} exists, such as {root / found[0].key}; "
-            "set --image-root to the folder that its paths start from"
+            "set --image-root (or --human-image-root) to the folder that its paths start from"
         )
     return found
+
+
+def merged(rows: list[Row]) -> Row:
+    """A field in which the rows differ becomes a list."""
+    values = {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain(*rows))}
+    return {
+        name: own[0] if own.count(own[0]) == len(own) else [v for one in own for v in as_list(one)]
+        for name, own in values.items()
+    }
 
 
 class ImageFinder:
@@ -93,9 +100,8 @@ def path_columns(settings: InputSettings) -> Iterable[str]:
 
 
 def text_columns(settings: InputSettings) -> Iterable[str]:
-    if settings.text_field == AUTO:
-        return fields.TEXT_FIELDS
-    return [settings.text_field, settings.text_field.removeprefix("json.").partition(".")[0]]
+    names = fields.text_fields(settings)
+    return [*names, *(name.removeprefix("json.").partition(".")[0] for name in names)]
 
 
 def as_list(value: Any) -> list[Any]:
@@ -172,7 +178,11 @@ def delimited_rows(manifest: Location, text: str, settings: InputSettings) -> It
     lines = io.StringIO(text)
     skipped, separator = find_header(manifest, list(islice(lines, TITLE_LINES)), settings)
     lines.seek(0)
-    reader = csv.reader(islice(lines, skipped, None), delimiter=separator, strict=True)
+    reader = csv.reader(
+        islice(lines, skipped, None), delimiter=separator, strict=True, skipinitialspace=True
+    )
+    path = rf"\.({'|'.join(images.SUFFIXES)})"
+    row_inside = re.compile(rf"(?im){path}{separator}|{separator}\S+{path}$")
     line = skipped + 1
     try:
         header = [name.strip() for name in next(reader)]
@@ -182,15 +192,18 @@ def delimited_rows(manifest: Location, text: str, settings: InputSettings) -> It
         line = skipped + reader.line_num + 1
         for cells in reader:
             if any(cell.strip() for cell in cells[len(header) :]):
-                raise csv.Error(
-                    f"more cells than the header; a text with {separator!r} needs quotes"
-                )
+                raise csv.Error("it has more cells than the header")
+            if any("\n" in cell and row_inside.search(cell) for cell in cells):
+                raise csv.Error("a stray quote swallows the rows after it")
             if any(cell.strip() for cell in cells):
                 padded = chain(cells, [""] * len(header))
                 yield {name: cell for name, cell in zip(header, padded, strict=False) if name}
             line = skipped + reader.line_num + 1
     except csv.Error as error:
-        raise UsageError(f"can't read line {line} of {manifest}: {error}") from None
+        raise UsageError(
+            f"can't read line {line} of {manifest}: {error}. A text with a quote, a separator or "
+            "a line break must be in quotes, with its own quotes doubled"
+        ) from None
 
 
 def find_header(manifest: Location, lines: list[str], settings: InputSettings) -> tuple[int, str]:

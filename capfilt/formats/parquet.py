@@ -31,9 +31,9 @@ def opened(location: Location) -> Iterator[pq.ParquetFile]:
         try:
             # Buffered, so that a row group of any size is read a page at a time.
             yield pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-        except pa.ArrowInvalid as error:
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             raise ShardError(
-                f"the Parquet file is cut or corrupt ({error}); fetch it again"
+                f"the Parquet file is cut, corrupt or out of reach ({error}); fetch it again"
             ) from error
 
 
@@ -55,8 +55,8 @@ def image_column(schema: pa.Schema, settings: ReadSettings) -> str | None:
     return fields.match(binary, IMAGE_COLUMNS) or (binary[0] if len(binary) == 1 else None)
 
 
-def row_ranges(location: Location, settings: InputSettings) -> list[tuple[int, int]] | None:
-    """The file's shards, or None if it holds no images and so can only be a manifest."""
+def count_images(location: Location, settings: InputSettings) -> int | None:
+    """None if the file has no column of images, and so can only be a manifest."""
     with opened(location) as file:
         schema, count = file.schema_arrow, file.metadata.num_rows
     if not any(holds_files(column.type) for column in schema):
@@ -65,8 +65,7 @@ def row_ranges(location: Location, settings: InputSettings) -> list[tuple[int, i
         raise fields.no_image_column(location, dict.fromkeys(schema.names), settings)
     of_text = [column.name for column in schema if holds_text(column.type)]
     fields.check_text_column(location, schema.names, of_text, settings)
-    size = settings.shard_size
-    return [(start, min(start + size, count)) for start in range(0, count, size)]
+    return count
 
 
 def manifest_rows(location: Location) -> Iterator[dict[str, Any]]:

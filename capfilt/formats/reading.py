@@ -9,7 +9,9 @@ from itertools import islice
 from capfilt.config import AUTO, NO_FIELD, InputSettings, ReadSettings
 from capfilt.errors import DamagedShard, ShardError, UsageError
 from capfilt.formats import fields, folder, parquet, webdataset
-from capfilt.formats.discovery import Inputs, find_shards, number_shards
+from capfilt.formats.discovery import find_shards
+from capfilt.formats.numbering import number_shards
+from capfilt.formats.paths import Inputs
 from capfilt.records import Sample, Shard
 
 READERS = {"webdataset": webdataset.read, "parquet": parquet.read, "files": folder.read}
@@ -62,9 +64,11 @@ def first_samples(shards: Iterable[Shard], settings: ReadSettings) -> Iterator[S
 def check_fields(shards: Iterable[Shard], settings: ReadSettings) -> None:
     """Catch a mistyped field before the models spend hours without it."""
     names: dict[str, None] = {}
+    with_sentences: set[str] = set()
     image, text = settings.image_field == AUTO, settings.text_field == NO_FIELD
     for sample in first_samples(shards, settings):
         names |= dict.fromkeys(sample.fields)
+        with_sentences |= {k for k, v in sample.metadata.items() if isinstance(v, str) and " " in v}
         image |= sample.image is not None
         if settings.text_field == AUTO:
             text |= bool(sample.texts or sample.problem)
@@ -79,4 +83,7 @@ def check_fields(shards: Iterable[Shard], settings: ReadSettings) -> None:
         raise UsageError(f"no sample has --image-field {settings.image_field}; {found}")
     if settings.text_field != AUTO:
         raise UsageError(f"no sample has --text-field {settings.text_field}; {found}")
+    fields.check_text_column(
+        "the input", [n.removeprefix("json.") for n in names], with_sentences, settings
+    )
     log.warning("no texts in the first samples (%s); if there are some, set --text-field", found)

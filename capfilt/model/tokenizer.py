@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from transformers import BertTokenizer
 
-from capfilt.errors import UsageError
+from capfilt.errors import UsageError, describe
 from capfilt.hub import Checkpoint
 
 MATCH_TOKENS = 35
@@ -45,7 +45,12 @@ class Tokenizer:
     def __init__(self, checkpoint: Checkpoint) -> None:
         if not any((checkpoint.folder / name).exists() for name in ("tokenizer.json", "vocab.txt")):
             raise UsageError(f"{checkpoint.name} has no tokenizer; save its processor beside it")
-        self._bert = BertTokenizer.from_pretrained(checkpoint.folder)
+        try:
+            self._bert = BertTokenizer.from_pretrained(checkpoint.folder)
+        except Exception as error:
+            raise UsageError(
+                f"{checkpoint.name} has a damaged tokenizer ({describe(error)})"
+            ) from error
         text_config = checkpoint.config.get("text_config", {})
         self.cls: int = self._bert.cls_token_id
         self.sep: int = self._bert.sep_token_id

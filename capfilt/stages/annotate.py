@@ -8,7 +8,7 @@ from capfilt.executors.local import run_each
 from capfilt.inference.prefetch import decoded_batches
 from capfilt.progress import Progress
 from capfilt.records import HUMAN, Shard
-from capfilt.rundir import Pass, RunDir
+from capfilt.rundir import RunDir
 from capfilt.stages.annotations import Annotation, ShardReading, add_rows
 from capfilt.stages.passes import Checkpoints
 
@@ -24,7 +24,8 @@ def annotate(run: RunDir, checkpoints: Checkpoints, progress: Progress) -> None:
         if not captioned:
             raise UsageError("no shard has its captions yet; finish `capfilt caption` first")
         shards = captioned
-    todo = pending(run, last, shards) if last else []
+    done = set(run.having(last, captioned if run.captions else shards))
+    todo = [shard for shard in shards if shard not in done]
     if not (last and todo):
         run.save()
         run.clear_failures("annotate", shards)
@@ -54,14 +55,10 @@ def check_trusted(run: RunDir, progress: Progress) -> None:
         progress.advance(1, reading.count)
 
     shards = [shard for shard in run.shards if shard.trusted]
-    if todo := pending(run, human, shards):
+    done = set(run.having(human, shards))
+    if todo := [shard for shard in shards if shard not in done]:
         progress.start("checking the trusted set", len(todo))
     work_through(run, check, shards, todo)
-
-
-def pending(run: RunDir, of: Pass, shards: list[Shard]) -> list[Shard]:
-    done = set(run.having(of, shards))
-    return [shard for shard in shards if shard not in done]
 
 
 def work_through(

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from typing import NamedTuple
 
 from capfilt.formats.reading import read_shard
@@ -19,26 +20,48 @@ log = logging.getLogger("capfilt")
 
 
 class Annotation(NamedTuple):
-    source: str | None
-    text: str | None
+    source: str
+    text: str
     margin: float | None = None
 
 
-# A result holds for these very bytes at this very position, which seeded its captions.
-Recalled = dict[tuple[int, str | None], list[Annotation]]
+class Results:
+    """One pass's texts for a shard's images: recalled from its tables, or newly made."""
 
+    def __init__(self, shard: Shard, tables: Sequence[Location]) -> None:
+        # In a tar or table the position seeded the captions, and keys may repeat. A folder's
+        # keys are unique, and its positions shift whenever a picture is removed.
+        self._by_key = shard.layout == "files"
+        self._texts: dict[tuple[int | str, str | None], list[Annotation]] = {}
+        for location in tables:
+            rows = iterate_rows(read_table(location)[0])
+            usable = (row for row in rows if row["problem"] in (None, NO_TEXT))
+            for identity, own in groupby(
+                usable, lambda r: self._identify(r["position"], r["key"], r["checksum"])
+            ):
+                self._texts[identity] = [
+                    Annotation(r["source"], r["text"], r["margin"]) for r in own if r["source"]
+                ]
 
-def recall(tables: Sequence[Location]) -> Recalled:
-    recalled: Recalled = {}
-    for location in tables:
-        own: Recalled = {}
-        for row in iterate_rows(read_table(location)[0]):
-            if row["problem"] in (None, NO_TEXT):
-                texts = own.setdefault((row["position"], row["checksum"]), [])
-                if row["source"]:
-                    texts.append(Annotation(row["source"], row["text"], row["margin"]))
-        recalled |= own
-    return recalled
+    def __contains__(self, image: Decoded) -> bool:
+        return self._identity(image) in self._texts
+
+    def __getitem__(self, image: Decoded) -> list[Annotation]:
+        return self._texts.get(self._identity(image), [])
+
+    def __setitem__(self, image: Decoded, texts: list[Annotation]) -> None:
+        self._texts[self._identity(image)] = texts
+
+    def pop(self, image: Decoded) -> list[Annotation]:
+        return self._texts.pop(self._identity(image), [])
+
+    def _identity(self, image: Decoded) -> tuple[int | str, str | None]:
+        return self._identify(image.sample.position, image.sample.key, image.checksum)
+
+    def _identify(
+        self, position: int, key: str, checksum: str | None
+    ) -> tuple[int | str, str | None]:
+        return key if self._by_key else position, checksum
 
 
 class ShardReading:
@@ -86,4 +109,4 @@ def add_rows(rows: RowWriter, image: Decoded, annotations: Sequence[Annotation])
         rows.add(shared | {"problem": sample.problem or NO_TEXT})
     else:
         for annotation in annotations:
-            rows.add(shared | annotation._asdict(), len(annotation.text or ""))
+            rows.add(shared | annotation._asdict(), len(annotation.text))

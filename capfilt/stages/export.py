@@ -17,7 +17,7 @@ from capfilt.stages.joining import Cursor
 from capfilt.stages.packing import Pack, make_packs, text_slots
 from capfilt.stages.select import Selected
 from capfilt.stages.summary import Summary
-from capfilt.storage import Location
+from capfilt.storage import Location, for_each
 
 
 class Export:
@@ -48,7 +48,7 @@ class Export:
 
     def write(self, progress: Progress) -> None:
         run, todo = self.run, self.pending
-        self.require_inputs(todo)
+        self.require_inputs()
         run.clear_failures("export", [shard for shard, _ in run.scored()])
         if not todo:
             return
@@ -64,14 +64,17 @@ class Export:
             if isinstance(error, ChangedInput):
                 run.distrust(shard)
 
-    def require_inputs(self, todo: list[Pack]) -> None:
+    def require_inputs(self) -> None:
         """An output whose input is gone may be the only copy, and must not make way for nothing."""
-        if not any(output.folder.names() for output in self.outputs.values()):
-            return
-        for url in sorted({piece.of.shard.url for pack in todo for piece in pack.slices}):
-            if not Location(url).info():
+        replaced = (r for f, output in self.outputs.items() for r in output.others(self.done[f]))
+        stems = {stem for receipt in replaced for stem in receipt.get("inputs", ())}
+        shards = [self.run.with_entries(shard) for shard in self.run.shards if shard.stem in stems]
+        sources = [Location(url) for url in sorted({url for s in shards for url in s.image_files})]
+        for source, info in zip(sources, for_each(Location.info, sources), strict=True):
+            if not info:
                 raise UsageError(
-                    f"the input {url} is gone, so the output stays as it is; restore it"
+                    f"the input {source} is gone, so the output stays as it is; restore it, or "
+                    "give up its results with `capfilt run --prune`"
                 )
 
     def write_pack(self, pack: Pack, cursor: Cursor, progress: Progress) -> None:
@@ -88,7 +91,8 @@ class Export:
                     (piece.stop - piece.start) / pack.samples, piece.stop - piece.start
                 )
         for format, part in parts.items():
-            receipt = {"files": part.files, "pairs": pairs}
+            inputs = [piece.of.shard.stem for piece in pack.slices]
+            receipt = {"files": part.files, "pairs": pairs, "inputs": inputs}
             self.done[format][pack.id] = self.outputs[format].record(pack.id, receipt)
 
     def part(self, format: Format, pack: Pack, files: list[str]) -> Part:

@@ -6,7 +6,9 @@ from itertools import islice
 
 from capfilt.config import InputSettings
 from capfilt.errors import ShardError, UsageError, describe
-from capfilt.formats.discovery import Inputs, find_shards, number_shards
+from capfilt.formats.discovery import find_shards
+from capfilt.formats.numbering import number_shards
+from capfilt.formats.paths import Inputs
 from capfilt.formats.reading import check_fields, read_shard
 from capfilt.inference.prefetch import decode
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 from capfilt import hub
 from capfilt.config import CaptionSettings, ReadSettings, ScoreSettings, SettingsGroup
@@ -63,7 +63,7 @@ def local_captioner(run: RunDir) -> hub.Checkpoint | None:
 
 def define(
     run: RunDir,
-    kind: Any,
+    kind: Literal["captions", "scores"],
     group: type[SettingsGroup],
     models: dict[str, hub.Checkpoint],
     upstream: object,
@@ -72,10 +72,11 @@ def define(
     # Models count by their contents, not their names.
     decisive = {name: value for name, value in settings.items() if name not in models}
     decisive["image_size"] = settings["image_size"] or [*models.values()][-1].image_size
+    run_with = {name: decisive[name] for name in ("image_size", "precision")}
     weights = [checkpoint.fingerprint for checkpoint in models.values()]
     return Pass(
         kind,
         fingerprint(weights, decisive, upstream),
         settings | run.settings.part(ReadSettings),
-        {role: checkpoint.identity for role, checkpoint in models.items()},
+        {role: checkpoint.identity | run_with for role, checkpoint in models.items()},
     )

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
-from capfilt.config import AUTO, InputSettings
+from capfilt.config import InputSettings
 from capfilt.errors import UsageError
-from capfilt.formats.discovery import Inputs, find_shards, number_shards, refuse_results
+from capfilt.formats.discovery import find_shards
+from capfilt.formats.numbering import number_shards
+from capfilt.formats.paths import Inputs, refuse_results
 from capfilt.formats.reading import check_fields
 from capfilt.records import Shard
 from capfilt.rundir import RunDir
@@ -13,15 +15,11 @@ from capfilt.storage import Location
 
 def plan_inputs(run: RunDir, inputs: Inputs, prune: bool) -> None:
     """Make the plan that of `inputs`. Shards that it had before keep their numbers and results."""
-    found = discover(run, inputs, run.settings, trusted=False)
-    identities = {shard.identity for shard in found}
-    left_out = [s for s in run.shards if not s.trusted and s.identity not in identities]
-    # Their inputs may be gone for good, and then the output is the only copy.
-    if not prune and (with_results := run.having(run.scores, left_out)):
-        raise UsageError(
-            f"the run has results for {len(with_results)} shards that these inputs lack, such as "
-            f"{with_results[0].url}; name them too, or pass --prune to remove their results"
-        )
+    run.settings = replace(run.settings, image_root=absolute(run.settings.image_root))
+    earlier = [run.with_entries(shard) for shard in run.shards if not shard.trusted]
+    found = discover(run, inputs, run.settings, earlier)
+    if not prune:
+        refuse_losses(run, earlier, found)
     run.shards = number_shards(found + trusted_shards(run), run.shards)
 
 
@@ -30,21 +28,38 @@ def plan_trusted(run: RunDir) -> None:
     run.shards = number_shards(web + trusted_shards(run), run.shards)
 
 
+def refuse_losses(run: RunDir, earlier: list[Shard], found: list[Shard]) -> None:
+    """An input that is no longer there may be gone for good, and its output the only copy."""
+    present = {url for shard in found for url in shard.image_files}
+    shrunk = [shard for shard in earlier if not present.issuperset(shard.image_files)]
+    exported = run.exported_stems() if shrunk else set()
+    at_stake = run.having(run.scores, shrunk) + [s for s in shrunk if s.stem in exported]
+    if lost := sorted({url for shard in at_stake for url in shard.image_files} - present):
+        raise UsageError(
+            f"the run has results for {len(lost)} files that these inputs lack, such as {lost[0]}; "
+            "name them too, or pass --prune to remove their results"
+        )
+
+
 def trusted_shards(run: RunDir) -> list[Shard]:
     if not run.settings.human:
         return []
     refuse_results(run.settings.human, run.root)
-    run.settings = replace(
-        run.settings, human=tuple(Location.of(p).url for p in run.settings.human)
-    )
-    settings = replace(
-        run.settings, image_field=AUTO, image_root="", text_field=run.settings.human_text_field
-    )
-    return discover(run, run.settings.human, settings, trusted=True)
+    human, root = tuple(map(absolute, run.settings.human)), absolute(run.settings.human_image_root)
+    run.settings = replace(run.settings, human=human, human_image_root=root)
+    settings = replace(run.settings, image_root=root, **run.human.settings)
+    earlier = [run.with_entries(shard) for shard in run.shards if shard.trusted]
+    return [replace(shard, trusted=True) for shard in discover(run, human, settings, earlier)]
 
 
-def discover(run: RunDir, inputs: Inputs, settings: InputSettings, trusted: bool) -> list[Shard]:
-    earlier = [run.with_entries(shard) for shard in run.shards if shard.trusted == trusted]
+def discover(
+    run: RunDir, inputs: Inputs, settings: InputSettings, earlier: list[Shard]
+) -> list[Shard]:
     found = find_shards(inputs, settings, earlier, run.root)
     check_fields(found, settings)
-    return [replace(shard, trusted=True) for shard in found] if trusted else found
+    return found
+
+
+def absolute(path: str) -> str:
+    """As it is recorded, since a later command may start in another folder."""
+    return path and Location.of(path).url

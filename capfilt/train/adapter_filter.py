@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from capfilt import hub
 from capfilt.config import FinetuneSettings
 from capfilt.errors import UsageError
-from capfilt.formats.discovery import Inputs
+from capfilt.formats.paths import Inputs
 from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.inference.features import FeatureCache
 from capfilt.inference.prefetch import batched, decoded_batches
@@ -102,6 +102,8 @@ def train_adapter(
     runtime = Runtime.choose(settings)
     if runtime.precision == "fp16":
         raise UsageError("training needs --precision fp32 or bf16; fp16 gradients would underflow")
+    if (output / "config.json").info():
+        raise UsageError(f"{output} holds another model; give -o a folder of its own")
     shards = open_dataset(inputs, settings)
     checkpoint = hub.find_captioner(settings.captioner)
     tokenizer, backbone = Tokenizer(checkpoint), runtime.place(load_caption_model(checkpoint))

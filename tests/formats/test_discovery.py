@@ -118,12 +118,74 @@ def test_a_parquet_that_cannot_be_used_says_why(tmp_path, row, message):
         read(write_parquet(tmp_path / "a.parquet", [row]))
 
 
-def test_a_cut_parquet_fails_alone(data, run, models):
-    whole = write_parquet(data / "a.parquet", [{"jpg": A, "caption": "one"}])
-    write(whole, whole.read_bytes()[:-20])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[:-20],
+        lambda data: data[:-200] + bytes(192) + data[-8:],
+        lambda data: data.replace(b"caption one", b"caption \xe9\xe9\xe9"),
+    ],
+    ids=["cut", "footer", "not UTF-8"],
+)
+def test_a_damaged_parquet_fails_alone(data, run, models, damage):
+    whole = write_parquet(data / "0.parquet", [{"jpg": A, "text": "caption one"}], compression=None)
+    write(whole, damage(whole.read_bytes()))
     summary = capfilt.run(data, run, **models)
     assert summary.samples_read == 15
-    assert "cut or corrupt" in summary.shards_failed["a.parquet"]
+    assert "the Parquet file is cut, corrupt" in summary.shards_failed["0.parquet"]
+
+
+def test_a_dead_link_is_a_failed_shard(data, run, models):
+    (data / "03.tar").symlink_to("unmounted/03.tar")
+    assert list(capfilt.run(data, run, **models).shards_failed) == ["03.tar"]
+    assert list(capfilt.run(data / "*.tar", run).shards_failed) == ["03.tar"]
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [[""], ["", "a.jpg", "sub"], ["*"], ["**"], ["**/*.jpg", "metadata.csv"], ["metadata.csv", ""]],
+)
+def test_however_a_folder_is_named_each_picture_comes_once(tmp_path, inputs):
+    files = {
+        "a.jpg": A,
+        "sub/b.jpg": B,
+        "c.jpg": C,
+        "metadata.csv": "file_name,text\na.jpg,one\nsub/b.jpg,two",
+    }
+    clutter = {
+        ".checkpoints/a.jpg": A,
+        "Thumbs.db": b"",
+        "old/work/run.json": "{}",
+        "old/folder/0.jpg": A,
+    }
+    write_files(tmp_path, files | clutter)
+    assert sorted(pairs([tmp_path / name for name in inputs])) == sorted(
+        [(A, ("one",)), (B, ("two",)), (C, ())]
+    )
+
+
+def test_a_parquet_of_images_beside_a_folder_of_its_name(tmp_path):
+    write_parquet(tmp_path / "train.parquet", [{"jpg": A}])
+    write(tmp_path / "train/b.jpg", B)
+    assert pairs(tmp_path) == [(B, ()), (A, ())]
+
+
+def test_a_metadata_file_beside_shards_is_not_an_input(data):
+    write(data / "metadata.csv", "url,caption\nhttp://127.0.0.1/a.jpg,one")
+    assert len(read(data)) == 15
+
+
+def test_metadata_without_texts_leaves_them_to_the_sidecars(tmp_path):
+    write_files(tmp_path, {"a.jpg": A, "a.txt": "one", "metadata.csv": "file_name,label\na.jpg,3"})
+    assert [(s.texts, s.metadata) for s in read(tmp_path)] == [(("one",), {"label": "3"})]
+    write(tmp_path / "metadata.jsonl", '{"file_name": "a.jpg", "text": "two"}')
+    with pytest.raises(UsageError, match="two metadata files"):
+        read(tmp_path)
+
+
+def test_a_picture_that_cannot_be_decoded_is_not_overlooked(tmp_path):
+    write_files(tmp_path, {"a.jpg": A, "IMG_1.HEIC": b"ftypheic"})
+    assert [s.problem for s in capfilt.inspect(tmp_path).samples] == ["unreadable image", None]
 
 
 def test_a_plain_folder(tmp_path):
@@ -188,7 +250,6 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
         "linked": "elsewhere",
         "loop": "in",
         "c.jpg": "in/b.jpg",
-        "dead.jpg": "no",
     }.items():
         (tmp_path / "in" / name).symlink_to(tmp_path / target)
     assert [sample.key for sample in read(tmp_path / "in")] == ["b.jpg", "c.jpg", "linked/a.jpg"]

@@ -49,6 +49,8 @@ def json_lines(**options):
         ("a.csv", delimited(("image", "caption", "", ""), [(*row, "", "") for row in ROWS])),
         ("a.csv", delimited(rows=[(".\\" + name.replace("/", "\\"), text) for name, text in ROWS])),
         ("a.jsonl", json_lines()),
+        ("a.jsonl", json_lines().replace("file_name", "File_Name", 1)),
+        ("a.csv", delimited().replace(".jpg,", ".jpg, ")),
         ("a.jsonl", "\ufeff" + json_lines(ensure_ascii=False).replace("\n", "\r\n\r\n")),
         ("a.json", "\ufeff" + json.dumps([{"image": n, "caption": t} for n, t in ROWS])),
     ],
@@ -135,9 +137,10 @@ def test_unknown_fields_are_listed_and_can_be_named(folder):
         ("a.csv", "URL,TEXT\nhttp://127.0.0.1/a.jpg,one\n", "img2dataset"),
         ("a.tsv", "a dog\thttp://127.0.0.1/a.jpg\n", "img2dataset"),
         ("a.jsonl", '{"image": "http://127.0.0.1/a.jpg", "text": "one"}', "img2dataset"),
-        ("a.csv", "image,caption\nimages/0.jpg,one, two\n", "line 2 of .* needs quotes"),
+        ("a.csv", "image,caption\nimages/0.jpg,one, two\n", "line 2 of .* must be in quotes"),
         ("a.csv", 'image,caption\nimages/0.jpg,"one\nimages/1.jpg,two\n', "line 2 of"),
         ("a.csv", "image,text,Text\nimages/0.jpg,one,two\n", "same name"),
+        ("a.tsv", 'image\ttext\n0.jpg\t"Big dog\n1.jpg\tvinyl 12"\n', "line 2 of .* stray quote"),
         ("a.csv", "image,caption\n", "no rows"),
         ("a.csv", "", "no rows"),
         ("a.jsonl", '{"image": "images/0.jpg"}\n{"image": ', "line 2 of .* not JSON"),
@@ -148,3 +151,9 @@ def test_unknown_fields_are_listed_and_can_be_named(folder):
 def test_what_cannot_be_read_names_its_cause(folder, name, text, message):
     with pytest.raises(UsageError, match=message):
         read(write(folder / name, text))
+
+
+def test_every_field_of_repeated_rows_is_kept(folder):
+    rows = [("images/0.jpg", "one", "un", "x"), ("images/0.jpg", "two", "deux", "x")]
+    (sample,) = read(write(folder / "a.csv", delimited(("image", "text", "french", "id"), rows)))
+    assert sample.metadata == {"text": ["one", "two"], "french": ["un", "deux"], "id": "x"}

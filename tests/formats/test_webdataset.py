@@ -45,6 +45,7 @@ def shard(request, tmp_path):
         [(".DS_Store", b"x"), *(m for n, d in CLEAN for m in [(f"._{n}", b"fork"), (n, d)])],
         [(name.upper().replace("B.JPG", "B.jpeg"), data) for name, data in CLEAN],
         [(f"photo.v{name}", data) for name, data in CLEAN],
+        [(name.replace(".txt", ".jpg.txt"), data) for name, data in CLEAN],
         [(name.replace("a.", "p.").replace("b.", "p.v2."), data) for name, data in CLEAN],
         [(f"same{name[1:]}", data) for name, data in CLEAN],
         [
@@ -109,6 +110,7 @@ def test_extras_belong_to_their_sample(shard):
         (None, ()),
         (float("nan"), ()),
         (" \n", ()),
+        ("nan", ()),
         ("NA", ("NA",)),
         (1984, ("1984",)),
         (["one", None, "", " Zwei, 三 🙂"], ("one", " Zwei, 三 🙂")),
@@ -128,6 +130,7 @@ def test_text_values(shard, value, texts):
         ([("x.jpg", A), ("x.txt", "cafe".encode("utf-16-le"))], "--encoding"),
         ([("x.jpg", A), ("x.txt", "a" * 101)], "--max-text-length"),
         ([("x.jpg", bytes(5001)), ("x.txt", "big")], "--max-member-bytes"),
+        ([("x.jpg", A), ("x.json", '{"text": "café"}'.encode("cp1252"))], "--encoding"),
         ([("x.jpg", A), ("x.json", "{broken")], "unreadable JSON"),
         ([("x.jpg", A), ("x.json", {"caption": "cut \ud83d"})], "surrogate"),
     ],
@@ -224,3 +227,10 @@ def test_no_usable_sample_lists_the_fields(tmp_path, run, models, cli):
     assert outcome.status == 1
     assert "(1 no image). The fields found are: picture, txt; --image-field" in outcome.err
     assert cli("run", shard, "-o", run, "--image-field", "picture").status == 0
+
+
+def test_texts_under_an_unknown_name_are_not_passed_over(shard):
+    path = shard([("a.jpg", A), ("a.json", '{"url": "u", "title": "le café"}'.encode("cp1252"))])
+    with pytest.raises(UsageError, match="it has jpg, json, url, title; set --text-field"):
+        read(path, encoding="cp1252")
+    assert pairs(path, encoding="cp1252", text_field="title") == [(A, ("le café",))]

@@ -193,9 +193,11 @@ def test_repacking(data, run, models, size, counts):
 
 def test_a_folder_never_mixes_selections_and_spares_other_files(data, run, tmp_path, models):
     capfilt.run(data, run, threshold=0, format=FORMATS, repack=4, **models)
-    notes = write(run / "folder/notes.txt", "mine")
+    names = ("notes.txt", "20240101_123456.jpg", "00000_000000_0.npz")
+    own = [write(run / "folder" / name, "mine") for name in names]
     capfilt.run(data, run, threshold=0.9, repack=0)
-    notes.unlink()
+    for path in own:
+        path.unlink()
     capfilt.run(data, tmp_path / "fresh", threshold=0.9, format=FORMATS, **models)
     assert helpers.results(run) == helpers.results(tmp_path / "fresh")
 
@@ -251,3 +253,15 @@ def test_pictures_for_a_diffusion_trainer(tmp_path, run, models, cli):
 
 def test_sidecars_are_one_line(exported):
     assert (exported / "folder/00000_000000_0.txt").read_text("utf-8") == "café 0 🙂"
+
+
+def test_coco_annotations_as_the_trusted_set(data, run, tmp_path, models):
+    write(tmp_path / "train2017/a.jpg", jpeg(70))
+    document = {
+        "images": [{"id": 1, "file_name": "a.jpg"}],
+        "annotations": [{"image_id": 1, "caption": "one"}],
+    }
+    human = write(tmp_path / "annotations/captions.json", json.dumps(document))
+    capfilt.run(data, run, human=human, human_image_root=tmp_path / "train2017", **models)
+    last = tar_samples(run / "webdataset")[-1]
+    assert (last["jpg"], last["txt"]) == (jpeg(70), b"one")

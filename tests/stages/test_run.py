@@ -226,6 +226,45 @@ def test_results_are_not_lost_with_their_input(data, run, models):
     assert tar_samples(run / "webdataset") == before[10:]
 
 
+def test_results_are_not_lost_by_way_of_new_settings(data, run, models, itm):
+    capfilt.run(data, run, threshold=0, **models)
+    before = tar_samples(run / "webdataset")
+    (data / "01.tar").unlink()
+    assert list(capfilt.score(run, filter=itm).failed) == ["01.tar"]
+    with pytest.raises(UsageError, match=r"01\.tar is gone"):
+        capfilt.export(run)
+    capfilt.caption(run, seed=1)
+    with pytest.raises(UsageError, match="--prune"):
+        capfilt.run(data, run)
+    assert tar_samples(run / "webdataset") == before
+
+
+def test_removing_a_picture_takes_a_flag_and_no_model(tmp_path, run, models, vit_images):
+    photos = [write(tmp_path / f"photos/{seed}.jpg", jpeg(seed)) for seed in range(5)]
+    capfilt.run(tmp_path / "photos", run, threshold=0, **models)
+    before = captions(run)
+    vit_images.clear()
+    photos[0].unlink()
+    with pytest.raises(UsageError, match=r"0\.jpg is gone"):
+        capfilt.export(run, trigger="sks")
+    with pytest.raises(UsageError, match=r"0\.jpg; name them too, or pass --prune"):
+        capfilt.run(tmp_path / "photos", run)
+    assert len(tar_samples(run / "webdataset")) == 5
+    capfilt.run(tmp_path / "photos", run, prune=True)
+    assert (captions(run), vit_images) == (before[1:], [])
+
+
+def test_another_text_field_keeps_the_captions(data, run, models, itm):
+    capfilt.run(data, run, **models)
+    before = captions(run)
+    capfilt.score(run, text_field="json.uid")
+    capfilt.run(data, run)
+    assert capfilt.score(run, filter=itm).captioned == 3
+    capfilt.select(run)
+    assert captions(run) == before
+    assert decisions(run)[0]["text"] == "0" * 32
+
+
 def test_a_failed_shard_can_simply_be_removed(data, run, models):
     write(data / "cut.tar", b"")
     assert not capfilt.run(data, run, **models).complete

@@ -95,6 +95,12 @@ def test_a_checkpoint_of_other_settings_is_not_resumed(train):
         train("filter", seed=1)
 
 
+def test_another_models_folder_is_not_written_into(train, tmp_path):
+    tiny.save_captioner(tmp_path / "model")
+    with pytest.raises(capfilt.UsageError, match="holds another model"):
+        train("model")
+
+
 def test_a_non_finite_loss_leaves_the_last_checkpoint(train, monkeypatch, tmp_path):
     after_steps(monkeypatch, 6, lambda losses: {"itm": losses["itm"] * torch.nan})
     with pytest.raises(capfilt.CapfiltError, match="not finite at step 7"):

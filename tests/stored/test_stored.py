@@ -1,0 +1,92 @@
+"""What users have stored keeps opening.
+
+Each archive holds a tiny captioner, an adapter with its training checkpoint and feature cache, the
+inputs, and a finished run, as one format version wrote them. An archive is never made again: a new
+version adds its own, with `python -m tests.stored.test_stored tests/stored/vN.tar.gz`.
+"""
+
+import json
+import shutil
+import sys
+import tarfile
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+import fsspec
+import pytest
+
+import capfilt
+from capfilt.inference.filter import Filter
+from tests import helpers, tiny
+
+# Neither names a place on any machine, so an archive opens anywhere.
+INPUTS = "memory://stored/inputs"
+MODELS = {"captioner": "example/captioner", "filter": "example/filter"}
+TRAINING = {"adapter": True, "captioner": MODELS["captioner"], "epochs": 2, "device": "cpu"}
+FORMATS = ["webdataset", "parquet", "folder", "blip-json"]
+
+
+@contextmanager
+def mounted(folder):
+    """The inputs in memory, without their time stamps, and the models as if on a hub."""
+    memory = fsspec.filesystem("memory")
+    memory.put(f"{folder}/inputs/", f"{INPUTS}/", recursive=True)
+    with (
+        mock.patch("capfilt.storage.VERSION_KEYS", ()),
+        mock.patch("capfilt.hub.download", lambda name, revision: folder / name),
+    ):
+        yield
+    memory.rm(INPUTS, recursive=True)
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.gz")), ids=lambda path: path.name)
+def stored(request, tmp_path):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    with mounted(tmp_path):
+        yield tmp_path
+
+
+def test_a_run_is_still_finished(stored, vit_images):
+    before = helpers.decisions(stored / "run")
+    assert capfilt.status(stored / "run").exported == 3
+    assert capfilt.run(INPUTS, stored / "run").complete
+    assert (helpers.decisions(stored / "run"), vit_images) == (before, [])
+
+
+def test_a_run_selects_and_exports_again(stored):
+    texts = [row["text"] for row in helpers.decisions(stored / "run") if row["text"]]
+    capfilt.select(stored / "run", threshold=0, policy="both")
+    assert capfilt.export(stored / "run").pairs_written == len(texts) == 9
+    assert [s["txt"].decode() for s in helpers.tar_samples(stored / "run/webdataset")] == texts
+
+
+def test_an_adapter_scores_as_it_did(stored):
+    row = next(row for row in helpers.decisions(stored / "run") if row["key"] == "0001")
+    scores = Filter.load(MODELS["filter"], device="cpu").score([helpers.jpeg(1)], [row["text"]])
+    assert scores[0][0] == pytest.approx(row["itm"], abs=0.01)
+
+
+def test_training_resumes_from_its_checkpoint_and_features(stored, vit_images):
+    folder = stored / MODELS["filter"]
+    metrics = json.loads((folder / "adapter.json").read_text())["training"]["metrics"]
+    assert capfilt.finetune_filter(f"{INPUTS}/00.tar", folder, **TRAINING) == metrics
+    assert vit_images == []
+
+
+def make_archive(target, folder):
+    helpers.write_tar(folder / "inputs/00.tar", [*helpers.sample_members(range(3)), ("x.jpg", b"")])
+    helpers.write(folder / "inputs/photos/a.jpg", helpers.jpeg(3))
+    helpers.write_tar(folder / "inputs/01.tar", helpers.sample_members([4]))
+    tiny.save_captioner(folder / MODELS["captioner"])
+    with mounted(folder):
+        capfilt.finetune_filter(f"{INPUTS}/00.tar", folder / MODELS["filter"], **TRAINING)
+        capfilt.run(INPUTS, folder / "run", policy="best", threshold=0, format=FORMATS, **MODELS)
+    shutil.make_archive(target.removesuffix(".tar.gz"), "gztar", folder)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        make_archive(sys.argv[1], Path(scratch))
