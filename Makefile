@@ -4,7 +4,7 @@ CONFIG ?= pipelines/demo.toml
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo pipeline lint test test-models test-consumers
+.PHONY: setup demo pipeline lint test test-gpu test-models test-consumers
 
 setup: $(READY)
 
@@ -35,7 +35,10 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-logo
 
 test: $(READY)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+test-gpu: $(READY)
+	$(BIN)/pytest -m gpu
 
 test-models: $(READY)
 	$(BIN)/pytest -m models

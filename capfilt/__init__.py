@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from capfilt.api import (
+    bench,
     caption,
     decisions,
     eval_filter,
@@ -35,6 +36,7 @@ __all__ = [
     "Status",
     "Summary",
     "UsageError",
+    "bench",
     "caption",
     "decisions",
     "eval_filter",

@@ -6,11 +6,13 @@ raise UsageError. A shard that fails raises nothing: the result names it.
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Unpack
 
 from capfilt import options as o
 from capfilt.config import (
+    BenchSettings,
     EvalSettings,
     FinetuneSettings,
     InputSettings,
@@ -37,6 +39,7 @@ from capfilt.storage import Location
 from capfilt.tables import iterate_rows, read_table
 
 if TYPE_CHECKING:
+    from capfilt.benchmark.measure import Benchmark
     from capfilt.evaluate.filter import FilterEvaluation
 
 SILENT = Progress()
@@ -51,12 +54,18 @@ def run(
     progress: Progress = SILENT,
     **options: Unpack[o.Options],
 ) -> Summary:
-    """All stages. Captioning and scoring share one pass over the images."""
+    """All stages. Captioning and scoring share one pass over the images.
+
+    A `part` stops after scoring, and its summary is of its own shards.
+    """
     refuse_results(inputs, Location.of(run_dir))
     with _open(run_dir, config, options, create=True) as current:
         plan_inputs(current, inputs, prune)
         check_formats(current)
         annotate(current, prepare(current, caption=True, score=True), progress)
+        if part := current.settings.part:
+            summary = summarize(current, selecting.preview(current), pairs_written=0)
+            return replace(summary, settings=summary.settings | {"part": part})
         return _conclude(current, progress, write=True)
 
 
@@ -70,7 +79,7 @@ def plan(
 ) -> Status:
     """List the shards, and record the settings for the later stages."""
     refuse_results(inputs, Location.of(run_dir))
-    with _open(run_dir, config, options, create=True) as current:
+    with _open_whole(run_dir, config, options, create=True) as current:
         plan_inputs(current, inputs, prune)
         check_formats(current)
         current.save()
@@ -112,7 +121,7 @@ def select(
     **options: Unpack[o.SelectOptions],
 ) -> Summary:
     """Decide what to keep. No model is loaded."""
-    with _open(run_dir, config, options) as current:
+    with _open_whole(run_dir, config, options) as current:
         _require_scores(current)
         current.save()
         return _conclude(current, progress, write=False)
@@ -126,7 +135,7 @@ def export(
     **options: Unpack[o.ExportOptions],
 ) -> Summary:
     """Write what is kept, after selecting wherever that is still to do."""
-    with _open(run_dir, config, options) as current:
+    with _open_whole(run_dir, config, options) as current:
         _require_scores(current)
         plan_trusted(current)
         check_formats(current)
@@ -151,7 +160,7 @@ def inspect(
 ) -> Inspection:
     """What would be read: layouts, fields, the first samples, and problems."""
     settings = Settings.build(read_recipe(config), options)
-    return inspecting.inspect(inputs, InputSettings(**settings.part(InputSettings)))
+    return inspecting.inspect(inputs, InputSettings(**settings.values_of(InputSettings)))
 
 
 def eval_filter(
@@ -185,10 +194,32 @@ def finetune_filter(
     return train_adapter(inputs, Location.of(output), settings, progress)
 
 
+def bench(
+    inputs: Inputs = (),
+    output: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    progress: Progress = SILENT,
+    **options: Unpack[o.BenchOptions],
+) -> "Benchmark":
+    """Images a second, beside plain transformers. `output` keeps the runs that were timed."""
+    settings = BenchSettings.build(read_recipe(config), options)
+    from capfilt.benchmark.measure import benchmark
+
+    return benchmark(inputs, output, settings, progress)
+
+
 def _open(
     run_dir: PathLike, config: PathLike | None, options: Mapping[str, Any], create: bool = False
 ) -> AbstractContextManager[RunDir]:
     return RunDir.locked(Location.of(run_dir), create, read_recipe(config), options)
+
+
+def _open_whole(
+    run_dir: PathLike, config: PathLike | None, options: Mapping[str, Any], create: bool = False
+) -> AbstractContextManager[RunDir]:
+    """For the steps that have no parts, whatever a recipe says."""
+    return _open(run_dir, config, {**options, "part": ""}, create)
 
 
 def _require_scores(current: RunDir) -> None:

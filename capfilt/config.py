@@ -5,6 +5,7 @@ import difflib
 import math
 import operator
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -16,7 +17,9 @@ from capfilt.images import PILLOW_MAX_PIXELS
 
 PathLike = str | os.PathLike[str]
 Decoding = Literal["nucleus", "beam", "greedy"]
-Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
+Engine = Literal["local", "ray"]
+Setup = Literal["given", "separate", "fast"]
 ItmToken = Literal["enc", "cls"]
 Policy = Literal["both", "web-else-synthetic", "best", "web", "synthetic"]
 Format = Literal["webdataset", "parquet", "folder", "blip-json", "datacomp"]
@@ -24,6 +27,9 @@ Format = Literal["webdataset", "parquet", "folder", "blip-json", "datacomp"]
 AUTO = "auto"
 NO_FIELD = "none"
 DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-large"
+FAST_IMAGE_SIZE = 224
+# How the work is done, not what it is: never recorded, and in no fingerprint.
+UNRECORDED = ("device", "batch_size", "cuda_graphs", "workers", "engine", "part")
 BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le}
 
 T = TypeVar("T")
@@ -61,7 +67,7 @@ class SettingsGroup:
                 raise UsageError(f"unknown setting '{name}'; {hint}")
         return cls(**values)
 
-    def part(self, group: type["SettingsGroup"]) -> dict[str, Any]:
+    def values_of(self, group: type["SettingsGroup"]) -> dict[str, Any]:
         """The values of those settings that belong to `group`."""
         return {spec.name: getattr(self, spec.name) for spec in fields(group)}
 
@@ -95,15 +101,11 @@ class InputSettings(ReadSettings):
 
 
 @dataclass(frozen=True)
-class MachineSettings(SettingsGroup):
-    """How the work is done, not what it is: never recorded, and in no fingerprint."""
-
+class ModelSettings(SettingsGroup):
     device: str = setting(AUTO, "cpu, cuda or cuda:N. CUDA is chosen when present.")
-    batch_size: int | None = setting(None, "Images per batch: 8 on a CPU, 64 on a GPU.", at_least=1)
-
-
-@dataclass(frozen=True)
-class ModelSettings(MachineSettings):
+    batch_size: int | None = setting(
+        None, "Images per batch: 16 on a CPU; on a GPU, what fits.", at_least=1
+    )
     image_size: int | None = setting(
         None, "Pixels a side; the checkpoint's own if unset.", at_least=1, at_most=2048
     )
@@ -111,7 +113,41 @@ class ModelSettings(MachineSettings):
 
 
 @dataclass(frozen=True)
-class CaptionSettings(ModelSettings):
+class InferenceSettings(ModelSettings):
+    fast: bool = setting(False, "224 px, in the fastest precision that this machine has.")
+    cuda_graphs: bool = setting(False, "Decode in a CUDA graph. Not yet run on a GPU.")
+
+    def size_for(self, checkpoint_size: int) -> int:
+        fitting = min(FAST_IMAGE_SIZE, checkpoint_size) if self.fast else checkpoint_size
+        return self.image_size or fitting
+
+
+@dataclass(frozen=True)
+class WorkerSettings(SettingsGroup):
+    workers: int | None = setting(
+        None, "Processes that each load the models: one per GPU if unset.", at_least=1
+    )
+    engine: Engine = setting("local", "Where the workers run: on this machine, or on Ray.")
+    part: str = setting(
+        "", "I/N: caption and score only that part of the shards, as in a job array."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        match = re.fullmatch(r"([0-9]{1,9})/([1-9][0-9]{0,8})", self.part)
+        if self.part and not (match and int(match[1]) <= int(match[2])):
+            raise UsageError(f"--part must be I/N with I at most N, such as 3/8, not {self.part!r}")
+
+    @property
+    def share(self) -> tuple[int, int]:
+        """Shards whose index leaves the first as its remainder by the second. Part N is part 0, so
+        an array may count from either 0 or 1."""
+        index, parts = map(int, (self.part or "0/1").split("/"))
+        return index % parts, parts
+
+
+@dataclass(frozen=True)
+class CaptionSettings(InferenceSettings):
     captioner: str = setting(DEFAULT_CAPTIONER, "A hub id or folder of a BLIP captioner.")
     num_captions: int = setting(1, "Captions per image; 0 filters only.", at_least=0, at_most=100)
     decoding: Decoding = setting("nucleus", "How captions are chosen.")
@@ -136,9 +172,13 @@ class CaptionSettings(ModelSettings):
                 "greedy decoding has one result; use nucleus or beam for more captions"
             )
 
+    @property
+    def penalty(self) -> float:
+        return self.repetition_penalty or (1.1 if self.decoding == "nucleus" else 1.0)
+
 
 @dataclass(frozen=True)
-class ScoreSettings(ModelSettings):
+class ScoreSettings(InferenceSettings):
     filter: str = setting("builtin", "builtin, or a hub id or folder of an ITM model or adapter.")
     itm_token: ItmToken = setting("enc", "The first token: enc as trained, cls as transformers.")
 
@@ -179,7 +219,13 @@ class ExportSettings(SettingsGroup):
 
 @dataclass(frozen=True)
 class Settings(
-    ExportSettings, HumanSettings, SelectSettings, ScoreSettings, CaptionSettings, InputSettings
+    ExportSettings,
+    HumanSettings,
+    SelectSettings,
+    WorkerSettings,
+    ScoreSettings,
+    CaptionSettings,
+    InputSettings,
 ):
     """Everything about a cleaning run."""
 
@@ -201,6 +247,7 @@ class EvalSettings(ThresholdSettings, ScoreSettings, InputSettings):
 class FinetuneSettings(ModelSettings, InputSettings):
     adapter: bool = setting(False, "Train a low-rank adapter on the frozen captioner.")
     captioner: str = setting(DEFAULT_CAPTIONER, "The checkpoint to start from.")
+    batch_size: int | None = setting(8, "Images per step.", at_least=1)
     rank: int = setting(8, "The adapter's rank.", at_least=1)
     epochs: int = setting(3, "Passes over the images.", at_least=1)
     learning_rate: float = setting(1e-3, "AdamW's peak learning rate.", above=0)
@@ -215,6 +262,27 @@ class FinetuneSettings(ModelSettings, InputSettings):
     checkpoint_every: int = setting(100, "Steps between checkpoints and validations.", at_least=1)
     feature_cache: str = setting("", "Where the ViT's features are kept; OUTPUT/work if unset.")
     seed: int = setting(0, "Seeds the weights and the batches.")
+
+
+@dataclass(frozen=True)
+class BenchSettings(ScoreSettings, CaptionSettings, InputSettings):
+    setup: tuple[Setup, ...] = setting(
+        ("given",), "These settings; or with a separate filter; or with --fast. Repeatable."
+    )
+    random_weights: bool = setting(False, "Full-size models of random weights, with no download.")
+    samples: int | None = setting(
+        None, "Images per set-up: 32 on a CPU, 8192 on a GPU.", at_least=1
+    )
+    baseline_batch_size: tuple[int, ...] = setting(
+        (), "To try, for transformers: 4 and 8 on a CPU, 32 to 256 on a GPU. Repeatable."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.num_captions:
+            raise UsageError("the benchmark captions and scores; give --num-captions of at least 1")
+        if min(self.baseline_batch_size, default=1) < 1:
+            raise UsageError("--baseline-batch-size must be at least 1")
 
 
 def conform(name: str, value: Any, kind: Any) -> Any:

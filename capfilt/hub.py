@@ -92,6 +92,12 @@ def find_backbone(adapter: Checkpoint, at_hand: Checkpoint | None = None) -> Che
     return backbone
 
 
+def find_again(checkpoint: Checkpoint) -> Checkpoint:
+    if all(path.exists() for path in checkpoint.weights):
+        return checkpoint
+    return find(checkpoint.name, checkpoint.revision)
+
+
 def find(name: str, revision: str | None) -> Checkpoint:
     if name == BUILTIN:
         return examine(name, None, BUILTIN_FOLDER)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypedDict
 
-from capfilt.config import Decoding, Format, ItmToken, PathLike, Policy, Precision
+from capfilt.config import Decoding, Engine, Format, ItmToken, PathLike, Policy, Precision, Setup
 
 
 class ReadOptions(TypedDict, total=False):
@@ -28,7 +28,18 @@ class ModelOptions(TypedDict, total=False):
     precision: Precision
 
 
-class DecodingOptions(ModelOptions, total=False):
+class InferenceOptions(ModelOptions, total=False):
+    fast: bool
+    cuda_graphs: bool
+
+
+class WorkerOptions(TypedDict, total=False):
+    workers: int | None
+    engine: Engine
+    part: str
+
+
+class DecodingOptions(InferenceOptions, total=False):
     num_captions: int
     decoding: Decoding
     top_p: float
@@ -42,15 +53,15 @@ class DecodingOptions(ModelOptions, total=False):
     seed: int
 
 
-class CaptionOptions(DecodingOptions, ReadOptions, total=False):
+class CaptionOptions(DecodingOptions, ReadOptions, WorkerOptions, total=False):
     captioner: PathLike
 
 
-class MatchOptions(ModelOptions, total=False):
+class MatchOptions(InferenceOptions, total=False):
     itm_token: ItmToken
 
 
-class ScoreOptions(MatchOptions, ReadOptions, total=False):
+class ScoreOptions(MatchOptions, ReadOptions, WorkerOptions, total=False):
     filter: PathLike
 
 
@@ -77,12 +88,22 @@ class Options(
     pass
 
 
-class EvalOptions(InputOptions, ScoreOptions, total=False):
+class EvalOptions(InputOptions, MatchOptions, total=False):
+    filter: PathLike
     threshold: float
     wrong_field: str | Sequence[str]
     limit: int | None
     feature_cache: PathLike
     seed: int
+
+
+class BenchOptions(InputOptions, DecodingOptions, MatchOptions, total=False):
+    captioner: PathLike
+    filter: PathLike
+    setup: Setup | Sequence[Setup]
+    random_weights: bool
+    samples: int | None
+    baseline_batch_size: int | Sequence[int]
 
 
 class FinetuneOptions(InputOptions, ModelOptions, total=False):

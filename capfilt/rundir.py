@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, get_args
 
-from filelock import FileLock, Timeout
-
-from capfilt.config import AUTO, Format, MachineSettings, ReadSettings, Settings
+from capfilt import locks
+from capfilt.config import AUTO, UNRECORDED, Format, ReadSettings, Settings
 from capfilt.errors import UsageError, describe
 from capfilt.receipts import ResultFolder
 from capfilt.records import Entry, Shard, fingerprint
@@ -40,7 +39,7 @@ class Pass:
 
     @cached_property
     def reading(self) -> ReadSettings:
-        return ReadSettings(**Settings.build(self.settings).part(ReadSettings))
+        return ReadSettings(**Settings.build(self.settings).values_of(ReadSettings))
 
     @cached_property
     def _reading_fingerprint(self) -> str:
@@ -79,15 +78,20 @@ class RunDir:
     @staticmethod
     @contextmanager
     def locked(root: Location, create: bool, *overrides: Mapping[str, Any]) -> Iterator["RunDir"]:
-        """The run, for this process alone, with its recorded settings under the given ones."""
+        """The run, with its recorded settings under the given ones. It is for this process alone,
+        unless that is a part, which takes its locks as it starts to work."""
         if root.is_http:
             raise UsageError(f"can't write to {root}; give a folder or an s3:// path as the run")
+        given = {name: value for layer in overrides for name, value in layer.items()}
         if (root / STATE_FILE).info() is None:
             RunDir.check_free(root) if create else RunDir.existing(root)
-            Settings.build(*overrides)  # A mistake should not leave a folder behind.
-        with exclusive(root):
+            Settings.build(given)  # A mistake should not leave a folder behind.
+        with nullcontext() if given.get("part") else locks.whole_run(root):
             run = RunDir(root)
-            run.settings = Settings.build(asdict(run.settings), *overrides)
+            recorded = asdict(run.settings)
+            if given.get("fast", run.settings.fast) != run.settings.fast:
+                recorded |= {"precision": AUTO, "image_size": None}  # They are its to choose.
+            run.settings = Settings.build(recorded, given)
             yield run
 
     @staticmethod
@@ -149,7 +153,7 @@ class RunDir:
     def human(self) -> Pass:
         """The trusted set is read and checked, with no model."""
         fields = {"image_field": AUTO, "text_field": self.settings.human_text_field}
-        return Pass("human", "checked", self.settings.part(ReadSettings) | fields)
+        return Pass("human", "checked", self.settings.values_of(ReadSettings) | fields)
 
     def folder(self, of: Pass) -> Location:
         return self.work / of.kind / of.fingerprint
@@ -176,11 +180,15 @@ class RunDir:
         """Every table of a pass, current or made from an earlier state of its input."""
         tables: dict[str, list[Location]] = {}
         for name in sorted(self.folder(of).names()):
-            if name.startswith(UNFINISHED):
-                (self.folder(of) / name).remove()
-            else:
-                tables.setdefault(name.partition("-")[0], []).append(self.folder(of) / name)
+            tables.setdefault(name.partition("-")[0], []).append(self.folder(of) / name)
         return tables
+
+    def remove_unfinished(self) -> None:
+        """What killed workers have left. Only for a process that has the run to itself."""
+        for folder in (self.folder(of) for of in (self.captions, self.scores) if of):
+            for name in folder.names():
+                if name.startswith(UNFINISHED):
+                    (folder / name).remove()
 
     def distrust(self, shard: Shard) -> None:
         """Make a shard pending again. Its tables remain, to be reused where samples still match."""
@@ -223,18 +231,4 @@ class RunDir:
 
 
 def portable(settings: dict[str, Any]) -> dict[str, Any]:
-    return {k: v for k, v in settings.items() if k not in MachineSettings.__dataclass_fields__}
-
-
-@contextmanager
-def exclusive(root: Location) -> Iterator[None]:
-    """The system frees the lock when its holder dies. Object stores have no such thing."""
-    if not root.is_local:
-        yield
-        return
-    try:
-        held = FileLock((root / "work/lock").url, timeout=0).acquire()
-    except Timeout:
-        raise UsageError(f"another capfilt is working in {root}; wait for it to end") from None
-    with held:
-        yield
+    return {k: v for k, v in settings.items() if k not in UNRECORDED}

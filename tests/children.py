@@ -12,7 +12,9 @@ from pathlib import Path
 from capfilt.cli.main import main
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["capfilt.stages.annotator", "capfilt.cli.main", "webdataset"])
+CONTEXT.set_forkserver_preload(
+    ["capfilt.stages.dispatch", "pandas", "capfilt.cli.main", "webdataset"]
+)
 
 
 def run_child(arguments, log, fault=None, at=None, limits=None):

@@ -13,6 +13,16 @@ from tests import helpers, tiny
 os.environ["COLUMNS"] = "160"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def assets(tmp_path_factory):
+    """Where int8 models are cached, for this process and its children."""
+    folder = tmp_path_factory.mktemp("assets")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_ASSETS_CACHE", str(folder))
+        patch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(folder))
+        yield folder
+
+
 @pytest.fixture(scope="session")
 def captioner(tmp_path_factory):
     return tiny.save_captioner(tmp_path_factory.mktemp("captioner"))

@@ -13,11 +13,15 @@ from tests.helpers import ROOT, write
     [
         (options.Options, [Settings]),
         (options.InputOptions, [config.InputSettings]),
-        (options.CaptionOptions, [config.CaptionSettings, config.ReadSettings]),
-        (options.ScoreOptions, [config.ScoreSettings, config.ReadSettings]),
+        (
+            options.CaptionOptions,
+            [config.CaptionSettings, config.ReadSettings, config.WorkerSettings],
+        ),
+        (options.ScoreOptions, [config.ScoreSettings, config.ReadSettings, config.WorkerSettings]),
         (options.SelectOptions, [config.SelectSettings]),
         (options.ExportOptions, [config.ExportSettings, config.HumanSettings]),
         (options.EvalOptions, [config.EvalSettings]),
+        (options.BenchOptions, [config.BenchSettings]),
         (options.FinetuneOptions, [FinetuneSettings]),
     ],
 )
@@ -37,6 +41,7 @@ def test_the_typed_keywords_are_the_settings(keywords, groups):
         ({"format": ["tar"]}, "--format must be one of webdataset, parquet"),
         ({"format": []}, "at least one"),
         ({"encoding": "base64"}, "unknown --encoding"),
+        *(({"part": part}, "--part must be I/N") for part in ("3/2", "1", "0/0", "-1/2", "a/b")),
         ({"min_length": 40}, "over --max-length"),
         ({"decoding": "greedy", "num_captions": 2}, "one result"),
         ({"policy": "synthetic", "num_captions": 0}, "keep nothing"),
@@ -75,5 +80,6 @@ def test_every_setting_is_in_the_manual():
         get_type_hints(Settings)
         | get_type_hints(FinetuneSettings)
         | get_type_hints(config.EvalSettings)
+        | get_type_hints(config.BenchSettings)
     )
     assert [name for name in names if config.flag(name) not in manual] == []

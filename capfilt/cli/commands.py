@@ -78,7 +78,7 @@ def plan(
 
 
 @app.command()
-@with_flags(settings.CaptionSettings, settings.ReadSettings)
+@with_flags(settings.CaptionSettings, settings.ReadSettings, settings.WorkerSettings)
 def caption(run: Run, config: Config = None, **options: Any) -> None:
     """Write synthetic captions."""
     with progress_bars() as progress:
@@ -87,7 +87,7 @@ def caption(run: Run, config: Config = None, **options: Any) -> None:
 
 
 @app.command()
-@with_flags(settings.ScoreSettings, settings.ReadSettings)
+@with_flags(settings.ScoreSettings, settings.ReadSettings, settings.WorkerSettings)
 def score(run: Run, config: Config = None, **options: Any) -> None:
     """Score the web texts, and the synthetic captions if there are any."""
     with progress_bars() as progress:
@@ -131,6 +131,25 @@ def inspect(inputs: Inputs, config: Config = None, as_json: AsJson = False, **op
     raise typer.Exit(1 if result.errors else 0)
 
 
+@app.command()
+@with_flags(settings.BenchSettings)
+def bench(
+    inputs: Annotated[
+        list[str] | None, typer.Argument(metavar="[INPUT]...", help="Built-in photos, if none.")
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", help="A new folder to keep the timed runs in.")
+    ] = None,
+    config: Config = None,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Measure images a second, beside plain transformers on the same machine."""
+    with progress_bars() as progress:
+        result = api.bench(inputs or (), output, config=config, progress=progress, **options)
+    print_json(result) if as_json else views.show_benchmark(result)
+
+
 @eval_app.command("filter")
 @with_flags(settings.EvalSettings)
 def eval_filter(
@@ -170,7 +189,9 @@ def end_with_summary(summary: Summary, run: str, show: int = 0) -> None:
     if show:
         views.show_decisions(api.decisions(run), show)
     views.show_summary(summary)
-    if summary.pairs_written:
+    if part := summary.settings.get("part"):
+        out.print(f"That is part {part}. When all have ended, run this again without --part.")
+    elif summary.pairs_written:
         for format in summary.settings["format"]:
             out.print(
                 plain(f"{run.rstrip('/')}/{format}  {WRITERS[format].hint}".rstrip()),

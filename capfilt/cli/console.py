@@ -10,6 +10,7 @@ from datetime import timedelta
 from rich import progress as bars
 from rich.console import Console
 
+from capfilt.errors import UsageError
 from capfilt.progress import Progress
 
 # Users' text stays text: Rich reads no markup in it, and `plain` disarms what a terminal would.
@@ -85,6 +86,9 @@ def progress_bars() -> Iterator[Progress]:
     display = bars.Progress(*columns, console=err, refresh_per_second=2)
     try:
         yield ProgressBars(display)
+    except UsageError:
+        display.live.transient = True  # Workers have refused to start: that is all there is to say.
+        raise
     finally:
         if display.tasks:
             display.stop()

@@ -15,7 +15,8 @@ Command = Callable[..., None]
 
 PANELS: dict[type[SettingsGroup], str] = {
     config.InputSettings: "Reading",
-    config.ModelSettings: "Running the models",
+    config.InferenceSettings: "Running the models",
+    config.WorkerSettings: "Sharing the work",
     config.CaptionSettings: "Captioning",
     config.ScoreSettings: "Scoring",
     config.SelectSettings: "Selecting",

@@ -17,7 +17,6 @@ from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.inference.features import FeatureCache
 from capfilt.inference.filter import Filter
 from capfilt.inference.prefetch import Decoded, decoded_batches
-from capfilt.inference.runtime import stack
 from capfilt.model.blip import EncodedImages
 from capfilt.progress import Progress
 from capfilt.records import Sample
@@ -67,24 +66,30 @@ def evaluate_filter(inputs: Inputs, settings: EvalSettings, progress: Progress) 
     cache = None
     if settings.feature_cache:
         root = Location.of(settings.feature_cache)
-        cache = FeatureCache(root, vision, filter.backbone, runtime.precision)
+        cache = FeatureCache(root, vision, filter.backbone, runtime)
 
-    def encode(batch: list[Decoded]) -> EncodedImages:
+    def encode(batch: Sequence[Decoded]) -> EncodedImages:
         if not cache:
-            return filter.model.encode_images(stack([image.pixels[size] for image in batch]))
+            return runtime.encode(filter.model, [image.pixels[size] for image in batch])
         cache.add(batch)
         return filter.model.encode_features(cache.load([image.checksum for image in batch]))
+
+    @torch.inference_mode()
+    def judge(batch: Sequence[Decoded]) -> dict[str, list[list[float]]]:
+        encoded = encode(batch)
+        return {
+            kind: filter.margins(encoded, [own[image.sample.position] for image in batch])
+            for kind, own in texts.items()
+        }
 
     margins: dict[str, list[float]] = {kind: [] for kind in texts}
     size, images = vision.config.image_size, 0
     progress.start("scoring", len(texts[TRUE]))
     for batch in decoded_batches(samples(), [size], settings.max_pixels, runtime.batch_size):
-        if usable := [image for image in batch if not image.sample.problem]:
-            with torch.inference_mode():
-                encoded = encode(usable)
-                for kind, by_position in texts.items():
-                    own = [by_position[image.sample.position] for image in usable]
-                    margins[kind] += [m for row in filter.margins(encoded, own) for m in row]
+        usable = [image for image in batch if not image.sample.problem]
+        for judged in runtime.in_batches(usable, judge):
+            for kind, rows in judged.items():
+                margins[kind] += [margin for row in rows for margin in row]
         images += len(usable)
         progress.advance(len(batch), len(batch))
     if not all(margins.values()):

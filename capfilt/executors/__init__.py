@@ -1,1 +1,29 @@
 """Executors run one callable over many shards. They know nothing of models or formats."""
+
+import errno
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from capfilt.progress import Progress
+
+# A job that has been in hand at so many deaths of a worker is taken to be their cause.
+ATTEMPTS = 3
+
+
+class Worker(Protocol):
+    def __call__(self, job: int, upcoming: int | None = None) -> None:
+        """Do `job`. `upcoming` will probably be next, so its input may be opened meanwhile."""
+
+
+class Seat(NamedTuple):
+    """A worker's place among those that share its machine."""
+
+    number: int
+    of: int
+
+
+WorkerFactory = Callable[[Seat, Progress], Worker]
+
+
+def is_full_disk(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

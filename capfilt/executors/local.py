@@ -1,10 +1,11 @@
 """Runs the work in this process."""
 
-import errno
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import TypeVar
 
 from capfilt.errors import UsageError
+from capfilt.executors import Worker, is_full_disk
 
 Job = TypeVar("Job")
 
@@ -20,5 +21,10 @@ def run_each(
             raise
         except Exception as error:
             yield job, error
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if is_full_disk(error):
                 return
+
+
+def run_here(worker: Worker, jobs: Sequence[int]) -> Iterator[tuple[int, Exception]]:
+    upcoming = dict(pairwise(jobs))
+    return run_each(lambda job: worker(job, upcoming.get(job)), jobs)

@@ -1,6 +1,7 @@
 """Writes captions for images."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Unpack
 
 import torch
@@ -10,13 +11,17 @@ from capfilt import hub
 from capfilt.config import DEFAULT_CAPTIONER, CaptionSettings, PathLike
 from capfilt.errors import UsageError
 from capfilt.inference.decoding import Chooser, Rules, decode_beams, decode_stepwise
-from capfilt.inference.prefetch import batched
+from capfilt.inference.graphs import FixedBatch
 from capfilt.inference.runtime import ImageLike, Runtime, to_pixels
 from capfilt.inference.sampling import sample_nucleus, sampling_noise
+from capfilt.inference.tuning import tune
 from capfilt.model.blip import EncodedImages
 from capfilt.model.huggingface import load_caption_model
+from capfilt.model.med import KeyValues
 from capfilt.model.tokenizer import Tokenizer
 from capfilt.options import DecodingOptions
+
+TOKENS_BETWEEN_CHECKS = {"cpu": 1, "cuda": 12}
 
 
 class Captioner:
@@ -24,17 +29,24 @@ class Captioner:
         self.checkpoint, self.settings = checkpoint, settings
         self.runtime = Runtime.choose(settings)
         self.tokenizer = Tokenizer(checkpoint)
-        self.model = self.runtime.place(load_caption_model(checkpoint))
+        model = load_caption_model(checkpoint)
         prompt = (self.tokenizer.dec, *self.tokenizer.words([settings.prompt])[0])
-        longest = self.model.text.config.max_positions
+        longest = model.text.config.max_positions
         if not len(prompt) < settings.max_length <= longest:
             raise UsageError(
                 f"--max-length must be from {len(prompt) + 1} to {longest} for this prompt"
             )
-        penalty = settings.repetition_penalty or (1.1 if settings.decoding == "nucleus" else 1.0)
+        checks = 0 if settings.cuda_graphs else TOKENS_BETWEEN_CHECKS[self.runtime.device.type]
         self.rules = Rules(
-            prompt, self.tokenizer.sep, settings.min_length, settings.max_length, penalty
+            prompt,
+            self.tokenizer.sep,
+            settings.min_length,
+            settings.max_length,
+            settings.penalty,
+            checks,
         )
+        self.model = tune(model, self.runtime, self.tokenizer, checkpoint)
+        self._graph: FixedBatch | None = None
 
     @classmethod
     def load(
@@ -49,11 +61,12 @@ class Captioner:
     @torch.inference_mode()
     def caption(self, images: Sequence[ImageLike]) -> list[list[str]]:
         """`num_captions` captions for each image: a Pillow image, a file's bytes or its path."""
-        captions = []
-        for batch in batched(range(len(images)), self.runtime.batch_size):
+
+        def caption_batch(batch: Sequence[int]) -> list[list[str]]:
             pixels = to_pixels([images[i] for i in batch], self.model.vision.config.image_size)
-            captions += self.caption_encoded(self.model.encode_images(pixels), batch)
-        return captions
+            return self.caption_encoded(self.runtime.encode(self.model, pixels), batch)
+
+        return list(chain(*self.runtime.in_batches(range(len(images)), caption_batch)))
 
     def caption_encoded(
         self, images: EncodedImages, identities: Sequence[object]
@@ -64,23 +77,36 @@ class Captioner:
 
     def generate(self, images: EncodedImages, identities: Sequence[object]) -> Tensor:
         """Tokens, [images, num_captions, max_length]."""
+        settings = self.settings
+        seeds = [
+            (settings.seed, own, i) for own in identities for i in range(settings.num_captions)
+        ]
+        noise = torch.stack([sampling_noise(seed, settings.max_length) for seed in seeds])
+        noise = self.runtime.upload(noise.unflatten(0, (len(identities), -1)))
+        if not settings.cuda_graphs:
+            return self.decode(images, noise)
+        rows = max(self.runtime.batch_size, len(noise))
+        if not self._graph or self._graph.rows != rows:
+            self._graph = FixedBatch(self._decode_flat, rows)
+        return self._graph(noise, images.features, *chain(*images.key_values))
+
+    def decode(self, images: EncodedImages, noise: Tensor) -> Tensor:
+        """All on the device. The noise is [images, num_captions, max_length]."""
         wanted = self.settings.num_captions
         if self.settings.decoding == "beam":
             beams = max(self.settings.num_beams, wanted)
             return decode_beams(self.model, images, self.rules, beams)[:, :wanted]
-        return decode_stepwise(self.model, images, self.rules, wanted, self.chooser(identities))
+        choose = self.chooser(noise.flatten(0, 1))
+        return decode_stepwise(self.model, images, self.rules, wanted, choose)
 
-    def chooser(self, identities: Sequence[object]) -> Chooser:
+    def _decode_flat(self, noise: Tensor, features: Tensor, *projected: Tensor) -> Tensor:
+        key_values = list(map(KeyValues, projected[::2], projected[1::2]))
+        return self.decode(EncodedImages(features, key_values), noise)
+
+    def chooser(self, noise: Tensor) -> Chooser:
         settings = self.settings
         if settings.decoding == "greedy":
             return lambda logits, _: logits.argmax(-1)
-        noise = torch.stack(
-            [
-                sampling_noise((settings.seed, identity, index), settings.max_length)
-                for identity in identities
-                for index in range(settings.num_captions)
-            ]
-        ).to(self.model.device)
         return lambda logits, position: sample_nucleus(
             logits / settings.temperature, noise[:, position], settings.top_k, settings.top_p
         )

@@ -25,11 +25,16 @@ class Rules:
     min_length: int
     max_length: int
     repetition_penalty: float
+    check_every: int
+    """Tokens between looks at whether all have ended, or 0 for none. A look waits for the GPU."""
+
+    def checks_at(self, length: int) -> bool:
+        return self.check_every > 0 and length % self.check_every == 0
 
     def apply(self, scores: Tensor, tokens: Tensor) -> Tensor:
         scores = penalize_repeats(scores, tokens, self.repetition_penalty)
         if tokens.shape[1] < self.min_length:
-            scores[:, self.end] = -torch.inf
+            scores[:, self.end].fill_(-torch.inf)
         return scores
 
 
@@ -38,7 +43,8 @@ def begin(
 ) -> tuple[Tensor, DecodingCache]:
     rows = len(images.features) * per_image
     tokens = torch.full((rows, rules.max_length), rules.end, device=model.device)
-    tokens[:, : len(rules.prompt)] = tokens.new_tensor(rules.prompt)
+    for position, token in enumerate(rules.prompt):  # A graph can't hold a copy from the host.
+        tokens[:, position].fill_(token)
     return tokens, DecodingCache(model.text.config, rows, rules.max_length, images.features)
 
 
@@ -53,7 +59,7 @@ def decode_stepwise(
         logits = rules.apply(model.next_logits(so_far, images, cache), so_far)
         tokens[:, length] = choose(logits, length)
         ended |= tokens[:, length] == rules.end
-        if ended.all():
+        if rules.checks_at(length) and ended.all():
             break
     return tokens.unflatten(0, (-1, per_image))
 
@@ -65,7 +71,7 @@ def decode_beams(model: CaptionModel, images: EncodedImages, rules: Rules, beams
     image = torch.arange(count, device=model.device)[:, None]
     totals = torch.full((count, beams), -torch.inf, device=model.device)
     best, best_means = tokens.unflatten(0, (count, beams)).clone(), totals.clone()
-    totals[:, 0] = 0  # The beams start out alike, so only one may branch.
+    totals[:, 0].fill_(0)  # The beams start out alike, so only one may branch.
     improving = torch.ones_like(image, dtype=torch.bool)
 
     for written, length in enumerate(range(len(rules.prompt), rules.max_length), start=1):
@@ -84,7 +90,7 @@ def decode_beams(model: CaptionModel, images: EncodedImages, rules: Rules, beams
 
         totals, order = top.values.masked_fill(ended, -torch.inf).topk(beams)
         improving &= totals[:, :1] / written > best_means[:, -1:]
-        if not improving.any():
+        if rules.checks_at(length) and not improving.any():
             break
         tokens = candidates[image, order].flatten(0, 1)
         cache.reorder(parents[image, order].flatten())

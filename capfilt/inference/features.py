@@ -8,7 +8,7 @@ from torch import Tensor
 
 from capfilt.hub import Checkpoint
 from capfilt.inference.prefetch import Decoded
-from capfilt.inference.runtime import stack
+from capfilt.inference.runtime import Runtime
 from capfilt.model.vit import VisionTower
 from capfilt.storage import Location
 
@@ -19,10 +19,11 @@ class FeatureCache:
     """One fp16 file an image, named by its checksum, in a folder named by all else that matters."""
 
     def __init__(
-        self, root: Location, vision: VisionTower, checkpoint: Checkpoint, precision: str
+        self, root: Location, vision: VisionTower, checkpoint: Checkpoint, runtime: Runtime
     ) -> None:
-        self.vision, self.size = vision, vision.config.image_size
-        self.folder = root / f"{checkpoint.digest[:16]}-{self.size}px-{precision}-v{FORMAT_VERSION}"
+        self.vision, self.runtime, self.size = vision, runtime, vision.config.image_size
+        kind = f"{self.size}px-{runtime.precision}-v{FORMAT_VERSION}"
+        self.folder = root / f"{checkpoint.digest[:16]}-{kind}"
         self.present = self.folder.names()
 
     @torch.no_grad()
@@ -31,7 +32,8 @@ class FeatureCache:
             name: image for image in images if (name := file(image.checksum)) not in self.present
         }
         if new:
-            features = self.vision(stack([image.pixels[self.size] for image in new.values()]))
+            pixels = [image.pixels[self.size] for image in new.values()]
+            features = self.runtime.features(self.vision, pixels)
             for name, own in zip(new, features.half().cpu(), strict=True):
                 (self.folder / name).write_bytes(save({"features": own}))
                 self.present.add(name)

@@ -1,16 +1,18 @@
 """Scores how well texts match their images."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Unpack
 
 import torch
+from torch import Tensor
 
 from capfilt import hub
 from capfilt.config import PathLike, ScoreSettings
 from capfilt.errors import CapfiltError, UsageError
 from capfilt.inference.captioner import Captioner
-from capfilt.inference.prefetch import batched
 from capfilt.inference.runtime import ImageLike, Runtime, to_pixels
+from capfilt.inference.tuning import tune
 from capfilt.model.adapter import load_adapter
 from capfilt.model.blip import EncodedImages, MatchModel, RetrievalModel
 from capfilt.model.huggingface import load_caption_model, load_retrieval_model
@@ -32,18 +34,19 @@ class Filter:
     ) -> None:
         """An adapter shares the weights of `captioner`, if they are those of its backbone."""
         self.runtime = Runtime.choose(settings)
-        self.model: MatchModel
-        if checkpoint.kind == "ITM filter":
-            self.backbone = checkpoint
-            self.model = self.runtime.place(load_retrieval_model(checkpoint))
-        else:
-            self.backbone = backbone or hub.find_backbone(checkpoint)
-            if captioner and captioner.checkpoint.digest == self.backbone.digest:
-                shared = captioner.model
-            else:
-                shared = self.runtime.place(load_caption_model(self.backbone))
-            self.model = load_adapter(checkpoint, shared)
+        is_adapter = checkpoint.kind == "adapter filter"
+        self.backbone = (backbone or hub.find_backbone(checkpoint)) if is_adapter else checkpoint
         self.tokenizer = Tokenizer(self.backbone)
+        model: MatchModel
+        if not is_adapter:
+            model = load_retrieval_model(checkpoint)
+        elif captioner and captioner.checkpoint.digest == self.backbone.digest:
+            model = load_adapter(checkpoint, captioner.model)
+        else:
+            # Tuned as the captioner that it is, so that sharing it would change no score.
+            own = load_caption_model(self.backbone)
+            model = load_adapter(checkpoint, tune(own, self.runtime, self.tokenizer, self.backbone))
+        self.model = tune(model, self.runtime, self.tokenizer, checkpoint, self.backbone)
         self.first_token = self.tokenizer.enc if settings.itm_token == "enc" else self.tokenizer.cls
         if self.first_token >= self.model.text.config.vocab_size:
             raise UsageError(f"{checkpoint.name} has no [ENC] token; use --itm-token cls")
@@ -63,27 +66,31 @@ class Filter:
         if len(images) != len(texts):
             raise UsageError(f"got {len(images)} images but texts for {len(texts)}")
         lists = [[own] if isinstance(own, str) else own for own in texts]
-        margins = []
-        for batch in batched(range(len(images)), self.runtime.batch_size):
-            encoded = self.encode([images[i] for i in batch])
-            margins += self.margins(encoded, [lists[i] for i in batch])
-        return [probability(own).tolist() for own in margins]
+
+        def score_batch(batch: Sequence[int]) -> list[list[float]]:
+            return self.margins(self.encode([images[i] for i in batch]), [lists[i] for i in batch])
+
+        batches = self.runtime.in_batches(range(len(images)), score_batch)
+        return [probability(own).tolist() for own in chain(*batches)]
 
     @torch.inference_mode()
     def similarity(self, images: Sequence[ImageLike], texts: Sequence[str]) -> list[list[float]]:
         """The ITC cosine of every image with every text."""
-        if not isinstance(self.model, RetrievalModel):
+        if not isinstance(model := self.model, RetrievalModel):
             raise UsageError("an adapter has no ITC projections; load a full ITM checkpoint")
-        tokens, mask = self.tokenizer.batch(texts, self.tokenizer.cls, self.token_limit)
-        tokens, mask = tokens.to(self.model.device), mask.to(self.model.device)
-        return [
-            row
-            for batch in batched(images, self.runtime.batch_size)
-            for row in self.model.similarity(tokens, mask, self.encode(batch)).tolist()
-        ]
+        tokens, mask = self.tokenize(texts, self.tokenizer.cls)
+        batches = self.runtime.in_batches(
+            images, lambda batch: model.similarity(tokens, mask, self.encode(batch)).tolist()
+        )
+        return list(chain(*batches))
 
     def encode(self, images: Sequence[ImageLike]) -> EncodedImages:
-        return self.model.encode_images(to_pixels(images, self.model.vision.config.image_size))
+        pixels = to_pixels(images, self.model.vision.config.image_size)
+        return self.runtime.encode(self.model, pixels)
+
+    def tokenize(self, texts: Sequence[str], first: int) -> tuple[Tensor, Tensor]:
+        tokens, mask = self.tokenizer.batch(texts, first, self.token_limit)
+        return self.runtime.upload(tokens), self.runtime.upload(mask)
 
     def margins(self, images: EncodedImages, texts: Sequence[Sequence[str]]) -> list[list[float]]:
         """The logit margin of each of an image's texts. All of them share its keys and values."""
@@ -92,8 +99,7 @@ class Filter:
         for start in range(0, most, TEXTS_PER_PASS):
             columns = range(start, min(start + TEXTS_PER_PASS, most))
             grid = [own[i] if i < len(own) else "" for own in texts for i in columns]
-            tokens, mask = self.tokenizer.batch(grid, self.first_token, self.token_limit)
-            scored = self.model(tokens.to(self.model.device), mask.to(self.model.device), images)
+            scored = self.model(*self.tokenize(grid, self.first_token), images).cpu()
             if not scored.isfinite().all():
                 raise CapfiltError("the filter's scores are not finite; try --precision fp32")
             for own, row in zip(margins, scored.view(len(texts), -1).tolist(), strict=True):

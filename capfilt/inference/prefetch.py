@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from capfilt import images
 from capfilt.errors import UnusableSample
@@ -51,12 +51,16 @@ def decode(sample: Sample, sizes: Collection[int], max_pixels: int) -> Decoded:
 
 
 def decoded_batches(
-    samples: Iterable[Sample], sizes: Collection[int], max_pixels: int, batch_size: int
+    samples: Iterable[Sample],
+    sizes: Collection[int],
+    max_pixels: int,
+    batch_size: int,
+    threads: int = THREADS,
 ) -> Iterator[list[Decoded]]:
     """Batches in input order. While the caller works on one, the next is being decoded."""
 
     def in_order() -> Iterator[Decoded]:
-        with ThreadPoolExecutor(THREADS) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             ahead: deque[Future[Decoded]] = deque()
             for sample in samples:
                 ahead.append(pool.submit(decode, sample, sizes, max_pixels))
@@ -66,3 +70,19 @@ def decoded_batches(
                 yield ahead.popleft().result()
 
     return batched(in_order(), batch_size)
+
+
+class Ahead(Generic[T]):
+    """Makes each item on a thread before it is asked for, the first one at once."""
+
+    def __init__(self, items: Iterator[T]) -> None:
+        self._items, self._thread = items, ThreadPoolExecutor(1)
+        self._next = self._thread.submit(next, items, None)
+
+    def __iter__(self) -> Iterator[T]:
+        while (item := self._next.result()) is not None:
+            self._next = self._thread.submit(next, self._items, None)
+            yield item
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False)

@@ -85,7 +85,7 @@ class TextBlock(nn.Module):
         self.mlp_norm = nn.LayerNorm(config.width, config.norm_eps)
 
     def forward(
-        self, x: Tensor, mask: Tensor, image: KeyValues | None, cached: KeyValues | None
+        self, x: Tensor, mask: Tensor | None, image: KeyValues | None, cached: KeyValues | None
     ) -> Tensor:
         own = self.self_attention.project(x)
         if cached is not None:
@@ -125,14 +125,16 @@ class TextTower(nn.Module):
     ) -> Tensor:
         """Causal: the tokens that follow those in the cache, [B * N, T] -> [B * N, T, D]."""
         start, count = cache.length if cache else 0, tokens.shape[1]
-        causal = tokens.new_ones(count, start + count, dtype=torch.bool).tril(start)
+        causal = None  # A single token may see all before it.
+        if count > 1:
+            causal = tokens.new_ones(count, start + count, dtype=torch.bool).tril(start)
         return self(tokens, start, causal, image, cache.extend(count) if cache else None)
 
     def forward(
         self,
         tokens: Tensor,
         start: int,
-        mask: Tensor,
+        mask: Tensor | None,
         image: list[KeyValues] | None,
         cached: list[KeyValues] | None,
     ) -> Tensor:

@@ -28,6 +28,10 @@ class VisionConfig:
     def grid(self) -> int:
         return self.image_size // self.patch_size
 
+    @property
+    def tokens(self) -> int:
+        return 1 + self.grid**2
+
 
 class VisionBlock(nn.Module):
     def __init__(self, config: VisionConfig) -> None:
@@ -40,9 +44,8 @@ class VisionBlock(nn.Module):
         self.mlp = Mlp(config.width, config.mlp_width)
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value = split_heads(self.qkv(self.attention_norm(x)), 3 * self.heads).chunk(
-            3, 1
-        )
+        projected = self.qkv(self.attention_norm(x))
+        query, key, value = split_heads(projected, 3 * self.heads).chunk(3, dim=1)
         x = x + self.out(merge_heads(F.scaled_dot_product_attention(query, key, value)))
         return x + self.mlp(self.mlp_norm(x))
 
@@ -53,12 +56,12 @@ class VisionTower(nn.Module):
         self.config = config
         self.patches = nn.Conv2d(3, config.width, config.patch_size, stride=config.patch_size)
         self.class_token = nn.Parameter(torch.zeros(1, 1, config.width))
-        self.positions = nn.Parameter(torch.zeros(1, 1 + config.grid**2, config.width))
+        self.positions = nn.Parameter(torch.zeros(1, config.tokens, config.width))
         self.blocks = nn.ModuleList(VisionBlock(config) for _ in range(config.layers))
         self.norm = nn.LayerNorm(config.width, config.norm_eps)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """uint8 [B, S, S, 3], on any device -> features [B, P, D]"""
+        """uint8 [B, S, S, 3] -> features [B, P, D]"""
         x = self.patches(self.normalize(pixels)).flatten(2).transpose(1, 2)
         x = torch.cat([self.class_token.expand(len(x), -1, -1), x], dim=1) + self.positions
         for block in self.blocks:
@@ -66,9 +69,10 @@ class VisionTower(nn.Module):
         return self.norm(x)
 
     def normalize(self, pixels: Tensor) -> Tensor:
-        scaled = pixels.to(self.positions.device).float() / 255
-        mean, std = scaled.new_tensor(self.config.mean), scaled.new_tensor(self.config.std)
-        return ((scaled - mean) / std).permute(0, 3, 1, 2).to(self.positions.dtype)
+        # Channel by channel: copying the constants to a GPU would make the host wait for it.
+        channels = zip(pixels.unbind(-1), self.config.mean, self.config.std, strict=True)
+        normalized = [(channel.float() / 255 - mean) / std for channel, mean, std in channels]
+        return torch.stack(normalized, dim=1).to(self.positions.dtype)
 
     def resize(self, image_size: int) -> None:
         """Take images of another size from now on, by interpolating the position embeddings."""

@@ -69,7 +69,7 @@ class ShardReading:
 
     def __init__(self, run: RunDir, shard: Shard, of: Pass) -> None:
         self.run, self.shard, self.settings = run, shard, of.reading
-        self.started, self.count = time.monotonic(), 0
+        self.count = 0
         self.damage: list[str] = []
 
     def __iter__(self) -> Iterator[Sample]:
@@ -83,12 +83,12 @@ class ShardReading:
 
     @contextmanager
     def table(self, of: Pass, replaces: Sequence[Location] = ()) -> Iterator[RowWriter]:
-        target = self.run.table(of, self.shard)
+        target, started = self.run.table(of, self.shard), time.monotonic()
         with write_rows(target, ANNOTATIONS) as rows:
             yield rows
             notes = {
                 "samples": f"{self.count}",
-                "seconds": f"{time.monotonic() - self.started:.4f}",
+                "seconds": f"{time.monotonic() - started:.4f}",
             }
             rows.annotate(notes | ({"salvaged": self.damage[0]} if self.damage else {}))
         for earlier in replaces:

@@ -1,14 +1,15 @@
 """The worker of `caption` and `score`: one pass over a shard's images, for either or both."""
 
-from contextlib import ExitStack
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
 
 import torch
 
 from capfilt.errors import ChangedInput
 from capfilt.inference.captioner import Captioner
 from capfilt.inference.filter import Filter
-from capfilt.inference.prefetch import Decoded, decoded_batches
-from capfilt.inference.runtime import Runtime, stack
+from capfilt.inference.prefetch import Ahead, Decoded, decoded_batches
 from capfilt.model.blip import Blip, EncodedImages
 from capfilt.progress import Progress
 from capfilt.records import SYNTHETIC, WEB, Shard
@@ -16,23 +17,41 @@ from capfilt.rundir import Pass, RunDir
 from capfilt.stages.annotations import Annotation, Results, ShardReading, add_rows
 from capfilt.stages.passes import Checkpoints
 
+MOST_DECODING_THREADS = 32
+
 
 class Annotator:
     def __init__(self, run: RunDir, last: Pass, wanted: Checkpoints, progress: Progress) -> None:
         """Loads the models that are `wanted`. `last` is the pass that finishes a shard."""
         self.run, self.last, self.progress = run, last, progress
         settings = run.settings
-        self.batch_size = Runtime.choose(settings).batch_size
         self.captioner = Captioner(wanted.captioner, settings) if wanted.captioner else None
         self.filter = wanted.filter and Filter(
             wanted.filter, settings, self.captioner, wanted.backbone
         )
-        self.sizes = {m.model.vision.config.image_size for m in (self.captioner, self.filter) if m}
+        models = [model for model in (self.captioner, self.filter) if model]
+        self.runtime = models[0].runtime
+        self.sizes = {model.model.vision.config.image_size for model in models}
+        self.shards = {shard.index: shard for shard in run.shards}
+        self.opened: dict[int, tuple[ShardReading, Ahead[list[Decoded]]]] = {}
         self.stored_captions = run.tables_by_stem(run.captions) if run.captions else {}
         self.stored_scores = run.tables_by_stem(last) if self.filter else {}
 
-    def __call__(self, shard: Shard) -> None:
-        caption_pass, reading = self.run.captions, ShardReading(self.run, shard, self.last)
+    def __call__(self, job: int, upcoming: int | None = None) -> None:
+        """Jobs are the indices of shards."""
+        reading, batches = self.opened.get(job) or self.open(job)
+        self.opened = {} if upcoming is None else {upcoming: self.open(upcoming)}
+        with closing(batches):
+            self.write_tables(reading, batches)
+
+    def open(self, job: int) -> tuple[ShardReading, Ahead[list[Decoded]]]:
+        reading = ShardReading(self.run, self.shards[job], self.last)
+        limit, size = reading.settings.max_pixels, self.runtime.batch_size
+        threads = min(MOST_DECODING_THREADS, torch.get_num_threads())
+        return reading, Ahead(decoded_batches(reading, self.sizes, limit, size, threads))
+
+    def write_tables(self, reading: ShardReading, batches: Iterable[list[Decoded]]) -> None:
+        shard, caption_pass = reading.shard, self.run.captions
         old_captions = self.stored_captions.get(shard.stem, [])
         old_scores = self.stored_scores.get(shard.stem, [])
         captions, scores = Results(shard, old_captions), Results(shard, old_scores)
@@ -45,10 +64,9 @@ class Annotator:
             if caption_pass and self.run.table(caption_pass, shard) not in old_captions:
                 captioner = self.captioner
                 caption_rows = tables.enter_context(reading.table(caption_pass, old_captions))
-            max_pixels = reading.settings.max_pixels
-            for batch in decoded_batches(reading, self.sizes, max_pixels, self.batch_size):
-                usable = [image for image in batch if not image.sample.problem]
-                self.annotate(shard, usable, captioner, captions, scores)
+            annotate = partial(self.annotate, shard, captioner, captions, scores)
+            for batch in batches:
+                self.runtime.in_batches([i for i in batch if not i.sample.problem], annotate)
                 for image in batch:
                     for rows, texts in (
                         (caption_rows, captions.pop(image)),
@@ -63,10 +81,10 @@ class Annotator:
     def annotate(
         self,
         shard: Shard,
-        batch: list[Decoded],
         captioner: Captioner | None,
         captions: Results,
         scores: Results,
+        batch: Sequence[Decoded],
     ) -> None:
         """Add to `captions` and `scores` what they lack for this batch."""
 
@@ -85,7 +103,7 @@ class Annotator:
         if any(map(lacks_captions, todo)):
             if not captioner:
                 raise ChangedInput("it has changed since it was captioned; caption or run it again")
-            encoded = encode(captioner.model, todo)
+            encoded = self.encode(captioner.model, todo)
             seeds = [(shard.name, image.sample.position) for image in todo]
             for image, own in zip(todo, captioner.caption_encoded(encoded, seeds), strict=True):
                 if image not in captions:
@@ -93,13 +111,12 @@ class Annotator:
             if self.filter and self.filter.model.vision is captioner.model.vision:
                 shared = encoded
         if self.filter and todo:
-            encoded = shared or encode(self.filter.model, todo)
+            encoded = shared or self.encode(self.filter.model, todo)
             margins = self.filter.margins(encoded, [[t.text for t in texts(i)] for i in todo])
             for image, row in zip(todo, margins, strict=True):
                 pairs = zip(texts(image), row, strict=True)
                 scores[image] = [text._replace(margin=margin) for text, margin in pairs]
 
-
-def encode(model: Blip, batch: list[Decoded]) -> EncodedImages:
-    size = model.vision.config.image_size
-    return model.encode_images(stack([image.pixels[size] for image in batch]))
+    def encode(self, model: Blip, batch: list[Decoded]) -> EncodedImages:
+        size = model.vision.config.image_size
+        return self.runtime.encode(model, [image.pixels[size] for image in batch])

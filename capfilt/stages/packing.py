@@ -59,7 +59,7 @@ def make_packs(selection: list[Selected], settings: ExportSettings) -> list[Pack
             slices.setdefault(number, []).append(Slice(selected, start, stop, stop == count))
             placed, start = placed + stop - start, stop
 
-    manner = settings.part(ExportSettings) | {
+    manner = settings.values_of(ExportSettings) | {
         "format": None,
         "slots": text_slots(selection, settings),
     }

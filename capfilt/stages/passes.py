@@ -17,13 +17,18 @@ class Checkpoints:
     backbone: hub.Checkpoint | None = None
     """The captioner under an adapter filter."""
 
+    def here(self) -> "Checkpoints":
+        """The same on this machine, which may be another than the one that found them."""
+        found = (self.captioner, self.filter, self.backbone)
+        return Checkpoints(*(checkpoint and hub.find_again(checkpoint) for checkpoint in found))
+
 
 def prepare(run: RunDir, *, caption: bool, score: bool) -> Checkpoints:
     """Find the models, and point the run at the passes that they and its settings make."""
     if run.settings.precision == "auto":
-        from capfilt.inference.runtime import Runtime  # It imports torch.
+        from capfilt.stages.dispatch import workers_precision  # It imports torch.
 
-        run.settings = replace(run.settings, precision=Runtime.choose(run.settings).precision)
+        run.settings = replace(run.settings, precision=workers_precision(run.settings))
     captioner = filter = backbone = None
     if score:  # The filter first: the captioner is a large download to make before an error.
         filter = hub.find_filter(run.settings.filter, pinned(run, "filter"))
@@ -68,15 +73,15 @@ def define(
     models: dict[str, hub.Checkpoint],
     upstream: object,
 ) -> Pass:
-    settings = portable(run.settings.part(group))
-    # Models count by their contents, not their names.
-    decisive = {name: value for name, value in settings.items() if name not in models}
-    decisive["image_size"] = settings["image_size"] or [*models.values()][-1].image_size
+    settings = portable(run.settings.values_of(group))
+    # Models count by their contents, not their names, and --fast by what it has chosen.
+    decisive = {name: value for name, value in settings.items() if name not in (*models, "fast")}
+    decisive["image_size"] = run.settings.size_for([*models.values()][-1].image_size)
     run_with = {name: decisive[name] for name in ("image_size", "precision")}
     weights = [checkpoint.fingerprint for checkpoint in models.values()]
     return Pass(
         kind,
         fingerprint(weights, decisive, upstream),
-        settings | run.settings.part(ReadSettings),
+        settings | run.settings.values_of(ReadSettings),
         {role: checkpoint.identity | run_with for role, checkpoint in models.items()},
     )

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from capfilt import selection
 from capfilt.executors.local import run_each
 from capfilt.images import checksum
@@ -41,6 +43,17 @@ def selected(run: RunDir) -> list[Selected]:
     return [Selected(*parts[part], r) for part, r in run.decisions.finished(parts).items()]
 
 
+def decide_shard(run: RunDir, shard: Shard, of: Pass) -> tuple[pa.Table, Receipt]:
+    scores, notes = read_table(run.table(of, shard))
+    decisions = selection.decide(scores, shard.name, run.settings.policy, run.settings.threshold)
+    return decisions, {"salvaged": notes.get("salvaged")} | selection.tally(decisions)
+
+
+def preview(run: RunDir) -> list[Selected]:
+    """The counts alone. Nothing is written."""
+    return [Selected(shard, of, decide_shard(run, shard, of)[1]) for shard, of in run.scored()]
+
+
 def select(run: RunDir, progress: Progress) -> list[Selected]:
     parts = wanted(run)
     done = run.decisions.finished(parts)
@@ -48,14 +61,11 @@ def select(run: RunDir, progress: Progress) -> list[Selected]:
 
     def decide(part: str) -> None:
         shard, of = parts[part]
-        scores, notes = read_table(run.table(of, shard))
-        decisions = selection.decide(
-            scores, shard.name, run.settings.policy, run.settings.threshold
-        )
+        decisions, counts = decide_shard(run, shard, of)
         name, data = f"{shard.stem}.parquet", to_bytes(decisions)
         (run.decisions.folder / name).write_bytes(data)
-        receipt = {"files": [name], "checksum": checksum(data), "salvaged": notes.get("salvaged")}
-        done[part] = run.decisions.record(part, receipt | selection.tally(decisions))
+        receipt = {"files": [name], "checksum": checksum(data)}
+        done[part] = run.decisions.record(part, receipt | counts)
         progress.advance(1, done[part]["samples_read"])
 
     if todo := [part for part in parts if part not in done]:

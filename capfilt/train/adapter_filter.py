@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capfilt import hub
-from capfilt.config import FinetuneSettings
+from capfilt.config import FinetuneSettings, InferenceSettings, ModelSettings
 from capfilt.errors import UsageError
 from capfilt.formats.paths import Inputs
 from capfilt.formats.reading import open_dataset, read_dataset
@@ -99,9 +99,9 @@ class MatchTask:
 def train_adapter(
     inputs: Inputs, output: Location, settings: FinetuneSettings, progress: Progress
 ) -> Metrics:
-    runtime = Runtime.choose(settings)
-    if runtime.precision == "fp16":
-        raise UsageError("training needs --precision fp32 or bf16; fp16 gradients would underflow")
+    runtime = Runtime.choose(InferenceSettings(**settings.values_of(ModelSettings)))
+    if runtime.precision not in ("fp32", "bf16"):
+        raise UsageError(f"training needs --precision fp32 or bf16, not {runtime.precision}")
     if (output / "config.json").info():
         raise UsageError(f"{output} holds another model; give -o a folder of its own")
     shards = open_dataset(inputs, settings)
@@ -110,7 +110,7 @@ def train_adapter(
     cache = (
         Location.of(settings.feature_cache) if settings.feature_cache else output / "work/features"
     )
-    features = FeatureCache(cache, backbone.vision, checkpoint, runtime.precision)
+    features = FeatureCache(cache, backbone.vision, checkpoint, runtime)
     images = extract_features(shards, features, settings, runtime.batch_size, progress)
 
     with torch.random.fork_rng(devices=[]):

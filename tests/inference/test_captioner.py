@@ -3,8 +3,6 @@ import torch
 import transformers
 
 from capfilt import Captioner, Filter, UsageError
-from capfilt.config import ModelSettings
-from capfilt.inference.runtime import Runtime
 from capfilt.inference.sampling import sample_nucleus
 from tests import tiny
 from tests.helpers import encode, picture, text, write
@@ -73,14 +71,6 @@ def test_half_precision_is_close_to_full(itm, adapter, captioner, precision):
         full = Filter.load(model, precision="fp32").score(PICTURES, texts)
         torch.testing.assert_close(torch.tensor(half), torch.tensor(full), atol=0.1, rtol=0)
     assert all(own[0] for own in Captioner.load(captioner, precision=precision).caption(PICTURES))
-
-
-def test_cuda_and_bf16_are_chosen_when_present(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    chosen = Runtime.choose(ModelSettings())
-    assert (chosen.device.type, chosen.precision) == ("cuda", "bf16")
-    assert Runtime.choose(ModelSettings(device="cpu")).precision == "fp32"
 
 
 @pytest.mark.parametrize(

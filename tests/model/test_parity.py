@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from capfilt import Captioner, Filter
-from capfilt.inference.runtime import to_pixels
+from capfilt.inference.runtime import stack, to_pixels
 from capfilt.model.med import DecodingCache
 from tests import tiny
 from tests.helpers import picture
@@ -33,7 +33,7 @@ def processed(folder, size=tiny.IMAGE_SIZE):
 
 
 def encoded(model):
-    return model.encode_images(to_pixels(PICTURES, model.vision.config.image_size))
+    return model.encode_images(stack(to_pixels(PICTURES, model.vision.config.image_size)))
 
 
 def random_tokens(rows):
@@ -51,7 +51,7 @@ def until_end(tokens):
 
 def test_pixels_equal_the_pillow_processor(captioner):
     vision = Captioner.load(captioner, device="cpu").model.vision
-    ours = vision.normalize(to_pixels(PICTURES, tiny.IMAGE_SIZE))
+    ours = vision.normalize(stack(to_pixels(PICTURES, tiny.IMAGE_SIZE)))
     torch.testing.assert_close(ours, processed(captioner), atol=1e-6, rtol=0)
 
 

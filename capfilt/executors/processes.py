@@ -1,0 +1,172 @@
+"""Runs the work in processes on this machine, and replaces those that die."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection, wait
+
+from capfilt.errors import CapfiltError, UsageError
+from capfilt.executors import ATTEMPTS, Seat, Worker, WorkerFactory, is_full_disk
+from capfilt.executors.outcome import SpentWorker, attempt, killer
+from capfilt.progress import Progress
+
+# A forked process could use neither CUDA nor its parent's thread pools.
+CONTEXT = multiprocessing.get_context("spawn")
+
+log = logging.getLogger("capfilt")
+
+
+class Child:
+    """The parent's view of one worker process."""
+
+    def __init__(self, factory: WorkerFactory, seat: Seat) -> None:
+        self.seat = seat
+        self.pipe, theirs = CONTEXT.Pipe()
+        self.process = CONTEXT.Process(target=serve, args=(factory, seat, theirs), daemon=True)
+        self.process.start()
+        theirs.close()
+        self.ready = False
+        self.job: int | None = None
+        self.upcoming: int | None = None
+        self.advanced = 0.0
+
+    def stop(self) -> str:
+        """How it ended."""
+        self.process.kill()
+        self.process.join()
+        self.pipe.close()
+        code = self.process.exitcode or 0
+        return signal.strsignal(-code) or "a signal" if code < 0 else f"exit status {code}"
+
+
+class Pool:
+    def __init__(self, factory: WorkerFactory, jobs: Sequence[int], progress: Progress) -> None:
+        self.factory, self.progress = factory, progress
+        self.waiting = deque(jobs)
+        self.children: list[Child] = []
+        self.deaths: Counter[int] = Counter()
+        self.failed_starts: Counter[Seat] = Counter()
+
+    def run(self, size: int) -> Iterator[tuple[int, Exception]]:
+        try:
+            for number in range(size):
+                self.children.append(Child(self.factory, Seat(number, size)))
+            while self.waiting or any(child.job is not None for child in self.children):
+                readable = wait([child.pipe for child in self.children])
+                for child in [child for child in self.children if child.pipe in readable]:
+                    if failure := self.hear(child):
+                        yield failure
+                        if is_full_disk(failure[1]):
+                            return
+                for child in self.children:
+                    self.assign(child)
+        finally:
+            for child in self.children:
+                child.stop()
+
+    def assign(self, child: Child) -> None:
+        if not child.ready or child.job is not None:
+            return
+        if child.upcoming is None and not self.waiting:
+            return
+        child.job = self.waiting.popleft() if child.upcoming is None else child.upcoming
+        # Near the end, holding a job back would leave others idle. A suspect runs alone, so that
+        # no job is blamed for the next one's input.
+        plenty = len(self.waiting) >= len(self.children) and not self.deaths[child.job]
+        child.upcoming, child.advanced = self.waiting.popleft() if plenty else None, 0.0
+        with suppress(OSError):  # If it has just died, its pipe will say so.
+            child.pipe.send((child.job, child.upcoming))
+
+    def hear(self, child: Child) -> tuple[int, Exception] | None:
+        try:
+            kind, *details = child.pipe.recv()
+        except (EOFError, OSError):
+            return self.bury(child)
+        if kind == "progress":
+            child.advanced += details[0]
+            self.progress.advance(*details)
+        elif kind == "log":
+            log.log(*details)
+        else:
+            job, child.job, child.ready, (error,) = child.job, None, True, details
+            if error and (job is None or isinstance(error, UsageError)):
+                raise error
+            if isinstance(error, SpentWorker):
+                self.replace(child)
+            if error and job is not None:
+                return job, error
+        return None
+
+    def bury(self, child: Child) -> tuple[int, Exception] | None:
+        job, how = child.job, self.replace(child)
+        self.failed_starts[child.seat] = 0 if child.ready else self.failed_starts[child.seat] + 1
+        if self.failed_starts[child.seat] == ATTEMPTS:
+            raise CapfiltError(f"workers die as they start ({how}); try fewer --workers")
+        log.warning("a worker died (%s), and another takes its place", how)
+        if job is None:
+            return None
+        self.deaths[job] += 1
+        given_up = self.deaths[job] == ATTEMPTS
+        self.progress.advance(given_up - child.advanced)
+        if given_up:
+            return job, killer(how)
+        self.waiting.append(job)
+        return None
+
+    def replace(self, child: Child) -> str:
+        how = child.stop()
+        if child.upcoming is not None:
+            self.waiting.appendleft(child.upcoming)
+        self.children[child.seat.number] = Child(self.factory, child.seat)
+        return how
+
+
+def run_in_processes(
+    factory: WorkerFactory, jobs: Sequence[int], workers: int, progress: Progress
+) -> Iterator[tuple[int, Exception]]:
+    """Do every job, and yield those that failed. Only a full disk stops the rest."""
+    return Pool(factory, jobs, progress).run(min(workers, len(jobs)))
+
+
+class Uplink(Progress, logging.Handler):
+    """A child's progress and log lines go to the parent, which owns the terminal."""
+
+    def __init__(self, pipe: Connection) -> None:
+        super().__init__()
+        self.pipe, self.sending = pipe, threading.Lock()
+
+    def send(self, *message: object) -> None:
+        with self.sending:
+            self.pipe.send(message)
+
+    def advance(self, amount: float, count: int = 0) -> None:
+        self.send("progress", amount, count)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.send("log", record.levelno, record.getMessage())
+
+
+def serve(factory: WorkerFactory, seat: Seat, pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    uplink = Uplink(pipe)
+    log.addHandler(uplink)
+    made: list[Worker] = []
+    uplink.send("done", attempt(lambda: made.append(factory(seat, uplink))))
+    with suppress(EOFError, OSError):
+        while True:
+            job, upcoming = pipe.recv()
+            uplink.send("done", attempt(partial(made[0], job, upcoming)))
+
+
+def end_with_parent() -> None:
+    """An orphan would go on writing into a run that nobody holds the lock of."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

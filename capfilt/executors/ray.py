@@ -1,0 +1,166 @@
+"""Runs the work on Ray Data: a pool of actors, and one job to a block."""
+
+import logging
+import math
+import os
+import pickle
+import site
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from capfilt.errors import CapfiltError, UsageError, describe
+from capfilt.executors import ATTEMPTS, Seat, WorkerFactory, is_full_disk
+from capfilt.executors.outcome import SpentWorker, attempt, killer
+from capfilt.progress import Progress
+
+Resources = dict[str, float]
+
+QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+# Ray reads these on import. Despite its name, the second keeps it on the loopback interface.
+PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+log = logging.getLogger("capfilt")
+
+
+class Actor(Progress, logging.Handler):
+    """Errors, progress and log lines go back in the job's row, so that Ray retries only deaths."""
+
+    def __init__(self, factory: WorkerFactory) -> None:
+        super().__init__()
+        self.count = 0
+        self.lines: list[tuple[int, str]] = []
+        log.addHandler(self)
+        self.refusal = attempt(lambda: self.load(factory))
+        self.spent = False
+
+    def load(self, factory: WorkerFactory) -> None:
+        # Ray shows an actor only the GPU, and as many threads, as it has been given.
+        self.worker = factory(Seat(0, 1), self)
+
+    def advance(self, amount: float, count: int = 0) -> None:
+        self.count += count
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines.append((record.levelno, record.getMessage()))
+
+    def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
+        if self.spent:
+            os._exit(1)  # Ray starts a new actor, and gives it this job.
+        error = self.refusal or attempt(lambda: self.worker(int(row["job"])))
+        self.spent = isinstance(error, SpentWorker) and not self.refusal
+        report = pickle.dumps((error, error is self.refusal, self.count, self.lines))
+        self.count, self.lines = 0, []
+        return {"job": row["job"], "report": report}
+
+
+def is_joining() -> bool:
+    if not find_spec("ray"):
+        raise UsageError("--engine ray needs Ray; install capfilt's extra `ray`")
+    started = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    return started or bool(os.environ.get("RAY_ADDRESS"))
+
+
+@contextmanager
+def cluster() -> Iterator[list[Resources]]:
+    """Joins the program's Ray or that at RAY_ADDRESS, or else starts one. Yields its nodes."""
+    joining = is_joining()
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, {} if joining else PRIVATE))
+        import ray
+
+        if not ray.is_initialized():
+            stack.callback(ray.shutdown)
+            try:
+                ray.init(**QUIET) if joining else start_private(stack)
+            except (ConnectionError, ValueError) as error:
+                raise UsageError(
+                    f"can't reach Ray; check RAY_ADDRESS ({describe(error)})"
+                ) from error
+        yield [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def start_private(stack: ExitStack) -> None:
+    """Even with usage statistics off, a starting Ray asks the clouds' metadata addresses where it
+    is, unless its home folder has a cluster file. So it gets such a home, and its workers ours."""
+    import ray
+
+    log.warning("RAY_ADDRESS is not set, so Ray runs on this machine alone")
+    home = stack.enter_context(tempfile.TemporaryDirectory(prefix="capfilt-"))
+    stack.callback(ray.shutdown)  # Before its home goes.
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    ours = {"env_vars": {"HOME": str(Path.home())}}
+    with patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
+        ray.init("local", include_dashboard=False, runtime_env=ours, **QUIET)
+
+
+def joined_cluster_has_gpus() -> bool:
+    if not is_joining():
+        return False
+    with cluster() as nodes:
+        return any(node.get("GPU") for node in nodes)
+
+
+def share_out(nodes: list[Resources], workers: int | None, gpus: bool) -> tuple[int, Resources]:
+    """How many actors, and what each reserves: by default a GPU or, without any, a node."""
+    on_gpus = [node for node in nodes if gpus and node.get("GPU")]
+    usable = on_gpus or [node for node in nodes if node.get("CPU")]
+    if not usable:
+        raise UsageError("the Ray cluster has no node to work on yet; start its workers first")
+    places = [int(node["GPU"]) if on_gpus else 1 for node in usable]
+    workers = workers or sum(places)
+    crowd = math.ceil(workers / sum(places))
+    cpus = min(node.get("CPU", 0) / own for node, own in zip(usable, places, strict=True)) / crowd
+    shares = {"num_cpus": cpus // 1 or cpus, "num_gpus": bool(on_gpus) / crowd}
+    return workers, {name: math.floor(share * 1000) / 1000 for name, share in shares.items()}
+
+
+def reports(
+    factory: WorkerFactory, jobs: Sequence[int], size: int, each: Resources
+) -> Iterator[Any]:
+    import ray.data
+
+    # Its log files keep everything; the terminal is capfilt's.
+    for handler in logging.getLogger("ray.data").handlers:
+        if handler.name == "console":
+            handler.setLevel(logging.CRITICAL)
+    rows = ray.data.from_items([{"job": job} for job in jobs], override_num_blocks=len(jobs))
+    rows.context.enable_progress_bars = False
+    rows.context.execution_no_progress_timeout_s = -1  # A shard on a CPU can take hours.
+    rows.context.max_errored_blocks = -1  # Dropped silently: the caller notices what is missing.
+    # With one job in hand, an actor's death counts against no other.
+    pool = ray.data.ActorPoolStrategy(size=min(size, len(jobs)), max_tasks_in_flight_per_actor=1)
+    options: dict[str, Any] = each | {"max_task_retries": ATTEMPTS - 1}
+    mapped = rows.map(Actor, fn_constructor_args=[factory], compute=pool, **options)
+    try:
+        yield from mapped.iter_rows()
+    except ray.exceptions.RayError as error:
+        raise CapfiltError(f"Ray stopped the job ({describe(error)[:500]})") from error
+
+
+def run_on_ray(
+    factory: WorkerFactory, jobs: Sequence[int], workers: int | None, gpus: bool, progress: Progress
+) -> Iterator[tuple[int, Exception]]:
+    """Do every job, and yield those that failed. Only a full disk stops the rest."""
+    unheard = set(jobs)
+    with cluster() as nodes:
+        for row in reports(factory, jobs, *share_out(nodes, workers, gpus)):
+            error, refused, count, lines = pickle.loads(row["report"])
+            for line in lines:
+                log.log(*line)
+            if error and (refused or isinstance(error, UsageError)):
+                raise error
+            unheard.discard(row["job"])
+            progress.advance(1, count)
+            if error:
+                yield row["job"], error
+                if is_full_disk(error):
+                    return
+    for job in sorted(unheard):
+        progress.advance(1)
+        yield job, killer("Ray's logs say how")

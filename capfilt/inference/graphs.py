@@ -1,0 +1,49 @@
+"""CUDA graphs: a whole decoding loop, thousands of small kernels, launched as one."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Replay = Callable[[], Tensor]
+
+
+class FixedBatch:
+    """Runs a function whose inputs and result have a row per image, always on the same buffers.
+
+    That is what a graph needs. The results of the stale rows after a short batch are cut off.
+    """
+
+    def __init__(self, function: Callable[..., Tensor], rows: int) -> None:
+        self.function, self.rows = function, rows
+        self.ready: tuple[list[Tensor], Replay] | None = None
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        if self.ready is None:
+            buffers = [tensor.new_zeros(self.rows, *tensor.shape[1:]) for tensor in inputs]
+            self.ready = buffers, record(lambda: self.function(*buffers), inputs[0].device)
+        buffers, replay = self.ready
+        for buffer, tensor in zip(buffers, inputs, strict=True):
+            buffer[: len(tensor)] = tensor
+        return replay()[: len(inputs[0])].clone()
+
+
+def record(call: Replay, device: torch.device) -> Replay:
+    if device.type != "cuda":
+        return call
+    with torch.cuda.device(device):
+        # Libraries set themselves up on first use, which a recording must not contain.
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            call()
+        torch.cuda.current_stream().wait_stream(side)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=side):
+            result = call()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return result
+
+    return replay
