@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import pickle
+import secrets
 import site
 import sys
 import tempfile
@@ -22,8 +23,12 @@ from capfilt.progress import Progress
 Resources = dict[str, float]
 
 QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-# Ray reads these on import. Despite its name, the second keeps it on the loopback interface.
-PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# Ray reads these once in a process, some of them on import.
+PRIVATE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, this keeps Ray on loopback.
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Or workers would seek it in their home folder.
+}
 
 log = logging.getLogger("capfilt")
 

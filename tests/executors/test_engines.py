@@ -27,14 +27,19 @@ def expected(data, tmp_path, models):
     return [pytest.approx(row, abs=1e-4) for row in decisions(tmp_path / "alone")]
 
 
+def sabotaged(executor, diary):
+    return lambda factory, *rest: executor(Saboteur(factory, diary), *rest)
+
+
 @pytest.mark.parametrize("engine", ["local", "ray"])
 def test_deaths_lose_nothing_and_a_deadly_shard_is_reported(
     data, run, tmp_path, models, expected, cli, monkeypatch, engine
 ):
-    diary, factory = tmp_path / "diary", dispatch.AnnotatorFactory
+    diary = tmp_path / "diary"
     options = helpers.flags(models | {"engine": engine, "workers": 2, "batch_size": 2})
     with monkeypatch.context() as patch:
-        patch.setattr(dispatch, "AnnotatorFactory", lambda *a: Saboteur(factory(*a), diary))
+        for module, name in (dispatch, "run_in_processes"), (ray, "run_on_ray"):
+            patch.setattr(module, name, sabotaged(getattr(module, name), diary))
         outcome = cli("run", data, "-o", run, *options)
     assert (outcome.status, "Traceback" in outcome.err) == (1, False), outcome.err
     [(shard, cause)] = json.loads((run / "summary.json").read_text())["shards_failed"].items()

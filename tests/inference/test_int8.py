@@ -1,5 +1,6 @@
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 import capfilt
@@ -8,9 +9,10 @@ from capfilt.inference import calibration
 from capfilt.inference.runtime import to_pixels
 from capfilt.model import onednn
 from tests import tiny
-from tests.helpers import decisions, picture
+from tests.helpers import COLOURS, decisions, picture
 
 PICTURES = [picture(seed) for seed in range(7)]
+SQUARES = [Image.new("RGB", (16, 16), colour) for colour in COLOURS]
 TEXTS = ["a red square", "a blue square", "two big dogs"]
 
 
@@ -50,7 +52,8 @@ def test_the_largest_codes_do_not_overflow(value):
 def test_scores_and_logits_follow_those_of_fp32(captioner, adapter, itm):
     def margins(model, precision):
         filter = Filter.load(model, precision=precision, device="cpu")
-        return torch.tensor(filter.margins(filter.encode(PICTURES), [TEXTS] * len(PICTURES)))
+        pictures = SQUARES if model == adapter else PICTURES  # It knows only plain colours.
+        return torch.tensor(filter.margins(filter.encode(pictures), [TEXTS] * len(pictures)))
 
     def logits(model, precision):
         writer = Captioner.load(model, precision=precision, device="cpu")
