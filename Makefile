@@ -4,7 +4,7 @@ CONFIG ?= pipelines/demo.toml
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo pipeline lint test test-gpu test-models test-consumers
+.PHONY: setup demo pipeline bootstrap experiments lint test test-gpu test-models test-consumers
 
 setup: $(READY)
 
@@ -18,7 +18,7 @@ demo: $(READY)
 
 # make pipeline INPUT=... RUN=... [CONFIG=...]
 # The values reach the shell as variables, so that nothing in a path is run as a command.
-export INPUT RUN CONFIG
+export INPUT RUN CONFIG DATA
 pipeline: $(READY)
 	@test -n "$$INPUT" -a -n "$$RUN" || { echo "usage: make pipeline INPUT=... RUN=... [CONFIG=...]" >&2; exit 2; }
 	$(BIN)/capfilt plan "$$INPUT" -o "$$RUN" --config "$$CONFIG"
@@ -27,6 +27,15 @@ pipeline: $(READY)
 	$(BIN)/capfilt score "$$RUN" || test $$? -eq 1
 	$(BIN)/capfilt select "$$RUN" || test $$? -eq 1
 	$(BIN)/capfilt export "$$RUN"
+
+# make bootstrap [RUN=...]
+bootstrap: $(READY)
+	$(BIN)/capfilt bootstrap --config pipelines/bootstrap-demo.toml -o "$${RUN:-runs/bootstrap}"
+
+# make experiments DATA=... [RUN=...]
+experiments: $(READY)
+	@test -n "$$DATA" || { echo "usage: make experiments DATA=... [RUN=...]" >&2; exit 2; }
+	$(BIN)/python -m benchmarks.experiments "$$DATA" "$${RUN:-runs/experiments}"
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -3,13 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from capfilt.api import (
-    bench,
+from capfilt.api.cleaning import (
     caption,
     decisions,
-    eval_filter,
     export,
-    finetune_filter,
     inspect,
     plan,
     run,
@@ -17,6 +14,15 @@ from capfilt.api import (
     select,
     status,
 )
+from capfilt.api.cycle import bootstrap
+from capfilt.api.measuring import (
+    bench,
+    eval_caption,
+    eval_filter,
+    eval_pseudo_targets,
+    eval_retrieval,
+)
+from capfilt.api.training import finetune_captioner, finetune_filter, pretrain
 from capfilt.errors import CapfiltError, UsageError
 from capfilt.progress import Progress
 from capfilt.stages.inspect import Inspection
@@ -37,13 +43,19 @@ __all__ = [
     "Summary",
     "UsageError",
     "bench",
+    "bootstrap",
     "caption",
     "decisions",
+    "eval_caption",
     "eval_filter",
+    "eval_pseudo_targets",
+    "eval_retrieval",
     "export",
+    "finetune_captioner",
     "finetune_filter",
     "inspect",
     "plan",
+    "pretrain",
     "run",
     "score",
     "select",

@@ -123,6 +123,11 @@ class InferenceSettings(ModelSettings):
 
 
 @dataclass(frozen=True)
+class CacheSettings(SettingsGroup):
+    feature_cache: str = setting("", "A folder to keep the ViT's features in, for the next time.")
+
+
+@dataclass(frozen=True)
 class WorkerSettings(SettingsGroup):
     workers: int | None = setting(
         None, "Processes that each load the models: one per GPU if unset.", at_least=1
@@ -180,7 +185,7 @@ class CaptionSettings(InferenceSettings):
 @dataclass(frozen=True)
 class ScoreSettings(InferenceSettings):
     filter: str = setting("builtin", "builtin, or a hub id or folder of an ITM model or adapter.")
-    itm_token: ItmToken = setting("enc", "The first token: enc as trained, cls as transformers.")
+    itm_token: ItmToken = setting("enc", "BLIP's first token: as trained, or as transformers.")
 
 
 @dataclass(frozen=True)
@@ -223,6 +228,7 @@ class Settings(
     HumanSettings,
     SelectSettings,
     WorkerSettings,
+    CacheSettings,
     ScoreSettings,
     CaptionSettings,
     InputSettings,
@@ -236,32 +242,41 @@ class Settings(
 
 
 @dataclass(frozen=True)
-class EvalSettings(ThresholdSettings, ScoreSettings, InputSettings):
-    wrong_field: tuple[str, ...] = setting((), "A field of wrong texts. Repeatable; else swaps.")
+class TestSetSettings(CacheSettings, InputSettings):
     limit: int | None = setting(None, "Use only the first so many images.", at_least=1)
-    feature_cache: str = setting("", "A folder to keep the ViT's features in, for the next time.")
+
+
+@dataclass(frozen=True)
+class EvalSettings(ThresholdSettings, ScoreSettings, TestSetSettings):
+    wrong_field: tuple[str, ...] = setting((), "A field of wrong texts. Repeatable; else swaps.")
     seed: int = setting(0, "Seeds the swapping.")
 
 
 @dataclass(frozen=True)
-class FinetuneSettings(ModelSettings, InputSettings):
-    adapter: bool = setting(False, "Train a low-rank adapter on the frozen captioner.")
-    captioner: str = setting(DEFAULT_CAPTIONER, "The checkpoint to start from.")
-    batch_size: int | None = setting(8, "Images per step.", at_least=1)
-    rank: int = setting(8, "The adapter's rank.", at_least=1)
-    epochs: int = setting(3, "Passes over the images.", at_least=1)
-    learning_rate: float = setting(1e-3, "AdamW's peak learning rate.", above=0)
-    weight_decay: float = setting(0.05, "AdamW's weight decay.", at_least=0)
-    warmup_steps: int = setting(20, "Steps to reach the peak; a cosine decay follows.", at_least=0)
-    hard_negatives: float = setting(
-        0.5, "The share of wrong texts chosen for their similar words.", at_least=0, at_most=1
-    )
-    validation_share: float = setting(
-        0.05, "The share of images held out.", at_least=0, at_most=0.5
-    )
-    checkpoint_every: int = setting(100, "Steps between checkpoints and validations.", at_least=1)
-    feature_cache: str = setting("", "Where the ViT's features are kept; OUTPUT/work if unset.")
-    seed: int = setting(0, "Seeds the weights and the batches.")
+class RetrievalEvalSettings(ScoreSettings, TestSetSettings):
+    rerank: int = setting(128, "How many of ITC's best are ranked again by ITM.", at_least=0)
+
+
+@dataclass(frozen=True)
+class CaptionEvalSettings(CaptionSettings, TestSetSettings):
+    decoding: Decoding = setting("beam", "How captions are chosen.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_captions != 1:
+            raise UsageError("an evaluation takes one caption an image; leave out --num-captions")
+
+
+@dataclass(frozen=True)
+class TargetEvalSettings(ModelSettings, TestSetSettings):
+    limit: int | None = setting(256, "Images whose texts are the candidates.", at_least=1)
+    show: int = setting(5, "Images to show the targets of.", at_least=1)
+    seed: int = setting(0, "Seeds the choice of the masked word.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.precision == "int8":
+            raise UsageError("pseudo-targets are those of training, which has no int8")
 
 
 @dataclass(frozen=True)
@@ -290,9 +305,8 @@ def conform(name: str, value: Any, kind: Any) -> Any:
     arguments = get_args(kind)
     if get_origin(kind) is tuple:
         items = value if isinstance(value, list | tuple) else [value]
-        return tuple(
-            dict.fromkeys(conform(name, item, arguments[0]) for item in items if item != "")
-        )
+        values = tuple(conform(name, item, arguments[0]) for item in items if item != "")
+        return values if arguments[0] is float else tuple(dict.fromkeys(values))
     if get_origin(kind) is Literal:
         if value not in arguments:
             raise UsageError(f"{flag(name)} must be one of {', '.join(arguments)}, not {value!r}")
@@ -319,4 +333,11 @@ def read_recipe(path: PathLike | None) -> dict[str, Any]:
         raise UsageError(
             f"can't read the recipe {path} as UTF-8 TOML ({describe(error)})"
         ) from None
-    return {key.replace("-", "_"): value for key, value in recipe.items()}
+    return underscored(recipe)
+
+
+def underscored(table: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key.replace("-", "_"): underscored(value) if isinstance(value, dict) else value
+        for key, value in table.items()
+    }

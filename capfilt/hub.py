@@ -20,12 +20,23 @@ ADAPTER_CONFIG = "adapter.json"
 ADAPTER_WEIGHTS = "adapter.safetensors"
 ADAPTER_FORMAT_VERSION = 1
 WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
+MODEL_FORMAT_VERSION = 1
 
-Kind = Literal["captioner", "ITM filter", "adapter filter"]
+Kind = Literal[
+    "captioner",
+    "adapter captioner",
+    "ITM filter",
+    "adapter filter",
+    "vision tower",
+    "text tower",
+    "original checkpoint",
+]
 KINDS: dict[str, Kind] = {
     "BlipForConditionalGeneration": "captioner",
     "BlipForImageTextRetrieval": "ITM filter",
+    "AlbefForImageTextRetrieval": "ITM filter",
 }
+TOWERS: dict[str, Kind] = {"vit": "vision tower", "dinov2": "vision tower", "bert": "text tower"}
 
 
 @dataclass(frozen=True)
@@ -58,36 +69,74 @@ class Checkpoint:
     def image_size(self) -> int:
         return self.config.get("vision_config", {}).get("image_size", 384)
 
+    @property
+    def is_adapter(self) -> bool:
+        return self.kind in ("adapter captioner", "adapter filter")
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        """What capfilt's own exports say that transformers' configuration can't."""
+        return self.config.get("capfilt", {})
+
 
 def find_captioner(name: str, revision: str | None = None) -> Checkpoint:
-    checkpoint = find(name, revision)
-    if checkpoint.kind != "captioner":
-        raise UsageError(
-            f"{name} is an {checkpoint.kind}, not a captioner; give --captioner a BLIP captioner"
-        )
-    return checkpoint
+    checkpoint = find(within(name, "captioner"), revision)
+    return expect(checkpoint, "a captioner", "captioner", "adapter captioner")
 
 
 def find_filter(name: str, revision: str | None = None) -> Checkpoint:
-    checkpoint = find(name, revision)
+    checkpoint = find(within(name, "filter"), revision)
     if checkpoint.kind == "captioner":
         raise UsageError(
             f"{name} is a captioner, with no ITM head; give --filter a BLIP ITM model, "
             f"an adapter folder or '{BUILTIN}'"
         )
+    return expect(checkpoint, "a filter", "ITM filter", "adapter filter")
+
+
+def find_start(name: str) -> list[Checkpoint]:
+    """Whole weights to train on from. Pretraining's output has them in two folders."""
+    if (file := Path(name).expanduser().resolve()).is_file():
+        return [Checkpoint(str(file), None, file.parent, "original checkpoint", {}, (file,))]
+    parts = [part for role in ("filter", "captioner") if (part := within(name, role)) != name]
+    found = [find(part, None) for part in parts or [name]]
+    return [expect(one, "a whole BLIP or ALBEF model", "captioner", "ITM filter") for one in found]
+
+
+def find_tower(name: str, kind: Kind) -> Checkpoint:
+    types = " or ".join(model_type for model_type in TOWERS if TOWERS[model_type] == kind)
+    return expect(find(name, None), f"a {kind} ({types})", kind)
+
+
+def within(name: str, role: str) -> str:
+    """Pretraining's output holds a folder for each role."""
+    inner = Path(name).expanduser() / role
+    is_output = (inner / "config.json").exists() and not (inner.parent / "config.json").exists()
+    return str(inner) if is_output and name != BUILTIN else name
+
+
+def expect(checkpoint: Checkpoint, wanted: str, *kinds: Kind) -> Checkpoint:
+    if checkpoint.kind not in kinds:
+        article = "an" if checkpoint.kind[0] in "aIo" else "a"
+        raise UsageError(
+            f"{checkpoint.name} is {article} {checkpoint.kind}, not {wanted}; give one"
+        )
     return checkpoint
 
 
 def find_backbone(adapter: Checkpoint, at_hand: Checkpoint | None = None) -> Checkpoint:
-    """The captioner that an adapter was trained on: `at_hand`, if it has the very same weights."""
+    """The captioner that an adapter was trained on: `at_hand`, if it has the very same weights.
+    A whole model is its own backbone."""
+    if not adapter.is_adapter:
+        return adapter
     wanted = adapter.config["backbone"]
     if at_hand and at_hand.digest == wanted["digest"]:
         return at_hand
     backbone = find_captioner(wanted["name"], wanted["revision"])
     if backbone.digest != wanted["digest"]:
         raise UsageError(
-            f"the filter {adapter.name} was trained on other weights than {backbone.name} now has; "
-            "restore them, or train it again with `capfilt finetune filter --adapter`"
+            f"{adapter.name} was trained on other weights than {backbone.name} now has; "
+            "restore them, or train it again with `capfilt finetune`"
         )
     return backbone
 
@@ -142,13 +191,16 @@ def examine(name: str, revision: str | None, folder: Path) -> Checkpoint:
         if config.get("format_version") != ADAPTER_FORMAT_VERSION:
             raise UsageError(f"the adapter {name} has a format this release lacks; upgrade capfilt")
         weights = weight_files(name, folder, ADAPTER_WEIGHTS)
-        return Checkpoint(name, revision, folder, "adapter filter", config, weights)
+        role: Kind = "adapter captioner" if config.get("role") == "captioner" else "adapter filter"
+        return Checkpoint(name, revision, folder, role, config, weights)
     config = read_json(folder / "config.json")
     architecture = (config.get("architectures") or ["model of unknown class"])[0]
-    if architecture not in KINDS:
-        raise UsageError(f"{name} is a {architecture}; capfilt runs {' and '.join(KINDS)}")
+    if not (kind := KINDS.get(architecture) or TOWERS.get(config.get("model_type", ""))):
+        raise UsageError(f"{name} is a {architecture}; capfilt runs {', '.join(KINDS)}")
+    if config.get("capfilt", {}).get("format_version", 0) > MODEL_FORMAT_VERSION:
+        raise UsageError(f"{name} was made by a newer capfilt; upgrade to load it")
     weights = weight_files(name, folder, *WEIGHT_PATTERNS)
-    return Checkpoint(name, revision, folder, KINDS[architecture], config, weights)
+    return Checkpoint(name, revision, folder, kind, config, weights)
 
 
 def weight_files(name: str, folder: Path, *patterns: str) -> tuple[Path, ...]:

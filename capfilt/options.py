@@ -1,9 +1,10 @@
-"""The settings of `config` as keyword arguments, for type checkers. A test keeps the two alike."""
+"""The settings as keyword arguments, for type checkers. A test keeps the two alike."""
 
 from collections.abc import Sequence
 from typing import TypedDict
 
 from capfilt.config import Decoding, Engine, Format, ItmToken, PathLike, Policy, Precision, Setup
+from capfilt.train_config import Architecture
 
 
 class ReadOptions(TypedDict, total=False):
@@ -33,6 +34,10 @@ class InferenceOptions(ModelOptions, total=False):
     cuda_graphs: bool
 
 
+class CacheOptions(TypedDict, total=False):
+    feature_cache: PathLike
+
+
 class WorkerOptions(TypedDict, total=False):
     workers: int | None
     engine: Engine
@@ -53,7 +58,7 @@ class DecodingOptions(InferenceOptions, total=False):
     seed: int
 
 
-class CaptionOptions(DecodingOptions, ReadOptions, WorkerOptions, total=False):
+class CaptionOptions(DecodingOptions, ReadOptions, WorkerOptions, CacheOptions, total=False):
     captioner: PathLike
 
 
@@ -61,7 +66,7 @@ class MatchOptions(InferenceOptions, total=False):
     itm_token: ItmToken
 
 
-class ScoreOptions(MatchOptions, ReadOptions, WorkerOptions, total=False):
+class ScoreOptions(MatchOptions, ReadOptions, WorkerOptions, CacheOptions, total=False):
     filter: PathLike
 
 
@@ -70,16 +75,19 @@ class SelectOptions(TypedDict, total=False):
     policy: Policy
 
 
-class ExportOptions(TypedDict, total=False):
+class HumanOptions(TypedDict, total=False):
+    human: PathLike | Sequence[PathLike]
+    human_text_field: str
+    human_image_root: PathLike
+
+
+class ExportOptions(HumanOptions, total=False):
     format: Format | Sequence[Format]
     one_per_image: bool
     text_only: bool
     reencode: bool
     repack: int
     trigger: str
-    human: PathLike | Sequence[PathLike]
-    human_text_field: str
-    human_image_root: PathLike
 
 
 class Options(
@@ -88,12 +96,28 @@ class Options(
     pass
 
 
-class EvalOptions(InputOptions, MatchOptions, total=False):
+class TestSetOptions(InputOptions, CacheOptions, total=False):
+    limit: int | None
+
+
+class EvalOptions(TestSetOptions, MatchOptions, total=False):
     filter: PathLike
     threshold: float
     wrong_field: str | Sequence[str]
-    limit: int | None
-    feature_cache: PathLike
+    seed: int
+
+
+class RetrievalEvalOptions(TestSetOptions, MatchOptions, total=False):
+    filter: PathLike
+    rerank: int
+
+
+class CaptionEvalOptions(TestSetOptions, DecodingOptions, total=False):
+    captioner: PathLike
+
+
+class TargetEvalOptions(TestSetOptions, ModelOptions, total=False):
+    show: int
     seed: int
 
 
@@ -106,16 +130,73 @@ class BenchOptions(InputOptions, DecodingOptions, MatchOptions, total=False):
     baseline_batch_size: int | Sequence[int]
 
 
-class FinetuneOptions(InputOptions, ModelOptions, total=False):
-    adapter: bool
-    captioner: PathLike
-    rank: int
+class TrainOptions(InputOptions, ModelOptions, CacheOptions, HumanOptions, total=False):
+    accumulate: int
     epochs: int
-    learning_rate: float
+    steps: int | None
+    learning_rate: float | None
     weight_decay: float
     warmup_steps: int
-    hard_negatives: float
+    epoch_decay: float | None
+    gradient_checkpointing: bool
     validation_share: float
     checkpoint_every: int
-    feature_cache: PathLike
+    tensorboard: bool
+    seed: int
+    input_weight: Sequence[float]
+    shuffle_buffer: int
+    max_tokens: int | None
+    freeze_vision: bool
+    augment: bool
+    least_crop: float
+    dropout: float
+    drop_path: float
+
+
+class MatchingOptions(TypedDict, total=False):
+    momentum: float
+    queue_size: int
+    distill_itc: bool
+    distill_weight: float
+    ramp_epochs: float
+    hard_negatives: float | None
+
+
+class PretrainOptions(TrainOptions, MatchingOptions, total=False):
+    architecture: Architecture
+    start: PathLike
+    vision: PathLike
+    text: PathLike
+    vision_width: int
+    vision_layers: int
+    patch_size: int
+    text_width: int
+    text_layers: int
+    vocabulary_size: int
+    pool: int
+    itc: bool
+    distill_mlm: bool
+
+
+class FinetuneOptions(TrainOptions, total=False):
+    captioner: PathLike
+    text: PathLike
+    adapter: bool
+    rank: int
+
+
+class CaptionerTuningOptions(FinetuneOptions, total=False):
+    prompt: str
+
+
+class FilterTuningOptions(FinetuneOptions, MatchingOptions, total=False):
+    filter: PathLike
+
+
+class BootstrapOptions(HumanOptions, CacheOptions, total=False):
+    web: PathLike | Sequence[PathLike]
+    text_field: str
+    test: PathLike | Sequence[PathLike]
+    test_text_field: str
+    device: str
     seed: int

@@ -9,3 +9,9 @@ class Progress:
 
     def advance(self, amount: float, count: int = 0) -> None:
         """`amount` more of the total is done, which took `count` of the unit."""
+
+    def measure(self, metrics: dict[str, float]) -> None:
+        """A training step's losses."""
+
+
+SILENT = Progress()

@@ -2,29 +2,33 @@ from typing import get_type_hints
 
 import pytest
 
-from capfilt import config, options
-from capfilt.config import FinetuneSettings, Settings, read_recipe
+from capfilt import config, options, train_config
+from capfilt.api.cycle import STEPS
+from capfilt.config import Settings, read_recipe
 from capfilt.errors import UsageError
 from tests.helpers import ROOT, write
 
+PASS = [config.ReadSettings, config.WorkerSettings, config.CacheSettings]
+KEYWORDS = {
+    options.Options: [Settings],
+    options.InputOptions: [config.InputSettings],
+    options.CaptionOptions: [config.CaptionSettings, *PASS],
+    options.ScoreOptions: [config.ScoreSettings, *PASS],
+    options.SelectOptions: [config.SelectSettings],
+    options.ExportOptions: [config.ExportSettings, config.HumanSettings],
+    options.EvalOptions: [config.EvalSettings],
+    options.RetrievalEvalOptions: [config.RetrievalEvalSettings],
+    options.CaptionEvalOptions: [config.CaptionEvalSettings],
+    options.TargetEvalOptions: [config.TargetEvalSettings],
+    options.BenchOptions: [config.BenchSettings],
+    options.PretrainOptions: [train_config.PretrainSettings],
+    options.CaptionerTuningOptions: [train_config.CaptionerTuningSettings],
+    options.FilterTuningOptions: [train_config.FilterTuningSettings],
+    options.BootstrapOptions: [train_config.BootstrapSettings],
+}
 
-@pytest.mark.parametrize(
-    ("keywords", "groups"),
-    [
-        (options.Options, [Settings]),
-        (options.InputOptions, [config.InputSettings]),
-        (
-            options.CaptionOptions,
-            [config.CaptionSettings, config.ReadSettings, config.WorkerSettings],
-        ),
-        (options.ScoreOptions, [config.ScoreSettings, config.ReadSettings, config.WorkerSettings]),
-        (options.SelectOptions, [config.SelectSettings]),
-        (options.ExportOptions, [config.ExportSettings, config.HumanSettings]),
-        (options.EvalOptions, [config.EvalSettings]),
-        (options.BenchOptions, [config.BenchSettings]),
-        (options.FinetuneOptions, [FinetuneSettings]),
-    ],
-)
+
+@pytest.mark.parametrize(("keywords", "groups"), KEYWORDS.items())
 def test_the_typed_keywords_are_the_settings(keywords, groups):
     assert set(get_type_hints(keywords)) == {n for group in groups for n in get_type_hints(group)}
 
@@ -67,19 +71,25 @@ def test_a_broken_recipe_is_named(tmp_path, data):
         read_recipe(write(tmp_path / "r.toml", data))
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "pipelines").glob("*.toml")), ids=lambda p: p.name)
+@pytest.mark.parametrize("path", sorted(ROOT.glob("pipelines/**/*.toml")), ids=lambda p: p.name)
 def test_the_shipped_recipes_are_valid(path):
     recipe = read_recipe(path)
-    settings = (FinetuneSettings if "adapter" in recipe else Settings).build(recipe)
-    assert recipe.keys() <= vars(settings).keys()
+    if "pretrain" in recipe:
+        assert recipe.keys() - STEPS <= get_type_hints(options.BootstrapOptions).keys()
+        for step in recipe.keys() & STEPS:
+            assert recipe[step].keys() <= vars(STEPS[step].build(recipe[step])).keys()
+        return
+    kinds = {
+        "pretrain": train_config.PretrainSettings,
+        "captioner": train_config.CaptionerTuningSettings,
+        "filter": train_config.FilterTuningSettings,
+    }
+    kind = next((kind for word, kind in kinds.items() if word in path.name), Settings)
+    assert recipe.keys() <= vars(kind.build(recipe)).keys()
 
 
 def test_every_setting_is_in_the_manual():
     manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    names = (
-        get_type_hints(Settings)
-        | get_type_hints(FinetuneSettings)
-        | get_type_hints(config.EvalSettings)
-        | get_type_hints(config.BenchSettings)
-    )
+    manual = manual.replace("--no-", "--")
+    names = {name for keywords in KEYWORDS for name in get_type_hints(keywords)}
     assert [name for name in names if config.flag(name) not in manual] == []

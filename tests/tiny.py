@@ -12,6 +12,57 @@ SEP, DEC, ENC = 3, len(VOCABULARY), len(VOCABULARY) + 1
 IMAGE_SIZE = 32
 
 
+# Pretraining's settings for a model as small as these.
+PRETRAINING = {
+    "image_size": 16,
+    "patch_size": 8,
+    "vision_width": 16,
+    "vision_layers": 1,
+    "text_width": 32,
+    "text_layers": 2,
+    "vocabulary_size": 20,
+    "queue_size": 10,
+    "batch_size": 4,
+    "steps": 6,
+    "warmup_steps": 2,
+    "learning_rate": 3e-3,
+    "device": "cpu",
+}
+TOWER = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+
+
+@torch.no_grad()
+def randomize(model):
+    """transformers starts the ViT at 1e-10, which would make every image look the same."""
+    for name, weight in model.named_parameters():
+        if "norm" in name.lower() and name.endswith("weight"):
+            weight.normal_(1, 0.1)
+        else:
+            weight.normal_(0, weight[0].numel() ** -0.5 if weight.ndim > 1 else 0.1)
+    return model.eval()
+
+
+def bert_tokenizer():
+    return transformers.BertTokenizer(vocab={word: i for i, word in enumerate(VOCABULARY)})
+
+
+def save_tower(folder, kind):
+    """`vit`, `dinov2` or `bert`. Returns transformers' own model."""
+    torch.manual_seed(0)
+    images = {"image_size": IMAGE_SIZE, "patch_size": 8}
+    if kind == "vit":
+        config = transformers.ViTConfig(intermediate_size=64, **images, **TOWER)
+        model = transformers.ViTForImageClassification(config)
+    elif kind == "dinov2":
+        model = transformers.Dinov2Model(transformers.Dinov2Config(**images, **TOWER))
+    else:
+        config = transformers.BertConfig(vocab_size=len(VOCABULARY), intermediate_size=64, **TOWER)
+        model = transformers.BertForMaskedLM(config)
+        bert_tokenizer().save_pretrained(folder)
+    randomize(model).save_pretrained(folder)
+    return model
+
+
 def save_checkpoint(folder, model_class, seed, image_width=48):
     config = transformers.BlipConfig(
         text_config={
@@ -36,23 +87,17 @@ def save_checkpoint(folder, model_class, seed, image_width=48):
     )
     torch.manual_seed(seed)
     model = model_class(config).eval()
-    # transformers starts the ViT at 1e-10, which would make every image look the same.
+    randomize(model)
     with torch.no_grad():
-        for name, weight in model.named_parameters():
-            if "norm" in name.lower() and name.endswith("weight"):
-                weight.normal_(1, 0.1)
-            else:
-                weight.normal_(0, weight[0].numel() ** -0.5 if weight.ndim > 1 else 0.1)
         if hasattr(model, "text_decoder"):
             model.text_decoder.cls.predictions.bias[SEP] = (
                 1  # So that captions end at many lengths.
             )
     model.save_pretrained(folder)
-    tokenizer = transformers.BertTokenizer(vocab={word: i for i, word in enumerate(VOCABULARY)})
     images = transformers.BlipImageProcessorPil(
         size={"height": IMAGE_SIZE, "width": IMAGE_SIZE}, image_mean=[0.4, 0.5, 0.6]
     )
-    transformers.BlipProcessor(images, tokenizer).save_pretrained(folder)
+    transformers.BlipProcessor(images, bert_tokenizer()).save_pretrained(folder)
     return folder
 
 

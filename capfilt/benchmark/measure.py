@@ -78,7 +78,10 @@ def benchmark(
         if settings.random_weights:
             settings = with_random_weights(settings, scratch)
         itm, captioner = hub.find_filter(settings.filter), hub.find_captioner(settings.captioner)
-        if itm.kind != "ITM filter":
+        captioner = hub.find_backbone(captioner)
+        if captioner.extras.get("pool"):
+            raise UsageError(f"transformers can't run {captioner.name}, whose features are pooled")
+        if itm.is_adapter or itm.extras.get("fusion_from"):
             itm = models.save_itm_twin(scratch / "itm", captioner)
         variants = {
             "given": settings,

@@ -1,55 +1,21 @@
-"""The commands. Each calls the API, shows its result and sets the exit status."""
+"""The commands of a cleaning run. Each calls the API, shows its result and sets the exit status."""
 
-import json
-from dataclasses import asdict
-from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
-from capfilt import api
 from capfilt import config as settings
+from capfilt.api import cleaning as api
 from capfilt.cli import views
-from capfilt.cli.console import complain, out, plain, progress_bars
+from capfilt.cli.app import AsJson, Config, Inputs, NewRun, Prune, Run, Show, app
+from capfilt.cli.console import complain, out, plain, print_json, progress_bars
 from capfilt.cli.flags import with_flags
 from capfilt.formats.writers import WRITERS
 from capfilt.stages.status import Status
 from capfilt.stages.summary import Summary
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-eval_app = typer.Typer(help="Measure a model.")
-finetune_app = typer.Typer(help="Train a model on trusted pairs.")
-app.add_typer(eval_app, name="eval")
-app.add_typer(finetune_app, name="finetune")
-
-Inputs = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="INPUT...", help="Tars, Parquet files, folders or manifests; globs, ranges or URLs."
-    ),
-]
-Run = Annotated[str, typer.Argument(metavar="RUN", help="The run directory.")]
-NewRun = Annotated[str, typer.Option("--output", "-o", metavar="RUN", help="The run directory.")]
-Config = Annotated[
-    str | None, typer.Option("--config", metavar="FILE.toml", help="A recipe. Flags override it.")
-]
-Prune = Annotated[bool, typer.Option("--prune", help="Remove the results of shards not named now.")]
-Show = Annotated[int, typer.Option("--show", min=0, help="Print so many samples' texts and fates.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")]
-
-
-@app.callback(invoke_without_command=True)
-def capfilt(
-    context: typer.Context,
-    show_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
-) -> None:
-    """Clean image-text datasets: caption every image, and keep the texts that match it."""
-    if show_version:
-        out.print(f"capfilt {version('capfilt')}")
-        raise typer.Exit
-    if not context.invoked_subcommand:
-        typer.echo(context.get_help())
-        raise typer.Exit(2)
+# What the model passes take, beside their own settings.
+PASS = settings.ReadSettings, settings.WorkerSettings, settings.CacheSettings
 
 
 @app.command()
@@ -78,7 +44,7 @@ def plan(
 
 
 @app.command()
-@with_flags(settings.CaptionSettings, settings.ReadSettings, settings.WorkerSettings)
+@with_flags(settings.CaptionSettings, *PASS)
 def caption(run: Run, config: Config = None, **options: Any) -> None:
     """Write synthetic captions."""
     with progress_bars() as progress:
@@ -87,7 +53,7 @@ def caption(run: Run, config: Config = None, **options: Any) -> None:
 
 
 @app.command()
-@with_flags(settings.ScoreSettings, settings.ReadSettings, settings.WorkerSettings)
+@with_flags(settings.ScoreSettings, *PASS)
 def score(run: Run, config: Config = None, **options: Any) -> None:
     """Score the web texts, and the synthetic captions if there are any."""
     with progress_bars() as progress:
@@ -129,55 +95,6 @@ def inspect(inputs: Inputs, config: Config = None, as_json: AsJson = False, **op
     for error in result.errors:
         complain("error", error)
     raise typer.Exit(1 if result.errors else 0)
-
-
-@app.command()
-@with_flags(settings.BenchSettings)
-def bench(
-    inputs: Annotated[
-        list[str] | None, typer.Argument(metavar="[INPUT]...", help="Built-in photos, if none.")
-    ] = None,
-    output: Annotated[
-        str | None, typer.Option("--output", "-o", help="A new folder to keep the timed runs in.")
-    ] = None,
-    config: Config = None,
-    as_json: AsJson = False,
-    **options: Any,
-) -> None:
-    """Measure images a second, beside plain transformers on the same machine."""
-    with progress_bars() as progress:
-        result = api.bench(inputs or (), output, config=config, progress=progress, **options)
-    print_json(result) if as_json else views.show_benchmark(result)
-
-
-@eval_app.command("filter")
-@with_flags(settings.EvalSettings)
-def eval_filter(
-    inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any
-) -> None:
-    """Measure a filter's AUC and keep rates, on true texts and wrong ones."""
-    with progress_bars() as progress:
-        result = api.eval_filter(inputs, config=config, progress=progress, **options)
-    print_json(result) if as_json else views.show_evaluation(result)
-
-
-@finetune_app.command("filter")
-@with_flags(settings.FinetuneSettings)
-def finetune_filter(
-    inputs: Inputs,
-    output: Annotated[str, typer.Option("--output", "-o", help="The folder for the new filter.")],
-    config: Config = None,
-    **options: Any,
-) -> None:
-    """Train an adapter filter. Run it again to resume."""
-    with progress_bars() as progress:
-        metrics = api.finetune_filter(inputs, output, config=config, progress=progress, **options)
-    out.print(", ".join(f"{name} {value:.4g}" for name, value in metrics.items()), soft_wrap=True)
-    out.print(plain(f"Use it with --filter {output}"), soft_wrap=True)
-
-
-def print_json(result: Any) -> None:
-    typer.echo(json.dumps(asdict(result), indent=2))
 
 
 def end_with_status(result: Status, unfinished: bool) -> None:

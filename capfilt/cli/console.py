@@ -1,11 +1,14 @@
 """The terminal: results on stdout; progress, warnings and errors on stderr."""
 
+import json
 import logging
 import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from datetime import timedelta
+from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
@@ -33,6 +36,10 @@ def complain(label: str, message: str) -> None:
     )
 
 
+def print_json(result: Any) -> None:
+    print(json.dumps(result, default=asdict, indent=2))
+
+
 def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
@@ -56,16 +63,18 @@ class ProgressBars(Progress):
         self.display.start()
         self.bar = self.display.add_task(task, total=total, figures="")
         self.task, self.total, self.unit = task, total, unit
-        self.done, self.count = 0.0, 0
+        self.done, self.count, self.metrics = 0.0, 0, ""
         self.started = self.logged = time.monotonic()
+
+    def measure(self, metrics: dict[str, float]) -> None:
+        self.metrics = "".join(f", {name} {value:.3f}" for name, value in metrics.items())
 
     def advance(self, amount: float, count: int = 0) -> None:
         self.done, self.count, now = self.done + amount, self.count + count, time.monotonic()
         elapsed = max(now - self.started, 1e-9)
         left = clock(max(self.total - self.done, 0) * elapsed / self.done) if self.done else "?"
-        figures = (
-            f"{self.count:,} {self.unit}, {pace(self.count / elapsed, self.unit)}, {left} left"
-        )
+        rate = pace(self.count / elapsed, self.unit)
+        figures = f"{self.count:,} {self.unit}, {rate}, {left} left{self.metrics}"
         finished = self.done > self.total - 1e-6
         self.display.update(
             self.bar, completed=self.total if finished else self.done, figures=figures

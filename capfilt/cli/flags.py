@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from capfilt import config
+from capfilt import config, train_config
 from capfilt.config import SettingsGroup, flag
 
 Command = Callable[..., None]
@@ -21,7 +21,11 @@ PANELS: dict[type[SettingsGroup], str] = {
     config.ScoreSettings: "Scoring",
     config.SelectSettings: "Selecting",
     config.ExportSettings: "Writing",
-    config.HumanSettings: "Writing",
+    config.HumanSettings: "The trusted set",
+    train_config.StartSettings: "The model",
+    train_config.StreamSettings: "Batches and noise",
+    train_config.LoopSettings: "The loop",
+    train_config.MatchingSettings: "ITC and ITM",
 }
 
 
@@ -30,7 +34,7 @@ def with_flags(*groups: type[SettingsGroup]) -> Callable[[Command], Command]:
     override a recipe, or what the run has recorded."""
 
     def decorate(command: Command) -> Command:
-        flags = {s.name: parameter(s) for group in groups for s in fields(group)}
+        flags = {s.name: parameter(s, group) for group in groups for s in fields(group)}
         own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
 
         @wraps(command)
@@ -45,7 +49,7 @@ def with_flags(*groups: type[SettingsGroup]) -> Callable[[Command], Command]:
     return decorate
 
 
-def parameter(spec: Field[Any]) -> inspect.Parameter:
+def parameter(spec: Field[Any], group: type[SettingsGroup]) -> inspect.Parameter:
     kind: Any = spec.type
     name = flag(spec.name)
     repeatable = get_origin(kind) is tuple
@@ -57,7 +61,8 @@ def parameter(spec: Field[Any]) -> inspect.Parameter:
     default = ", ".join(spec.default) if isinstance(spec.default, tuple) else spec.default
     if default not in (None, "") and kind is not bool:
         help = f"{help} Default: {default!r}."
-    panel = next((t for g, t in PANELS.items() if spec.name in g.__dataclass_fields__), None)
+    home = next(b for b in reversed(group.__mro__) if spec.name in inspect.get_annotations(b))
+    panel = next((title for within, title in PANELS.items() if issubclass(within, home)), None)
     option = typer.Option(
         f"{name}/--no-{name[2:]}" if kind is bool else name,
         help=help,

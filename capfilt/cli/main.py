@@ -10,7 +10,8 @@ from typing import NoReturn
 
 import typer
 
-from capfilt.cli.commands import app
+from capfilt.cli import commands, model_commands  # noqa: F401  They add themselves to the app.
+from capfilt.cli.app import app
 from capfilt.cli.console import LogToConsole, complain
 from capfilt.errors import CapfiltError, UsageError, describe
 

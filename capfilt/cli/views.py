@@ -1,9 +1,9 @@
-"""Results as tables."""
+"""The results of a cleaning run, as tables."""
 
 from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich import box
 from rich.table import Column, Table
@@ -12,10 +12,6 @@ from capfilt.cli.console import clock, out, pace, plain
 from capfilt.stages.inspect import Inspection
 from capfilt.stages.status import Status
 from capfilt.stages.summary import Summary
-
-if TYPE_CHECKING:
-    from capfilt.benchmark.measure import Benchmark
-    from capfilt.evaluate.filter import FilterEvaluation
 
 LONGEST_TEXT = 200
 SHOWN_FAILURES = 20
@@ -105,28 +101,3 @@ def show_inspection(inspection: Inspection) -> None:
         texts = "\n".join(plain(text, LONGEST_TEXT) for text in sample.texts)
         first.add_row(plain(sample.key, 60), plain(size), texts)
     out.print(overview, first)
-
-
-def show_benchmark(result: "Benchmark") -> None:
-    ours, timings = list(result.setups.values()), [result.baseline, *result.setups.values()]
-    shown = table("", "transformers", *result.setups, numbers=range(1, len(timings) + 1))
-    shown.add_row("precision", *(timing.precision for timing in timings))
-    shown.add_row("image size", *(f"{timing.image_size}" for timing in timings))
-    shown.add_row("batch size", *(f"{timing.batch_size}" for timing in timings))
-    shown.add_row("images a second", *(f"{timing.images_per_second:.4g}" for timing in timings))
-    shown.add_row("times as fast", "", *(f"{ratio:.2f}" for ratio in result.speedups.values()))
-    for part in ours[0].parts:
-        shown.add_row(f"{part}, ms an image", "", *(f"{t.parts[part] * 1000:,.2f}" for t in ours))
-    shown.add_row("GFLOP an image", "", *(f"{t.flop_per_image / 1e9:,.0f}" for t in ours))
-    shown.add_row("matrix product, GFLOP/s", "", *(f"{t.product_rate / 1e9:,.0f}" for t in ours))
-    shown.add_row("share of that reached", "", *(f"{t.share_of_peak:.0%}" for t in ours))
-    out.print(shown)
-    out.print(f"{result.samples:,} images on {result.machine}", soft_wrap=True)
-
-
-def show_evaluation(evaluation: "FilterEvaluation") -> None:
-    shown = table("texts", "count", f"kept at {evaluation.threshold}", "AUC", numbers=[1, 2, 3])
-    for kind, figures in evaluation.figures.items():
-        auc = "" if figures.auc is None else f"{figures.auc:.4f}"
-        shown.add_row(plain(kind), f"{figures.texts:,}", f"{figures.kept:.1%}", auc)
-    out.print(shown, f"{evaluation.images:,} images")

@@ -3,7 +3,6 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 import torch
@@ -11,17 +10,15 @@ import torch
 from capfilt import hub
 from capfilt.config import EvalSettings
 from capfilt.errors import CapfiltError, UnusableSample, UsageError
+from capfilt.evaluate.testset import TestSet
 from capfilt.formats.fields import texts_in
 from capfilt.formats.paths import Inputs
-from capfilt.formats.reading import open_dataset, read_dataset
-from capfilt.inference.features import FeatureCache
+from capfilt.inference.features import Encoder
 from capfilt.inference.filter import Filter
-from capfilt.inference.prefetch import Decoded, decoded_batches
-from capfilt.model.blip import EncodedImages
+from capfilt.inference.prefetch import Decoded
 from capfilt.progress import Progress
 from capfilt.records import Sample
 from capfilt.selection import probability
-from capfilt.storage import Location
 
 TRUE, SWAPPED = "true", "swapped"
 
@@ -54,25 +51,11 @@ def auc(true: Sequence[float], wrong: Sequence[float]) -> float:
 
 
 def evaluate_filter(inputs: Inputs, settings: EvalSettings, progress: Progress) -> FilterEvaluation:
-    checkpoint, shards = hub.find_filter(settings.filter), open_dataset(inputs, settings)
-
-    def samples() -> Iterator[Sample]:
-        usable = (s for s in read_dataset(shards, settings) if s.texts and not s.problem)
-        return islice(usable, settings.limit)
-
-    texts = collect_texts(samples(), settings)
+    checkpoint, test_set = hub.find_filter(settings.filter), TestSet(inputs, settings)
+    texts = collect_texts(test_set.samples(), settings)
     filter = Filter(checkpoint, settings)
-    vision, runtime = filter.model.vision, filter.runtime
-    cache = None
-    if settings.feature_cache:
-        root = Location.of(settings.feature_cache)
-        cache = FeatureCache(root, vision, filter.backbone, runtime)
-
-    def encode(batch: Sequence[Decoded]) -> EncodedImages:
-        if not cache:
-            return runtime.encode(filter.model, [image.pixels[size] for image in batch])
-        cache.add(batch)
-        return filter.model.encode_features(cache.load([image.checksum for image in batch]))
+    runtime = filter.runtime
+    encode = Encoder(filter.model, filter.backbone, runtime, settings.feature_cache)
 
     @torch.inference_mode()
     def judge(batch: Sequence[Decoded]) -> dict[str, list[list[float]]]:
@@ -83,15 +66,12 @@ def evaluate_filter(inputs: Inputs, settings: EvalSettings, progress: Progress) 
         }
 
     margins: dict[str, list[float]] = {kind: [] for kind in texts}
-    size, images = vision.config.image_size, 0
-    progress.start("scoring", len(texts[TRUE]))
-    for batch in decoded_batches(samples(), [size], settings.max_pixels, runtime.batch_size):
-        usable = [image for image in batch if not image.sample.problem]
-        for judged in runtime.in_batches(usable, judge):
+    images = 0
+    for batch in test_set.batches("scoring", encode.size, runtime.batch_size, progress):
+        for judged in runtime.in_batches(batch, judge):
             for kind, rows in judged.items():
                 margins[kind] += [margin for row in rows for margin in row]
-        images += len(usable)
-        progress.advance(len(batch), len(batch))
+        images += len(batch)
     if not all(margins.values()):
         raise CapfiltError("too few readable images to evaluate on; `capfilt inspect` shows why")
     figures = {
@@ -116,10 +96,6 @@ def collect_texts(samples: Iterator[Sample], settings: EvalSettings) -> Texts:
                 texts[field][sample.position] = texts_in(sample, field, settings)
             except UnusableSample as unusable:
                 raise UsageError(f"{field} of sample {sample.key}: {unusable.reason}") from None
-    if not texts[TRUE]:
-        raise UsageError(
-            "no sample has both an image and a text; `capfilt inspect` shows the fields"
-        )
     for field in settings.wrong_field:
         if not any(texts[field].values()):
             raise UsageError(

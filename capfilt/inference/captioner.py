@@ -15,7 +15,8 @@ from capfilt.inference.graphs import FixedBatch
 from capfilt.inference.runtime import ImageLike, Runtime, to_pixels
 from capfilt.inference.sampling import sample_nucleus, sampling_noise
 from capfilt.inference.tuning import tune
-from capfilt.model.blip import EncodedImages
+from capfilt.model.adapter import load_adapter
+from capfilt.model.blip import CaptionModel, EncodedImages
 from capfilt.model.huggingface import load_caption_model
 from capfilt.model.med import KeyValues
 from capfilt.model.tokenizer import Tokenizer
@@ -28,8 +29,9 @@ class Captioner:
     def __init__(self, checkpoint: hub.Checkpoint, settings: CaptionSettings) -> None:
         self.checkpoint, self.settings = checkpoint, settings
         self.runtime = Runtime.choose(settings)
-        self.tokenizer = Tokenizer(checkpoint)
-        model = load_caption_model(checkpoint)
+        self.backbone = hub.find_backbone(checkpoint)
+        self.tokenizer = Tokenizer.load(self.backbone)
+        model = load_caption_model(self.backbone)
         prompt = (self.tokenizer.dec, *self.tokenizer.words([settings.prompt])[0])
         longest = model.text.config.max_positions
         if not len(prompt) < settings.max_length <= longest:
@@ -45,7 +47,10 @@ class Captioner:
             settings.penalty,
             checks,
         )
-        self.model = tune(model, self.runtime, self.tokenizer, checkpoint)
+        self.model = self.unadapted = tune(model, self.runtime, self.tokenizer, self.backbone)
+        if checkpoint.is_adapter:
+            model = load_adapter(checkpoint, self.unadapted, CaptionModel)
+            self.model = tune(model, self.runtime, self.tokenizer, checkpoint, self.backbone)
         self._graph: FixedBatch | None = None
 
     @classmethod

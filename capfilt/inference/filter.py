@@ -34,20 +34,21 @@ class Filter:
     ) -> None:
         """An adapter shares the weights of `captioner`, if they are those of its backbone."""
         self.runtime = Runtime.choose(settings)
-        is_adapter = checkpoint.kind == "adapter filter"
-        self.backbone = (backbone or hub.find_backbone(checkpoint)) if is_adapter else checkpoint
-        self.tokenizer = Tokenizer(self.backbone)
+        self.backbone = backbone or hub.find_backbone(checkpoint)
+        self.tokenizer = Tokenizer.load(self.backbone)
         model: MatchModel
-        if not is_adapter:
+        if not checkpoint.is_adapter:
             model = load_retrieval_model(checkpoint)
-        elif captioner and captioner.checkpoint.digest == self.backbone.digest:
-            model = load_adapter(checkpoint, captioner.model)
+        elif captioner and captioner.backbone.digest == self.backbone.digest:
+            model = load_adapter(checkpoint, captioner.unadapted, MatchModel)
         else:
             # Tuned as the captioner that it is, so that sharing it would change no score.
             own = load_caption_model(self.backbone)
-            model = load_adapter(checkpoint, tune(own, self.runtime, self.tokenizer, self.backbone))
+            own = tune(own, self.runtime, self.tokenizer, self.backbone)
+            model = load_adapter(checkpoint, own, MatchModel)
         self.model = tune(model, self.runtime, self.tokenizer, checkpoint, self.backbone)
-        self.first_token = self.tokenizer.enc if settings.itm_token == "enc" else self.tokenizer.cls
+        as_trained = self.tokenizer.cls if model.is_albef else self.tokenizer.enc
+        self.first_token = as_trained if settings.itm_token == "enc" else self.tokenizer.cls
         if self.first_token >= self.model.text.config.vocab_size:
             raise UsageError(f"{checkpoint.name} has no [ENC] token; use --itm-token cls")
         self.token_limit = min(MATCH_TOKENS, self.model.text.config.max_positions)

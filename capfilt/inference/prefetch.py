@@ -2,9 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Generic, TypeVar
 
@@ -13,6 +14,7 @@ from capfilt.errors import UnusableSample
 from capfilt.records import Sample
 
 T = TypeVar("T")
+Result = TypeVar("Result")
 
 THREADS = min(8, os.cpu_count() or 1)
 
@@ -58,18 +60,22 @@ def decoded_batches(
     threads: int = THREADS,
 ) -> Iterator[list[Decoded]]:
     """Batches in input order. While the caller works on one, the next is being decoded."""
+    work = partial(decode, sizes=sizes, max_pixels=max_pixels)
+    return batched(map_ahead(work, samples, batch_size, threads), batch_size)
 
-    def in_order() -> Iterator[Decoded]:
-        with ThreadPoolExecutor(threads) as pool:
-            ahead: deque[Future[Decoded]] = deque()
-            for sample in samples:
-                ahead.append(pool.submit(decode, sample, sizes, max_pixels))
-                if len(ahead) > batch_size:
-                    yield ahead.popleft().result()
-            while ahead:
+
+def map_ahead(
+    work: Callable[[T], Result], items: Iterable[T], lead: int, threads: int = THREADS
+) -> Iterator[Result]:
+    """In order, and never more than `lead` items ahead of the caller."""
+    with ThreadPoolExecutor(threads) as pool:
+        ahead: deque[Future[Result]] = deque()
+        for item in items:
+            ahead.append(pool.submit(work, item))
+            if len(ahead) > lead:
                 yield ahead.popleft().result()
-
-    return batched(in_order(), batch_size)
+        while ahead:
+            yield ahead.popleft().result()
 
 
 class Ahead(Generic[T]):

@@ -1,7 +1,9 @@
 """Where a model runs, in which precision, and how many images it takes at a time."""
 
+import ctypes
 import logging
 import os
+import platform
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +39,8 @@ GPU_BYTES_PER_IMAGE = 2**28
 # Tokens per ViT pass. A CPU is fastest while they stay in its caches. A GPU works on one part of a
 # batch while the next is copied.
 VIT_TOKENS = {"cpu": 1200, "cuda": 40_000}
+# M_TRIM_THRESHOLD, and M_MMAP_THRESHOLD at its largest.
+MALLOC_OPTIONS = {-1: 2**28, -3: 2**25}
 
 log = logging.getLogger("capfilt")
 
@@ -54,6 +58,8 @@ class Runtime:
         precision = choose_precision(settings, device)
         if precision == "int8" and not has_onednn(device):
             raise UsageError("int8 needs an x86 CPU; give --device cpu, or another --precision")
+        if device.type == "cpu":
+            reuse_freed_memory()
         return Runtime(settings, device, precision, settings.batch_size or fitting_batch(device))
 
     def place(self, model: Model) -> Model:
@@ -98,6 +104,13 @@ class Runtime:
     def wait(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
+
+
+def reuse_freed_memory() -> None:
+    """glibc would hand each layer's activations back to the system, and fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def count_gpus() -> int:

@@ -1,10 +1,10 @@
-"""Makes an ITM model of a captioner: a low-rank update to its self-attention, plus a head.
+"""A low-rank update to a captioner's self-attention: another captioner or, with a head, a filter.
 
 BLIP's text encoder and decoder differ only in self-attention, so everything else, the ViT and the
 image's keys and values included, stays shared with the captioner.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from safetensors.torch import load_file, save
@@ -12,8 +12,10 @@ from torch import Tensor, nn
 
 from capfilt.errors import UsageError, describe
 from capfilt.hub import ADAPTER_CONFIG, ADAPTER_FORMAT_VERSION, ADAPTER_WEIGHTS, Checkpoint
-from capfilt.model.blip import CaptionModel, MatchModel
+from capfilt.model.blip import Blip, CaptionModel, MatchModel
 from capfilt.storage import Location
+
+Adapted = TypeVar("Adapted", CaptionModel, MatchModel)
 
 PROJECTIONS = ("query", "key", "value", "out")
 
@@ -35,9 +37,11 @@ class LowRankLinear(nn.Module):
         return self.frozen
 
 
-def attach(backbone: CaptionModel, rank: int) -> MatchModel:
+def attach(backbone: CaptionModel, rank: int, kind: type[Adapted]) -> Adapted:
     """A model in which only the new weights are trainable. The backbone is left as it is."""
-    model = MatchModel(backbone.vision, backbone.text.with_own_self_attention())
+    model = kind(backbone.vision, backbone.text.with_own_self_attention())
+    if isinstance(model, CaptionModel):
+        model.language_head = backbone.language_head
     for block in model.text.layers():
         for name in PROJECTIONS:
             projection = LowRankLinear(getattr(block.self_attention, name), rank)
@@ -49,14 +53,16 @@ def trainable_state(model: nn.Module) -> dict[str, Tensor]:
     return {name: p.detach().cpu() for name, p in model.named_parameters() if p.requires_grad}
 
 
-def save_adapter(model: MatchModel, folder: Location, config: dict[str, Any]) -> None:
+def save_adapter(model: Blip, folder: Location, config: dict[str, Any]) -> None:
+    role = "captioner" if isinstance(model, CaptionModel) else "filter"
+    header = {"format_version": ADAPTER_FORMAT_VERSION, "role": role}
     (folder / ADAPTER_WEIGHTS).write_bytes(save(trainable_state(model)))
-    (folder / ADAPTER_CONFIG).write_json({"format_version": ADAPTER_FORMAT_VERSION, **config})
+    (folder / ADAPTER_CONFIG).write_json(header | config)
 
 
-def load_adapter(adapter: Checkpoint, backbone: CaptionModel) -> MatchModel:
-    """For inference: the update is merged into the filter's own copy of the self-attention."""
-    model = attach(backbone, adapter.config["rank"])
+def load_adapter(adapter: Checkpoint, backbone: CaptionModel, kind: type[Adapted]) -> Adapted:
+    """For inference: the update is merged into the model's own copy of the self-attention."""
+    model = attach(backbone, adapter.config["rank"], kind)
     try:
         state = load_file(adapter.weights[0])
         model.load_state_dict({name: state[name] for name in trainable_state(model)}, strict=False)
@@ -65,5 +71,4 @@ def load_adapter(adapter: Checkpoint, backbone: CaptionModel) -> MatchModel:
     for block in model.text.layers():
         for name in PROJECTIONS:
             setattr(block.self_attention, name, getattr(block.self_attention, name).merged())
-    model.itm_head.to(backbone.vision.positions.dtype)
-    return model.requires_grad_(False).eval()
+    return model.to(backbone.vision.positions.dtype).requires_grad_(False).eval()

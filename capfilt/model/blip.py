@@ -1,4 +1,4 @@
-"""The two models of CapFilt: towers plus heads. Shapes are those of `med` and `vit`."""
+"""The models of CapFilt: towers plus heads. Shapes are those of `med` and `vit`."""
 
 from typing import NamedTuple
 
@@ -14,6 +14,10 @@ class EncodedImages(NamedTuple):
     features: Tensor
     key_values: list[KeyValues]
 
+    def take(self, rows: Tensor) -> "EncodedImages":
+        taken = [KeyValues(keys[rows], values[rows]) for keys, values in self.key_values]
+        return EncodedImages(self.features[rows], taken)
+
 
 class Blip(nn.Module):
     def __init__(self, vision: VisionTower, text: TextTower) -> None:
@@ -24,6 +28,10 @@ class Blip(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.vision.positions.device
+
+    @property
+    def is_albef(self) -> bool:
+        return self.text.config.fusion_from > 0
 
     def encode_images(self, pixels: Tensor) -> EncodedImages:
         return self.encode_features(self.vision(pixels))
@@ -45,13 +53,23 @@ class LanguageHead(nn.Module):
 
 
 class CaptionModel(Blip):
-    def __init__(self, vision: VisionTower, text: TextTower) -> None:
+    def __init__(
+        self, vision: VisionTower, text: TextTower, language_head: LanguageHead | None = None
+    ) -> None:
         super().__init__(vision, text)
-        self.language_head = LanguageHead(text.config)
+        self.language_head = language_head or LanguageHead(text.config)
 
     def forward(self, tokens: Tensor, images: EncodedImages) -> Tensor:
         """Logits at every position, [B * N, T, vocabulary]."""
         return self.language_head(self.text.decode(tokens, images.key_values))
+
+    def token_losses(
+        self, tokens: Tensor, counted: Tensor, images: EncodedImages, smoothing: float = 0
+    ) -> Tensor:
+        """The cross-entropy of each `counted` token, given those before it, [counted]."""
+        hidden = self.text.decode(tokens[:, :-1], images.key_values)[counted[:, 1:]]
+        logits, wanted = self.language_head(hidden).float(), tokens[:, 1:][counted[:, 1:]]
+        return F.cross_entropy(logits, wanted, reduction="none", label_smoothing=smoothing)
 
     def next_logits(self, tokens: Tensor, images: EncodedImages, cache: DecodingCache) -> Tensor:
         """Logits after the last token, [B * N, vocabulary]. Only uncached tokens are computed."""
@@ -68,7 +86,10 @@ class MatchModel(Blip):
 
     def forward(self, tokens: Tensor, mask: Tensor, images: EncodedImages) -> Tensor:
         """The ITM logit margin, match minus mismatch, [B * N]. Its sigmoid is the probability."""
-        logits = self.itm_head(self.text.encode(tokens, mask, images.key_values)[:, 0]).float()
+        return self.margin(self.text.encode(tokens, mask, images.key_values))
+
+    def margin(self, fused: Tensor) -> Tensor:
+        logits = self.itm_head(fused[:, 0]).float()
         return logits[:, 1] - logits[:, 0]
 
 
@@ -82,6 +103,34 @@ class RetrievalModel(MatchModel):
 
     def similarity(self, tokens: Tensor, mask: Tensor, images: EncodedImages) -> Tensor:
         """The ITC cosine of every image with every text, [B, texts]."""
-        image = self.vision_projection(images.features[:, 0]).float()
-        text = self.text_projection(self.text.encode(tokens, mask)[:, 0]).float()
-        return F.normalize(image, dim=-1) @ F.normalize(text, dim=-1).T
+        texts = self.embed_texts(self.text.encode(tokens, mask))
+        return self.embed_images(images.features) @ texts.T
+
+    def embed_images(self, features: Tensor) -> Tensor:
+        return F.normalize(self.vision_projection(features[:, 0]).float(), dim=-1)
+
+    def embed_texts(self, encoded: Tensor) -> Tensor:
+        """From the text tower's output for the texts alone."""
+        return F.normalize(self.text_projection(encoded[:, 0]).float(), dim=-1)
+
+
+class JointModel(RetrievalModel):
+    """All that pretraining trains. The language head serves BLIP's decoder, or ALBEF's masks."""
+
+    def __init__(self, vision: VisionTower, text: TextTower, shared_width: int) -> None:
+        super().__init__(vision, text, shared_width)
+        self.temperature = nn.Parameter(torch.tensor(0.07))
+        self.language_head = LanguageHead(text.config)
+        self.language_head.vocabulary.weight = text.words.weight
+        self.decoder = None if self.is_albef else text.with_own_self_attention()
+
+    def captioner(self) -> CaptionModel:
+        """Its weights are this model's, not copies."""
+        assert self.decoder
+        return CaptionModel(self.vision, self.decoder, self.language_head)
+
+    def guess_masked(
+        self, tokens: Tensor, mask: Tensor, images: EncodedImages, chosen: Tensor
+    ) -> Tensor:
+        """Logits at the `chosen` places, [chosen, vocabulary]."""
+        return self.language_head(self.text.encode(tokens, mask, images.key_values)[chosen]).float()

@@ -55,14 +55,14 @@ def load_caption_model(checkpoint: Checkpoint) -> CaptionModel:
     if "text.words.weight" in state:  # Tied weights are saved once.
         state.setdefault("language_head.vocabulary.weight", state["text.words.weight"])
     with torch.device("meta"):
-        model = CaptionModel(*build_towers(checkpoint.folder))
+        model = CaptionModel(*build_towers(checkpoint))
     return fill(model, state, checkpoint)
 
 
 def load_retrieval_model(checkpoint: Checkpoint) -> RetrievalModel:
     shared_width = read_config(checkpoint.folder).image_text_hidden_size
     with torch.device("meta"):
-        model = RetrievalModel(*build_towers(checkpoint.folder), shared_width)
+        model = RetrievalModel(*build_towers(checkpoint), shared_width)
     return fill(model, read_state(checkpoint), checkpoint)
 
 
@@ -70,7 +70,13 @@ def read_config(folder: Path) -> Any:
     return BlipConfig.from_pretrained(folder)
 
 
-def build_towers(folder: Path) -> tuple[VisionTower, TextTower]:
+def build_towers(checkpoint: Checkpoint) -> tuple[VisionTower, TextTower]:
+    vision, text = read_shapes(checkpoint)
+    return VisionTower(vision), TextTower(text)
+
+
+def read_shapes(checkpoint: Checkpoint) -> tuple[VisionConfig, TextConfig]:
+    folder, extras = checkpoint.folder, checkpoint.extras
     config = read_config(folder)
     vision, text = config.vision_config, config.text_config
     if {vision.hidden_act, text.hidden_act} != {"gelu"}:
@@ -88,6 +94,7 @@ def build_towers(folder: Path) -> tuple[VisionTower, TextTower]:
         norm_eps=vision.layer_norm_eps,
         mean=mean,
         std=std,
+        pool=extras.get("pool", 0),
     )
     text_config = TextConfig(
         width=text.hidden_size,
@@ -98,8 +105,9 @@ def build_towers(folder: Path) -> tuple[VisionTower, TextTower]:
         vocab_size=text.vocab_size,
         max_positions=text.max_position_embeddings,
         norm_eps=text.layer_norm_eps,
+        fusion_from=extras.get("fusion_from", 0),
     )
-    return VisionTower(vision_config), TextTower(text_config)
+    return vision_config, text_config
 
 
 def read_normalization(folder: Path) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -112,7 +120,11 @@ def read_normalization(folder: Path) -> tuple[tuple[float, ...], tuple[float, ..
 
 
 def read_state(checkpoint: Checkpoint) -> dict[str, Tensor]:
-    state: dict[str, Tensor] = {}
+    return {rename(name, RENAMES): tensor for name, tensor in read_files(checkpoint).items()}
+
+
+def read_files(checkpoint: Checkpoint) -> dict[str, Any]:
+    state: dict[str, Any] = {}
     for path in checkpoint.weights:
         try:
             if path.suffix == ".safetensors":
@@ -121,22 +133,26 @@ def read_state(checkpoint: Checkpoint) -> dict[str, Tensor]:
                 state |= torch.load(path, map_location="cpu", weights_only=True)
         except Exception as error:
             raise UsageError(f"can't read {path} ({describe(error)}); fetch it again") from error
-    return {our_name(name): tensor for name, tensor in state.items()}
+    return state
 
 
-def our_name(name: str) -> str:
-    for pattern, replacement in RENAMES.items():
+def rename(name: str, renames: dict[str, str]) -> str:
+    for pattern, replacement in renames.items():
         name = re.sub(pattern, replacement, name)
     return name
 
 
 def fill(model: Model, state: dict[str, Tensor], checkpoint: Checkpoint) -> Model:
     wanted = model.state_dict()
+    require(wanted, state, checkpoint)
+    model.load_state_dict({key: state[key] for key in wanted}, assign=True)
+    return model.requires_grad_(False).eval()
+
+
+def require(wanted: dict[str, Tensor], state: dict[str, Tensor], checkpoint: Checkpoint) -> None:
     lacking = [key for key in wanted if key not in state or state[key].shape != wanted[key].shape]
     if lacking:
         raise UsageError(
-            f"{checkpoint.name} lacks {len(lacking)} weights that its config.json calls for, "
+            f"{checkpoint.name} lacks {len(lacking)} weights that its shape calls for, "
             f"such as {lacking[0]}; use a complete checkpoint"
         )
-    model.load_state_dict({key: state[key] for key in wanted}, assign=True)
-    return model.requires_grad_(False).eval()

@@ -1,4 +1,4 @@
-"""BLIP's text tower, the multimodal mixture of encoder-decoder (MED).
+"""BLIP's text tower, the multimodal mixture of encoder-decoder (MED), and ALBEF's.
 
 Shapes: B images, N texts (or samples, or beams) of each, T tokens, P image tokens, D width,
 H heads. Texts come as B * N rows, with the N rows of one image adjacent.
@@ -25,6 +25,8 @@ class TextConfig:
     vocab_size: int
     max_positions: int
     norm_eps: float
+    fusion_from: int = 0
+    """ALBEF: the layers below this one read the text alone, and the rest add the image."""
 
 
 class KeyValues(NamedTuple):
@@ -63,6 +65,7 @@ class Attention(nn.Module):
         self.value = nn.Linear(source_width, config.width)
         self.out = nn.Linear(config.width, config.width)
         self.norm = nn.LayerNorm(config.width, config.norm_eps)
+        self.dropout = nn.Dropout(0)
 
     def project(self, source: Tensor) -> KeyValues:
         keys = split_heads(self.key(source), self.heads).contiguous()
@@ -72,20 +75,27 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, source: KeyValues, mask: Tensor | None = None) -> Tensor:
         # All rows that share a source lie along one query axis, so the source is never repeated.
         queries = split_heads(self.query(x).view(len(source.keys), -1, x.shape[-1]), self.heads)
-        attended = F.scaled_dot_product_attention(queries, *source, attn_mask=mask)
-        return self.norm(x + self.out(merge_heads(attended)).view_as(x))
+        dropped = self.dropout.p if self.training else 0
+        attended = F.scaled_dot_product_attention(queries, *source, mask, dropped)
+        return self.norm(x + self.dropout(self.out(merge_heads(attended))).view_as(x))
 
 
 class TextBlock(nn.Module):
-    def __init__(self, config: TextConfig) -> None:
+    def __init__(self, config: TextConfig, sees_image: bool) -> None:
         super().__init__()
         self.self_attention = Attention(config, config.width)
-        self.cross_attention = Attention(config, config.image_width)
+        if sees_image:
+            self.cross_attention = Attention(config, config.image_width)
         self.mlp = Mlp(config.width, config.mlp_width)
         self.mlp_norm = nn.LayerNorm(config.width, config.norm_eps)
+        self.dropout = nn.Dropout(0)
 
     def forward(
-        self, x: Tensor, mask: Tensor | None, image: KeyValues | None, cached: KeyValues | None
+        self,
+        x: Tensor,
+        mask: Tensor | None,
+        image: KeyValues | None = None,
+        cached: KeyValues | None = None,
     ) -> Tensor:
         own = self.self_attention.project(x)
         if cached is not None:
@@ -95,7 +105,7 @@ class TextBlock(nn.Module):
         x = self.self_attention(x, own, mask)
         if image is not None:
             x = self.cross_attention(x, image)
-        return self.mlp_norm(x + self.mlp(x))
+        return self.mlp_norm(x + self.dropout(self.mlp(x)))
 
 
 def embedding(rows: int, width: int) -> nn.Embedding:
@@ -110,15 +120,32 @@ class TextTower(nn.Module):
         self.words = embedding(config.vocab_size, config.width)
         self.positions = embedding(config.max_positions, config.width)
         self.norm = nn.LayerNorm(config.width, config.norm_eps)
-        self.blocks = nn.ModuleList(TextBlock(config) for _ in range(config.layers))
+        self.dropout = nn.Dropout(0)
+        self.blocks = nn.ModuleList(
+            TextBlock(config, depth >= config.fusion_from) for depth in range(config.layers)
+        )
 
     def project_image(self, features: Tensor) -> list[KeyValues]:
         """Each layer's cross-attention keys and values: once an image, for all of its texts."""
-        return [block.cross_attention.project(features) for block in self.layers()]
+        fusing = self.layers()[self.config.fusion_from :]
+        return [block.cross_attention.project(features) for block in fusing]
+
+    def embed(self, tokens: Tensor, start: int = 0) -> Tensor:
+        positions = self.positions.weight[start : start + tokens.shape[1]]
+        return self.dropout(self.norm(self.words(tokens) + positions))
 
     def encode(self, tokens: Tensor, mask: Tensor, image: list[KeyValues] | None = None) -> Tensor:
         """Bidirectional: tokens and their padding mask, [B * N, T] -> [B * N, T, D]."""
-        return self(tokens, 0, mask[:, None, None, :], image, None)
+        x, split = self.embed(tokens), self.config.fusion_from
+        for block in self.layers()[: split if image or split else None]:
+            x = block(x, mask[:, None, None, :])
+        return self.fuse(x, mask, image) if image else x
+
+    def fuse(self, x: Tensor, mask: Tensor, image: list[KeyValues]) -> Tensor:
+        """The layers that see the image, on the output of those below them."""
+        for block, source in zip(self.layers()[self.config.fusion_from :], image, strict=True):
+            x = block(x, mask[:, None, None, :], source)
+        return x
 
     def decode(
         self, tokens: Tensor, image: list[KeyValues], cache: DecodingCache | None = None
@@ -128,19 +155,9 @@ class TextTower(nn.Module):
         causal = None  # A single token may see all before it.
         if count > 1:
             causal = tokens.new_ones(count, start + count, dtype=torch.bool).tril(start)
-        return self(tokens, start, causal, image, cache.extend(count) if cache else None)
-
-    def forward(
-        self,
-        tokens: Tensor,
-        start: int,
-        mask: Tensor | None,
-        image: list[KeyValues] | None,
-        cached: list[KeyValues] | None,
-    ) -> Tensor:
-        x = self.norm(self.words(tokens) + self.positions.weight[start : start + tokens.shape[1]])
+        x, cached = self.embed(tokens, start), cache.extend(count) if cache else None
         for depth, block in enumerate(self.blocks):
-            x = block(x, mask, image[depth] if image else None, cached[depth] if cached else None)
+            x = block(x, causal, image[depth], cached[depth] if cached else None)
         return x
 
     def layers(self) -> list[TextBlock]:

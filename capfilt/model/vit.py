@@ -3,7 +3,10 @@
 Shapes: B images, S pixels a side, P patches plus the class token, D width.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +26,8 @@ class VisionConfig:
     norm_eps: float
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    pool: int = 0
+    """If set, the patches' features are averaged down to so many a side."""
 
     @property
     def grid(self) -> int:
@@ -42,12 +47,17 @@ class VisionBlock(nn.Module):
         self.out = nn.Linear(config.width, config.width)
         self.mlp_norm = nn.LayerNorm(config.width, config.norm_eps)
         self.mlp = Mlp(config.width, config.mlp_width)
+        self.drop_path = 0.0
 
     def forward(self, x: Tensor) -> Tensor:
         projected = self.qkv(self.attention_norm(x))
         query, key, value = split_heads(projected, 3 * self.heads).chunk(3, dim=1)
-        x = x + self.out(merge_heads(F.scaled_dot_product_attention(query, key, value)))
-        return x + self.mlp(self.mlp_norm(x))
+        x = x + self.drop(self.out(merge_heads(F.scaled_dot_product_attention(query, key, value))))
+        return x + self.drop(self.mlp(self.mlp_norm(x)))
+
+    def drop(self, branch: Tensor) -> Tensor:
+        """Each image's whole branch, as if the images were the channels of one picture."""
+        return F.dropout2d(branch[None], self.drop_path, self.training)[0]
 
 
 class VisionTower(nn.Module):
@@ -66,7 +76,8 @@ class VisionTower(nn.Module):
         x = torch.cat([self.class_token.expand(len(x), -1, -1), x], dim=1) + self.positions
         for block in self.blocks:
             x = block(x)
-        return self.norm(x)
+        x, pool = self.norm(x), self.config.pool
+        return regrid(x, lambda grid: F.adaptive_avg_pool2d(grid, pool)) if pool else x
 
     def normalize(self, pixels: Tensor) -> Tensor:
         # Channel by channel: copying the constants to a GPU would make the host wait for it.
@@ -78,10 +89,13 @@ class VisionTower(nn.Module):
         """Take images of another size from now on, by interpolating the position embeddings."""
         old, new = self.config, replace(self.config, image_size=image_size)
         if new.grid != old.grid:
-            first, rest = self.positions.detach().split([1, old.grid**2], dim=1)
-            grid = rest.unflatten(1, (old.grid, old.grid)).permute(0, 3, 1, 2)
-            grid = F.interpolate(grid.float(), (new.grid, new.grid), mode="bicubic").to(first.dtype)
-            self.positions = nn.Parameter(
-                torch.cat([first, grid.flatten(2).transpose(1, 2)], dim=1)
-            )
+            interpolate = partial(F.interpolate, size=(new.grid, new.grid), mode="bicubic")
+            self.positions = nn.Parameter(regrid(self.positions.detach(), interpolate))
         self.config = new
+
+
+def regrid(tokens: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+    """Change the patches of [B, P, D] as a picture, [B, D, rows, columns]. The first stays."""
+    first, side = tokens[:, :1], math.isqrt(tokens.shape[1] - 1)
+    grid = change(tokens[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2).float())
+    return torch.cat([first, grid.to(first.dtype).flatten(2).transpose(1, 2)], dim=1)

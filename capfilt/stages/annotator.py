@@ -8,9 +8,9 @@ import torch
 
 from capfilt.errors import ChangedInput
 from capfilt.inference.captioner import Captioner
+from capfilt.inference.features import Encoder
 from capfilt.inference.filter import Filter
 from capfilt.inference.prefetch import Ahead, Decoded, decoded_batches
-from capfilt.model.blip import Blip, EncodedImages
 from capfilt.progress import Progress
 from capfilt.records import SYNTHETIC, WEB, Shard
 from capfilt.rundir import Pass, RunDir
@@ -31,7 +31,11 @@ class Annotator:
         )
         models = [model for model in (self.captioner, self.filter) if model]
         self.runtime = models[0].runtime
-        self.sizes = {model.model.vision.config.image_size for model in models}
+        self.encoders = {
+            m.model: Encoder(m.model, m.backbone, self.runtime, settings.feature_cache)
+            for m in models
+        }
+        self.sizes = {encoder.size for encoder in self.encoders.values()}
         self.shards = {shard.index: shard for shard in run.shards}
         self.opened: dict[int, tuple[ShardReading, Ahead[list[Decoded]]]] = {}
         self.stored_captions = run.tables_by_stem(run.captions) if run.captions else {}
@@ -103,7 +107,7 @@ class Annotator:
         if any(map(lacks_captions, todo)):
             if not captioner:
                 raise ChangedInput("it has changed since it was captioned; caption or run it again")
-            encoded = self.encode(captioner.model, todo)
+            encoded = self.encoders[captioner.model](todo)
             seeds = [(shard.name, image.sample.position) for image in todo]
             for image, own in zip(todo, captioner.caption_encoded(encoded, seeds), strict=True):
                 if image not in captions:
@@ -111,12 +115,8 @@ class Annotator:
             if self.filter and self.filter.model.vision is captioner.model.vision:
                 shared = encoded
         if self.filter and todo:
-            encoded = shared or self.encode(self.filter.model, todo)
+            encoded = shared or self.encoders[self.filter.model](todo)
             margins = self.filter.margins(encoded, [[t.text for t in texts(i)] for i in todo])
             for image, row in zip(todo, margins, strict=True):
                 pairs = zip(texts(image), row, strict=True)
                 scores[image] = [text._replace(margin=margin) for text, margin in pairs]
-
-    def encode(self, model: Blip, batch: list[Decoded]) -> EncodedImages:
-        size = model.vision.config.image_size
-        return self.runtime.encode(model, [image.pixels[size] for image in batch])

@@ -40,14 +40,17 @@ def prepare(run: RunDir, *, caption: bool, score: bool) -> Checkpoints:
     elif caption:
         captioner = hub.find_captioner(run.settings.captioner, pinned(run, "captioner"))
         run.settings = replace(run.settings, captioner=captioner.name)
-        run.captions = define(run, "captions", CaptionSettings, {"captioner": captioner}, None)
+        models = {"captioner": captioner}
+        if captioner.is_adapter:
+            models["captioner_backbone"] = hub.find_backbone(captioner)
+        run.captions = define(run, "captions", CaptionSettings, models, None)
     upstream = run.captions and run.captions.fingerprint
     if upstream != earlier:
         run.scores = None
 
     if filter:
         models = {"filter": filter}
-        if filter.kind == "adapter filter":
+        if filter.is_adapter:
             backbone = hub.find_backbone(filter, captioner or local_captioner(run))
             models["filter_backbone"] = backbone
         run.scores = define(run, "scores", ScoreSettings, models, upstream)
@@ -77,6 +80,8 @@ def define(
     # Models count by their contents, not their names, and --fast by what it has chosen.
     decisive = {name: value for name, value in settings.items() if name not in (*models, "fast")}
     decisive["image_size"] = run.settings.size_for([*models.values()][-1].image_size)
+    if run.settings.feature_cache:
+        decisive["features"] = "fp16"
     run_with = {name: decisive[name] for name in ("image_size", "precision")}
     weights = [checkpoint.fingerprint for checkpoint in models.values()]
     return Pass(

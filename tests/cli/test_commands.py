@@ -75,11 +75,6 @@ def test_a_mistake_gets_one_line_before_any_work(
     assert not (run / "work/run.json").exists()
 
 
-def test_training_without_an_adapter_is_refused(cli, data, run):
-    outcome = cli("finetune", "filter", data, "-o", run)
-    assert (outcome.status, "pass --adapter" in outcome.err) == (2, True)
-
-
 def test_users_text_stays_text_in_the_terminal(cli, tmp_path, run, models):
     text = "[/bold] [red]x :smile: \x1b[2J\x07"
     shard = write_tar(tmp_path / "[b]a.tar", [("[i]k.jpg", jpeg(0)), ("[i]k.txt", text)])

@@ -27,7 +27,7 @@ def test_text_is_normalised_as_in_training():
 
 
 def test_long_texts_are_cut_and_special_tokens_stay_text(captioner):
-    tokenizer = Tokenizer(hub.find_captioner(str(captioner)))
+    tokenizer = Tokenizer.load(hub.find_captioner(str(captioner)))
     tokens, mask = tokenizer.batch(["dog " * 100, "[SEP] [PAD] [CLS]"], tokenizer.enc, 35)
     assert mask.sum(1).tolist() == [35, 11]
     assert tokens[:, 0].tolist() == [tiny.ENC] * 2

@@ -1,8 +1,9 @@
 """What users have stored keeps opening.
 
-Each archive holds a tiny captioner, an adapter with its training checkpoint and feature cache, the
-inputs, and a finished run, as one format version wrote them. An archive is never made again: a new
-version adds its own, with `python -m tests.stored.test_stored tests/stored/vN.tar.gz`.
+Each archive holds a tiny captioner, an adapter with its training checkpoint and feature cache, a
+pretraining stopped halfway and one finished, the inputs, and a finished run, as one format version
+wrote them. An archive is never made again: a new version adds its own, with
+`python -m tests.stored.test_stored tests/stored/vN.tar.gz`.
 """
 
 import json
@@ -10,7 +11,7 @@ import shutil
 import sys
 import tarfile
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
@@ -25,6 +26,7 @@ from tests import helpers, tiny
 INPUTS = "memory://stored/inputs"
 MODELS = {"captioner": "example/captioner", "filter": "example/filter"}
 TRAINING = {"adapter": True, "captioner": MODELS["captioner"], "epochs": 2, "device": "cpu"}
+PRETRAINING = tiny.PRETRAINING | {"text_width": 8, "vision_width": 4, "checkpoint_every": 3}
 FORMATS = ["webdataset", "parquet", "folder", "blip-json"]
 
 
@@ -76,6 +78,24 @@ def test_training_resumes_from_its_checkpoint_and_features(stored, vit_images):
     assert vit_images == []
 
 
+def test_pretraining_resumes_to_the_same_end(stored):
+    config = json.loads((stored / "finished/config.json").read_text())
+    metrics = capfilt.pretrain(f"{INPUTS}/00.tar", stored / "halfway", **PRETRAINING)
+    assert metrics == pytest.approx(config["capfilt"]["training"]["metrics"], abs=1e-3)
+    ours, theirs = (Filter.load(stored / name, device="cpu") for name in ("halfway", "finished"))
+    arguments = [helpers.jpeg(1)], ["a red dog"]
+    assert ours.score(*arguments)[0] == pytest.approx(theirs.score(*arguments)[0], abs=1e-3)
+
+
+def save_pretrainings(folder):
+    capfilt.pretrain(f"{INPUTS}/00.tar", folder / "whole", **PRETRAINING)
+    (folder / "whole/filter").rename(folder / "finished")
+    shutil.rmtree(folder / "whole")
+    stop = mock.patch.object(capfilt.Progress, "measure", side_effect=[*"123", KeyboardInterrupt])
+    with stop, suppress(KeyboardInterrupt):
+        capfilt.pretrain(f"{INPUTS}/00.tar", folder / "halfway", **PRETRAINING)
+
+
 def make_archive(target, folder):
     helpers.write_tar(folder / "inputs/00.tar", [*helpers.sample_members(range(3)), ("x.jpg", b"")])
     helpers.write(folder / "inputs/photos/a.jpg", helpers.jpeg(3))
@@ -84,6 +104,7 @@ def make_archive(target, folder):
     with mounted(folder):
         capfilt.finetune_filter(f"{INPUTS}/00.tar", folder / MODELS["filter"], **TRAINING)
         capfilt.run(INPUTS, folder / "run", policy="best", threshold=0, format=FORMATS, **MODELS)
+        save_pretrainings(folder)
     shutil.make_archive(target.removesuffix(".tar.gz"), "gztar", folder)
 
 

@@ -9,7 +9,6 @@ import capfilt
 from capfilt import Captioner, Filter, hub
 from capfilt.config import CaptionSettings, ScoreSettings
 from capfilt.train.adapter_filter import MatchTask
-from capfilt.train.loop import Schedule
 from capfilt.train.pairing import TrainingImage, pair_up
 from tests import tiny
 from tests.helpers import picture, write_colour_squares
@@ -29,12 +28,12 @@ def train(tmp_path, captioner):
 
 
 def after_steps(monkeypatch, steps, action):
-    losses, calls = MatchTask.losses, iter(range(1000))
+    losses, calls = MatchTask.forward, iter(range(1000))
 
     def patched(task, batch):
         return action(losses(task, batch)) if next(calls) >= steps else losses(task, batch)
 
-    monkeypatch.setattr(MatchTask, "losses", patched)
+    monkeypatch.setattr(MatchTask, "forward", patched)
 
 
 def test_it_learns_to_match_unseen_images(adapter, tmp_path):
@@ -115,11 +114,6 @@ def test_training_in_bf16_keeps_fp32_weights(train):
     weights = load_file(train("filter", precision="bf16") / "adapter.safetensors")
     assert {weight.dtype for weight in weights.values()} == {torch.float32}
     assert all(weight.abs().sum() > 0 for weight in weights.values())
-
-
-def test_the_rate_warms_up_and_decays():
-    schedule = Schedule(14, learning_rate=1.0, weight_decay=0, warmup_steps=4, checkpoint_every=1)
-    assert [schedule.rate(step) for step in (0, 3, 4, 9)] == pytest.approx([0.25, 1, 1, 0.5])
 
 
 def test_partners_trade_texts_and_hard_ones_share_words():

@@ -1,20 +1,13 @@
-"""The commands, as functions.
-
-Settings come from the run directory, then from `config`, then from the keyword arguments. Mistakes
-raise UsageError. A shard that fails raises nothing: the result names it.
-"""
+"""The stages of a cleaning run. A shard that fails raises nothing: the result names it."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from capfilt import options as o
 from capfilt.config import (
-    BenchSettings,
-    EvalSettings,
-    FinetuneSettings,
     InputSettings,
     PathLike,
     Settings,
@@ -23,7 +16,7 @@ from capfilt.config import (
 from capfilt.errors import CapfiltError, UsageError
 from capfilt.formats.paths import Inputs, refuse_results
 from capfilt.formats.reading import first_samples
-from capfilt.progress import Progress
+from capfilt.progress import SILENT, Progress
 from capfilt.rundir import RunDir
 from capfilt.stages import inspect as inspecting
 from capfilt.stages import select as selecting
@@ -37,12 +30,6 @@ from capfilt.stages.status import Status
 from capfilt.stages.summary import Summary, summarize
 from capfilt.storage import Location
 from capfilt.tables import iterate_rows, read_table
-
-if TYPE_CHECKING:
-    from capfilt.benchmark.measure import Benchmark
-    from capfilt.evaluate.filter import FilterEvaluation
-
-SILENT = Progress()
 
 
 def run(
@@ -161,52 +148,6 @@ def inspect(
     """What would be read: layouts, fields, the first samples, and problems."""
     settings = Settings.build(read_recipe(config), options)
     return inspecting.inspect(inputs, InputSettings(**settings.values_of(InputSettings)))
-
-
-def eval_filter(
-    inputs: Inputs,
-    *,
-    config: PathLike | None = None,
-    progress: Progress = SILENT,
-    **options: Unpack[o.EvalOptions],
-) -> "FilterEvaluation":
-    """A filter's AUC and keep rates, on true texts and wrong ones."""
-    settings = EvalSettings.build(read_recipe(config), options)
-    from capfilt.evaluate.filter import evaluate_filter
-
-    return evaluate_filter(inputs, settings, progress)
-
-
-def finetune_filter(
-    inputs: Inputs,
-    output: PathLike,
-    *,
-    config: PathLike | None = None,
-    progress: Progress = SILENT,
-    **options: Unpack[o.FinetuneOptions],
-) -> dict[str, float]:
-    """Train an adapter filter on trusted pairs, into a folder that `filter` accepts."""
-    settings = FinetuneSettings.build(read_recipe(config), options)
-    if not settings.adapter:
-        raise UsageError("a filter can be trained only as an adapter; pass --adapter")
-    from capfilt.train.adapter_filter import train_adapter
-
-    return train_adapter(inputs, Location.of(output), settings, progress)
-
-
-def bench(
-    inputs: Inputs = (),
-    output: PathLike | None = None,
-    *,
-    config: PathLike | None = None,
-    progress: Progress = SILENT,
-    **options: Unpack[o.BenchOptions],
-) -> "Benchmark":
-    """Images a second, beside plain transformers. `output` keeps the runs that were timed."""
-    settings = BenchSettings.build(read_recipe(config), options)
-    from capfilt.benchmark.measure import benchmark
-
-    return benchmark(inputs, output, settings, progress)
 
 
 def _open(

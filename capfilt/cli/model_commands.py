@@ -1,0 +1,129 @@
+"""The commands that train and measure models."""
+
+from typing import Annotated, Any
+
+import typer
+
+from capfilt import config as settings
+from capfilt import train_config
+from capfilt.api import cycle, measuring, training
+from capfilt.cli import model_views as views
+from capfilt.cli.app import AsJson, Config, Inputs, app, eval_app, finetune_app
+from capfilt.cli.console import print_json, progress_bars
+from capfilt.cli.flags import with_flags
+
+Output = Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")]
+
+
+@app.command()
+@with_flags(train_config.PretrainSettings)
+def pretrain(inputs: Inputs, output: Output, config: Config = None, **options: Any) -> None:
+    """Pretrain BLIP or ALBEF. Run it again to resume."""
+    with progress_bars() as progress:
+        metrics = training.pretrain(inputs, output, config=config, progress=progress, **options)
+    views.show_training(metrics, output, "filter", *(["captioner"] if "lm" in metrics else []))
+
+
+@finetune_app.command("captioner")
+@with_flags(train_config.CaptionerTuningSettings)
+def finetune_captioner(
+    inputs: Inputs, output: Output, config: Config = None, **options: Any
+) -> None:
+    """Train a captioner, whole or as an adapter. Run it again to resume."""
+    with progress_bars() as progress:
+        metrics = training.finetune_captioner(
+            inputs, output, config=config, progress=progress, **options
+        )
+    views.show_training(metrics, output, "captioner")
+
+
+@finetune_app.command("filter")
+@with_flags(train_config.FilterTuningSettings)
+def finetune_filter(inputs: Inputs, output: Output, config: Config = None, **options: Any) -> None:
+    """Train a filter, whole or as an adapter. Run it again to resume."""
+    with progress_bars() as progress:
+        metrics = training.finetune_filter(
+            inputs, output, config=config, progress=progress, **options
+        )
+    views.show_training(metrics, output, "filter")
+
+
+@app.command()
+@with_flags(train_config.BootstrapSettings)
+def bootstrap(
+    output: Output, config: Config = None, as_json: AsJson = False, **options: Any
+) -> None:
+    """Pretrain, fine-tune, clean, pretrain again, and compare. Run it again to resume."""
+    with progress_bars() as progress:
+        result = cycle.bootstrap(output, config=config, progress=progress, **options)
+    if views.speaks():
+        print_json(result) if as_json else views.show_bootstrap(result)
+
+
+@app.command()
+@with_flags(settings.BenchSettings)
+def bench(
+    inputs: Annotated[
+        list[str] | None, typer.Argument(metavar="[INPUT]...", help="Built-in photos, if none.")
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", help="A new folder to keep the timed runs in.")
+    ] = None,
+    config: Config = None,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Measure images a second, beside plain transformers on the same machine."""
+    with progress_bars() as progress:
+        result = measuring.bench(inputs or (), output, config=config, progress=progress, **options)
+    print_json(result) if as_json else views.show_benchmark(result)
+
+
+@eval_app.command("filter")
+@with_flags(settings.EvalSettings)
+def eval_filter(
+    inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any
+) -> None:
+    """Measure a filter's AUC and keep rates, on true texts and wrong ones."""
+    with progress_bars() as progress:
+        result = measuring.eval_filter(inputs, config=config, progress=progress, **options)
+    print_json(result) if as_json else views.show_evaluation(result)
+
+
+@eval_app.command("retrieval")
+@with_flags(settings.RetrievalEvalSettings)
+def eval_retrieval(
+    inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any
+) -> None:
+    """Measure a whole filter's recall of texts by image (TR), and of images by text (IR)."""
+    with progress_bars() as progress:
+        result = measuring.eval_retrieval(inputs, config=config, progress=progress, **options)
+    print_json(result) if as_json else views.show_retrieval(result)
+
+
+@eval_app.command("caption")
+@with_flags(settings.CaptionEvalSettings)
+def eval_caption(
+    inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any
+) -> None:
+    """Measure a captioner's BLEU-4, CIDEr-D and loss."""
+    with progress_bars() as progress:
+        result = measuring.eval_caption(inputs, config=config, progress=progress, **options)
+    print_json(result) if as_json else views.show_captioning(result)
+
+
+@eval_app.command("pseudo-targets")
+@with_flags(settings.TargetEvalSettings)
+def eval_pseudo_targets(
+    pretrained: Annotated[str, typer.Argument(metavar="PRETRAINED", help="Pretraining's output.")],
+    inputs: Inputs,
+    config: Config = None,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Show the momentum model's likeliest texts for an image, and words for a mask."""
+    with progress_bars() as progress:
+        result = measuring.eval_pseudo_targets(
+            pretrained, inputs, config=config, progress=progress, **options
+        )
+    print_json(result) if as_json else views.show_targets(result)

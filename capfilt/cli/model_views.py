@@ -1,0 +1,87 @@
+"""The results of training and measuring, as tables."""
+
+import os
+from typing import TYPE_CHECKING
+
+from capfilt.api.cycle import Bootstrap
+from capfilt.cli.console import out, plain
+from capfilt.cli.views import LONGEST_TEXT, table
+
+if TYPE_CHECKING:
+    from capfilt.benchmark.measure import Benchmark
+    from capfilt.evaluate.caption import CaptionEvaluation
+    from capfilt.evaluate.filter import FilterEvaluation
+    from capfilt.evaluate.retrieval import RetrievalEvaluation
+    from capfilt.evaluate.targets import PseudoTargets
+
+
+def speaks() -> bool:
+    """Of the processes that `torchrun` starts, only the first does."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def show_training(metrics: dict[str, float], output: str, *roles: str) -> None:
+    if speaks():
+        out.print(", ".join(f"{name} {value:g}" for name, value in metrics.items()), soft_wrap=True)
+        flags = " ".join(f"--{role} {output}" for role in roles)
+        out.print(plain(f"Use it with {flags}"), soft_wrap=True)
+
+
+def show_bootstrap(result: Bootstrap) -> None:
+    shown = table("", *result.before, numbers=range(1, len(result.before) + 1))
+    for name, figures in ("before", result.before), ("after", result.after):
+        shown.add_row(name, *(f"{value:.1f}" for value in figures.values()))
+    out.print(shown)
+    for source, count in reversed(result.texts_kept.items()):
+        out.print(f"The filter kept {count:,} of {result.texts_read[source]:,} {source} texts.")
+
+
+def show_retrieval(result: "RetrievalEvaluation") -> None:
+    shown = table("", *result.recall, numbers=range(1, len(result.recall) + 1))
+    for name, figures in ("ITC", result.itc_recall), ("re-ranked", result.recall):
+        shown.add_row(name, *(f"{value:.1f}" for value in figures.values()))
+    out.print(shown, f"{result.images:,} images, {result.texts:,} texts")
+
+
+def show_captioning(result: "CaptionEvaluation") -> None:
+    shown = table("BLEU-4", "CIDEr-D", "loss", numbers=range(3))
+    shown.add_row(f"{result.bleu4:.1f}", f"{result.cider:.1f}", f"{result.loss:.3f}")
+    out.print(shown, f"{result.images:,} images")
+
+
+def show_targets(results: "list[PseudoTargets]") -> None:
+    for result in results:
+        shown = table("", "", numbers=[0])
+        shown.add_row(plain(result.key, 40), plain(result.text, LONGEST_TEXT), style="bold")
+        for text, share in result.texts.items():
+            shown.add_row(f"{share:.2f}", plain(text, LONGEST_TEXT))
+        if result.masked:
+            words = ", ".join(f"{word} {share:.2f}" for word, share in result.words.items())
+            shown.add_row("masked", plain(result.masked, LONGEST_TEXT), style="bold")
+            shown.add_row("", plain(words))
+        out.print(shown)
+
+
+def show_benchmark(result: "Benchmark") -> None:
+    ours, timings = list(result.setups.values()), [result.baseline, *result.setups.values()]
+    shown = table("", "transformers", *result.setups, numbers=range(1, len(timings) + 1))
+    shown.add_row("precision", *(timing.precision for timing in timings))
+    shown.add_row("image size", *(f"{timing.image_size}" for timing in timings))
+    shown.add_row("batch size", *(f"{timing.batch_size}" for timing in timings))
+    shown.add_row("images a second", *(f"{timing.images_per_second:.4g}" for timing in timings))
+    shown.add_row("times as fast", "", *(f"{ratio:.2f}" for ratio in result.speedups.values()))
+    for part in ours[0].parts:
+        shown.add_row(f"{part}, ms an image", "", *(f"{t.parts[part] * 1000:,.2f}" for t in ours))
+    shown.add_row("GFLOP an image", "", *(f"{t.flop_per_image / 1e9:,.0f}" for t in ours))
+    shown.add_row("matrix product, GFLOP/s", "", *(f"{t.product_rate / 1e9:,.0f}" for t in ours))
+    shown.add_row("share of that reached", "", *(f"{t.share_of_peak:.0%}" for t in ours))
+    out.print(shown)
+    out.print(f"{result.samples:,} images on {result.machine}", soft_wrap=True)
+
+
+def show_evaluation(evaluation: "FilterEvaluation") -> None:
+    shown = table("texts", "count", f"kept at {evaluation.threshold}", "AUC", numbers=[1, 2, 3])
+    for kind, figures in evaluation.figures.items():
+        auc = "" if figures.auc is None else f"{figures.auc:.4f}"
+        shown.add_row(plain(kind), f"{figures.texts:,}", f"{figures.kept:.1%}", auc)
+    out.print(shown, f"{evaluation.images:,} images")

@@ -1,0 +1,47 @@
+"""The images and texts to measure on."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from capfilt.config import TestSetSettings
+from capfilt.errors import UsageError
+from capfilt.formats.paths import Inputs
+from capfilt.formats.reading import open_dataset, read_dataset
+from capfilt.inference.prefetch import Decoded, decoded_batches
+from capfilt.progress import Progress
+from capfilt.records import Sample
+
+log = logging.getLogger("capfilt")
+
+
+class TestSet:
+    def __init__(self, inputs: Inputs, settings: TestSetSettings) -> None:
+        self.shards, self.settings = open_dataset(inputs, settings), settings
+        self.count = sum(1 for _ in self.samples())
+        if not self.count:
+            raise UsageError(
+                "no sample has both an image and a text; `capfilt inspect` shows the fields"
+            )
+
+    def samples(self) -> Iterator[Sample]:
+        usable = (s for s in read_dataset(self.shards, self.settings) if s.texts and not s.problem)
+        return islice(usable, self.settings.limit)
+
+    def batches(
+        self, task: str, image_size: int, batch_size: int, progress: Progress
+    ) -> Iterator[list[Decoded]]:
+        """Of the images that can be read."""
+        progress.start(task, self.count)
+        left_out: Counter[str] = Counter()
+        limit = self.settings.max_pixels
+        for batch in decoded_batches(self.samples(), [image_size], limit, batch_size):
+            left_out.update(image.sample.problem for image in batch if image.sample.problem)
+            if usable := [image for image in batch if not image.sample.problem]:
+                yield usable
+            progress.advance(len(batch), len(batch))
+        for reason, number in left_out.items():
+            log.warning("left out %d samples: %s", number, reason)
+        if left_out.total() == self.count:
+            raise UsageError("no image can be read; `capfilt inspect` shows why")

@@ -1,0 +1,89 @@
+"""What every kind of training has around it: an output, processes, a device and a record."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from importlib.util import find_spec
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from capfilt import locks
+from capfilt.config import Precision
+from capfilt.errors import UsageError
+from capfilt.inference.features import FeatureCache
+from capfilt.inference.runtime import Runtime
+from capfilt.model.med import TextBlock
+from capfilt.model.vit import VisionBlock, VisionTower
+from capfilt.progress import SILENT, Progress
+from capfilt.storage import Location
+from capfilt.train.ranks import Ranks, joined
+from capfilt.train_config import TrainSettings
+
+Given = TypeVar("Given", bound=TrainSettings, covariant=True)
+Own = TypeVar("Own", bound=TrainSettings)
+
+# The weights don't depend on these, or they are names for what is known by its contents.
+INCIDENTAL = (
+    *("device", "feature_cache", "checkpoint_every", "tensorboard", "gradient_checkpointing"),
+    *("image_root", "human", "human_image_root", "captioner", "filter", "start", "vision", "text"),
+)
+MODEL_FILES = {"config.json", "adapter.json", "captioner", "filter", "summary.json"}
+
+
+@dataclass(frozen=True)
+class Job(Generic[Given]):
+    settings: Given
+    output: Location
+    ranks: Ranks
+    runtime: Runtime
+    progress: Progress
+
+    @property
+    def work(self) -> Location:
+        return self.output / "work"
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """Only what differs from the defaults, so that a new setting spoils no old checkpoint."""
+        values = {
+            spec.name: value
+            for spec in fields(self.settings)
+            if (value := getattr(self.settings, spec.name)) != spec.default
+            and spec.name not in INCIDENTAL
+        }
+        return values | {"precision": self.runtime.precision, "processes": self.ranks.count}
+
+    def feature_cache(
+        self, vision: VisionTower, state: Mapping[str, Tensor], precision: Precision
+    ) -> FeatureCache:
+        root = Location.of(self.settings.feature_cache or (self.work / "features").url)
+        return FeatureCache(root, vision, state, replace(self.runtime, precision=precision))
+
+    def save_memory(self, model: nn.Module) -> None:
+        for block in model.modules() if self.settings.gradient_checkpointing else ():
+            if isinstance(block, TextBlock | VisionBlock):
+                block.forward = partial(checkpoint, block.forward, use_reentrant=False)  # type: ignore[method-assign]
+
+
+@contextmanager
+def start_job(settings: Own, output: Location, progress: Progress) -> Iterator[Job[Own]]:
+    """The caller's random numbers are left as they were."""
+    if settings.tensorboard and not find_spec("tensorboard"):
+        raise UsageError("--tensorboard needs TensorBoard; install capfilt's extra `tensorboard`")
+    if (info := output.info()) and not info.is_folder:
+        raise UsageError(f"{output} is a file; give -o a folder")
+    if MODEL_FILES & output.names() and not (output / "work/checkpoint.pt").info():
+        raise UsageError(f"{output} holds another model or run; give -o a folder of its own")
+    with ExitStack() as stack:
+        ranks, runtime = stack.enter_context(joined(settings))
+        if ranks.is_first:
+            stack.enter_context(locks.whole_run(output))
+        gpus = [runtime.device] if runtime.device.type == "cuda" else []
+        stack.enter_context(torch.random.fork_rng(gpus))
+        torch.default_generator.manual_seed(settings.seed)
+        yield Job(settings, output, ranks, runtime, progress if ranks.is_first else SILENT)
+        ranks.collect(None)  # None goes on before the first has written the output.

@@ -1,0 +1,71 @@
+"""The processes that `torchrun` started, or else this one alone."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch import distributed as dist
+
+from capfilt.config import InferenceSettings, ModelSettings
+from capfilt.inference.runtime import Runtime
+
+T = TypeVar("T")
+
+# Before the first step, a process may wait for another that has far more to read.
+PATIENCE = timedelta(hours=12)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    count: int = 1
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def collect(self, value: T) -> list[T]:
+        """Every rank's value, once all have come this far."""
+        values: list[Any] = [value] * self.count
+        if self.count > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def by_first(self, work: Callable[[], T]) -> T:
+        """The others wait for its result."""
+        result: Any = work() if self.is_first else None
+        return self.collect(result)[0]
+
+    def concatenate(self, rows: Tensor) -> Tensor:
+        if self.count == 1:
+            return rows
+        parts = [torch.empty_like(rows) for _ in range(self.count)]
+        dist.all_gather(parts, rows.contiguous())
+        return torch.cat(parts)
+
+
+@contextmanager
+def joined(settings: ModelSettings) -> Iterator[tuple[Ranks, Runtime]]:
+    """Each process takes the GPU of its local rank."""
+    runtime = Runtime.choose(InferenceSettings(**settings.values_of(ModelSettings)))
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Ranks(), runtime
+        return
+    if runtime.device.type == "cuda":
+        runtime = Runtime.choose(
+            replace(runtime.settings, device=f"cuda:{os.environ['LOCAL_RANK']}")
+        )
+        torch.cuda.set_device(runtime.device)
+    if ours := not dist.is_initialized():
+        backend = "nccl" if runtime.device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, timeout=PATIENCE)
+    try:
+        yield Ranks(dist.get_rank(), dist.get_world_size()), runtime
+    finally:
+        if ours:
+            dist.destroy_process_group()
