@@ -105,12 +105,18 @@ class TrainSettings(LoopSettings, StreamSettings, CacheSettings, ModelSettings, 
             raise UsageError("training needs --precision fp32, bf16 or fp16, not int8")
         if min(self.input_weight, default=1) <= 0:
             raise UsageError("--input-weight must be above 0")
+        if self.freeze_vision:
+            self.refuse(["least_crop", "drop_path"], "with --freeze-vision")
 
     def fill(self, **defaults: Any) -> None:
         """For settings whose default depends on others."""
         for name, value in defaults.items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, value)
+
+    def require_negatives(self) -> None:
+        if self.batch_size == 1:
+            raise UsageError("wrong pairs come from the batch, so --batch-size must be at least 2")
 
     def refuse(self, names: list[str], because: str) -> None:
         for spec in fields(self):
@@ -126,6 +132,7 @@ class PretrainSettings(StartSettings, MatchingSettings, TrainSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.require_negatives()
         tokens = 25 if self.architecture == "albef" else 30
         self.fill(learning_rate=3e-4, hard_negatives=1.0, max_tokens=tokens)
         if self.start or self.vision:
@@ -169,6 +176,8 @@ class FilterTuningSettings(MatchingSettings, FinetuneSettings):
         if self.adapter:
             unused = [spec.name for spec in (*fields(StreamSettings), *fields(MomentumSettings))]
             self.refuse([*unused, "filter"], "on an adapter filter")
+        else:
+            self.require_negatives()
 
 
 @dataclass(frozen=True)

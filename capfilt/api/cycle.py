@@ -68,6 +68,12 @@ class Cycle:
         self.steps = {name: self.options(name, tables.get(name, {})) for name in STEPS}
         if self.steps["pretrain"].get("architecture") == "albef":
             raise UsageError("ALBEF has no decoder to write captions with; bootstrap a BLIP")
+        clean = Settings.build(self.steps["clean"])
+        if clean.text_only or clean.human or "webdataset" not in clean.format:
+            raise UsageError(
+                "in [clean]: the second pretraining reads webdataset with images, and adds the "
+                "trusted set itself; keep that format, and leave out text-only and human"
+            )
 
     def options(self, step: str, table: dict[str, Any]) -> dict[str, Any]:
         settings, kind = self.settings, STEPS[step]
@@ -104,6 +110,8 @@ class Cycle:
         options, inputs = self.steps["pretrain"], self.settings.web
         if cleaned:
             options = options | {"text_field": AUTO, "image_field": AUTO}
+            if weights := options.get("input_weight"):  # The web inputs have become one.
+                options["input_weight"] = [sum(weights[:-1]), weights[-1]]
             inputs = (self.folder(f"{cleaned}/webdataset"),)
         training.pretrain(inputs, self.folder(name), progress=self.progress, **options)
 
@@ -122,7 +130,7 @@ class Cycle:
         if not summary.complete:
             raise CapfiltError(f"some shards failed; `capfilt status {self.folder(name)}` says why")
         if not summary.pairs_written:
-            raise CapfiltError("the filter kept nothing; train it longer, or lower the threshold")
+            raise CapfiltError("the filter kept nothing; lower the threshold in [clean]")
         return summary
 
     def evaluate(self, name: str) -> dict[str, float]:

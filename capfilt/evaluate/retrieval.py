@@ -13,7 +13,7 @@ from torch import Tensor
 
 from capfilt import hub
 from capfilt.config import RetrievalEvalSettings
-from capfilt.errors import UsageError
+from capfilt.errors import CapfiltError, UsageError
 from capfilt.evaluate.testset import TestSet
 from capfilt.formats.paths import Inputs
 from capfilt.inference.features import Encoder, FeatureCache
@@ -59,6 +59,8 @@ def evaluate_retrieval(
             owners += [(image.checksum, text) for image in batch for text in image.sample.texts]
         checksums, texts = list(embedded), [text for _, text in owners]
         similarity = torch.stack(list(embedded.values())) @ embed_texts(filter, model, texts).T
+        if not similarity.isfinite().all():
+            raise CapfiltError("the filter's scores are not finite; try --precision fp32")
         top = shortlist(similarity, settings.rerank), shortlist(similarity.T, settings.rerank).T
         assert encoder.cache
         margins = match(filter, encoder.cache, checksums, texts, top[0] | top[1], progress)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import accumulate, islice
 from random import Random
 from typing import NamedTuple
 
@@ -39,12 +39,7 @@ class Loader:
         self.settings, self.ranks, self.size = job.settings, job.ranks, job.runtime.batch_size
         census = corpus.census.values()
         self.pairs, self.identity = sum(c.pairs for c in census), [c.contents for c in census]
-        share = int(sum(c.samples for c in census) * self.settings.validation_share)
-        self.held_out: dict[str, Pair] = {}
-        for pair in chain.from_iterable(map(corpus.pairs, corpus.shards)):
-            if len(self.held_out) == min(share, MOST_VALIDATION_IMAGES):
-                break
-            self.held_out.setdefault(pair.checksum, pair)
+        self.held_out = hold_out(corpus)
         self.sources = [self.source(number, own) for number, own in enumerate(corpus.sources)]
         self.start: Position = tuple(Cursor() for _ in self.sources)
         self.warned: set[str] = set()
@@ -103,6 +98,19 @@ class Loader:
             elif result not in self.warned:
                 self.warned.add(result)
                 log.warning("some samples are left out: %s", result)
+
+
+def hold_out(corpus: Corpus) -> dict[str, Pair]:
+    """By checksum: the first images of shards across the data, the same share of each."""
+    sizes = {shard: corpus.census[shard].samples for shard in corpus.some_shards()}
+    share = corpus.job.settings.validation_share
+    share = min(share, MOST_VALIDATION_IMAGES / max(1, sum(sizes.values())))
+    held_out: dict[str, Pair] = {}
+    for shard, passed in zip(sizes, accumulate(sizes.values()), strict=True):
+        pairs = corpus.pairs(shard)
+        while len(held_out) < int(share * passed) and (pair := next(pairs, None)):
+            held_out.setdefault(pair.checksum, pair)
+    return held_out
 
 
 def collate(placed: list[tuple[Position, Pair]], pictures: Tensor) -> Batch:

@@ -29,16 +29,21 @@ def load(folder: Location, identity: str) -> dict[str, Any] | None:
             state: dict[str, Any] = torch.load(file, "cpu", weights_only=True)
         except Exception as error:
             raise UsageError(
-                f"{saved} is damaged ({describe(error)[:200]}); delete it to start again"
+                f"{saved} is damaged ({describe(error)[:200]}); "
+                f"move or delete {folder.parent} to start again"
             ) from error
     if state["format_version"] > FORMAT_VERSION:
         raise UsageError(f"{saved} was made by a newer capfilt; upgrade to resume it")
     if state["identity"] != identity:
-        raise UsageError(
-            f"{saved} comes from other data or settings, or another number of processes; give -o "
-            "a new folder, or delete that file to start again"
-        )
+        raise of_other_training(folder)
     return state
+
+
+def of_other_training(folder: Location) -> UsageError:
+    return UsageError(
+        f"{folder.parent} was trained on other data or settings, or by another number of "
+        "processes; move or delete that folder to start again"
+    )
 
 
 def generators(device: torch.device) -> list[torch.Generator]:

@@ -79,8 +79,11 @@ class Corpus:
                 elif checksum in self.features:
                     yield from (Pair(checksum, b"", text) for text in sample.texts)
 
+    def some_shards(self) -> list[Shard]:
+        return self.shards[:: -(-len(self.shards) // SAMPLED_SHARDS)]
+
     def some_texts(self) -> Iterator[str]:
-        shards = self.shards[:: -(-len(self.shards) // SAMPLED_SHARDS)]
+        shards = self.some_shards()
         for shard in shards:
             texts = (text for sample in self.samples(shard) for text in sample.texts)
             yield from islice(texts, SAMPLED_TEXTS // len(shards))

@@ -84,6 +84,6 @@ def start_job(settings: Own, output: Location, progress: Progress) -> Iterator[J
             stack.enter_context(locks.whole_run(output))
         gpus = [runtime.device] if runtime.device.type == "cuda" else []
         stack.enter_context(torch.random.fork_rng(gpus))
-        torch.default_generator.manual_seed(settings.seed)
+        torch.default_generator.manual_seed(settings.seed % 2**64)
         yield Job(settings, output, ranks, runtime, progress if ranks.is_first else SILENT)
         ranks.collect(None)  # None goes on before the first has written the output.

@@ -1,9 +1,10 @@
 """The training loop. What is trained, on what and by which losses is the task's business."""
 
 import json
+import logging
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, TypeVar
@@ -23,6 +24,10 @@ Batch = TypeVar("Batch")
 Metrics = dict[str, float]
 
 MAX_GRADIENT_NORM = 1.0
+# A training that has diverged may go on from its checkpoint with others of these.
+REMEDIES = ("learning_rate", "precision")
+
+log = logging.getLogger("capfilt")
 
 
 class Task(nn.Module, Generic[Batch]):
@@ -87,7 +92,9 @@ class Trainer(Generic[Batch]):
         """`identity` stands for the data and the first weights: a checkpoint must match it."""
         self.task, self.job, settings = task, job, job.settings
         self.schedule = Schedule.of(settings, task.batches_per_epoch)
-        self.identity = fingerprint(identity, job.recipe)
+        recipe = job.recipe
+        self.remedies = {name: recipe.pop(name) for name in REMEDIES}
+        self.identity = fingerprint(identity, recipe)
         self.trained = {n: p for n, p in task.model.named_parameters() if p.requires_grad}
         matrices = [p for p in self.trained.values() if p.ndim > 1]
         others = [p for p in self.trained.values() if p.ndim <= 1]
@@ -109,6 +116,7 @@ class Trainer(Generic[Batch]):
         progress.start("training", steps - start, unit="steps")
         batches = self.task.batches(start * settings.accumulate)
         with ExitStack() as stack:
+            stack.enter_context(advice_on_memory())
             board = self.open_board(stack)
             for step in range(start, steps):
                 losses = self.step(step, list(islice(batches, settings.accumulate)))
@@ -116,6 +124,7 @@ class Trainer(Generic[Batch]):
                 self.history.append(metrics)
                 if (step + 1) % settings.checkpoint_every == 0 or step + 1 == steps:
                     metrics |= self.validate()
+                    require_finite(sum(metrics.values()), step)
                     self.checkpoint()
                 for name in metrics.keys() - {"step"} if board else ():
                     board.add_scalar(name, metrics[name], step + 1)
@@ -140,11 +149,7 @@ class Trainer(Generic[Batch]):
         norm = nn.utils.clip_grad_norm_(self.trained.values(), MAX_GRADIENT_NORM)
         mean = self.job.ranks.concatenate(torch.stack(means).sum(0)[None]).mean(0)
         # In fp16, overflowing gradients are how the scaler finds its scale.
-        if not (mean.sum() + (0 if self.scaler.is_enabled() else norm)).isfinite():
-            raise CapfiltError(
-                f"the loss is not finite at step {step + 1}; lower --learning-rate or use "
-                "--precision fp32. Any earlier checkpoint is untouched"
-            )
+        require_finite((mean.sum() + (0 if self.scaler.is_enabled() else norm)).item(), step)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.task.after_step((step + 1) / self.schedule.steps_per_epoch)
@@ -180,6 +185,7 @@ class Trainer(Generic[Batch]):
         lines = "".join(json.dumps(metrics) + "\n" for metrics in self.history)
         (self.job.work / "metrics.jsonl").write_bytes(lines.encode())
         state = {
+            "remedies": self.remedies,
             "weights": {name: weight.detach() for name, weight in self.trained.items()},
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
@@ -194,10 +200,33 @@ class Trainer(Generic[Batch]):
         if not (state := checkpoints.load(self.job.work, self.identity)):
             checkpoints.seed(self.device, self.job.settings.seed, self.job.ranks.rank)
             return
+        if state["remedies"] != self.remedies:
+            if len(state["history"]) == self.schedule.steps:
+                raise checkpoints.of_other_training(self.job.work)
+            log.warning("going on with another --learning-rate or --precision than at the start")
         own = state["processes"][self.job.ranks.rank]
         self.task.model.load_state_dict(state["weights"], strict=False)
         self.optimizer.load_state_dict(state["optimizer"])
-        self.scaler.load_state_dict(state["scaler"])
+        self.scaler.load_state_dict(self.scaler.state_dict() | state["scaler"])
         self.task.restore(state["task"], own["task"])
         checkpoints.restore_random_state(self.device, own["random"])
         self.history = state["history"]
+
+
+def require_finite(value: float, step: int) -> None:
+    if not math.isfinite(value):
+        raise CapfiltError(
+            f"the loss is not finite at step {step + 1}; with a lower --learning-rate or "
+            "--precision fp32, the same command goes on from the last checkpoint"
+        )
+
+
+@contextmanager
+def advice_on_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise CapfiltError(
+            "the GPU is out of memory; give --gradient-checkpointing, or a smaller --batch-size "
+            "with --accumulate"
+        ) from error

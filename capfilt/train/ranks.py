@@ -38,6 +38,7 @@ class Ranks:
 
     def by_first(self, work: Callable[[], T]) -> T:
         """The others wait for its result."""
+        torch.cuda.empty_cache()  # Its workers may need every GPU.
         result: Any = work() if self.is_first else None
         return self.collect(result)[0]
 

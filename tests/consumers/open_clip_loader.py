@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import torch
+from open_clip.model_traits import CLIP_TRAITS
 from open_clip_train.data import get_wds_dataset
 from open_clip_train.params import parse_args
 
@@ -27,7 +28,9 @@ arguments = parse_args(
     ["--dataset-type=webdataset", "--batch-size=1", "--workers=0", *sys.argv[1:]]
 )
 arguments.world_size = 1
-loader = get_wds_dataset(arguments, corner, is_train=True, tokenizer=ByteTokenizer()).dataloader
+loader = get_wds_dataset(
+    arguments, corner, is_train=True, tokenizer=ByteTokenizer(), model_traits=CLIP_TRAITS
+).dataloader
 pairs = [
     (batch["image"][0].tolist(), bytes(batch["text"][0].tolist()).rstrip(b"\0").decode())
     for batch in loader

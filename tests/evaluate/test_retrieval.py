@@ -1,6 +1,8 @@
 import json
+import shutil
 
 import pytest
+from safetensors.torch import load_file, save_file
 
 import capfilt
 from capfilt import Filter
@@ -58,6 +60,13 @@ def test_recall_equals_ranking_one_query_at_a_time(itm, tmp_path, cli, shortlist
     )
     assert result["itc_recall"] == capfilt.eval_retrieval(data, filter=itm, rerank=0).recall
     assert "left out 1 samples" in outcome.err
+
+
+def test_a_diverged_model_gets_no_figures(data, itm, tmp_path):
+    weights = shutil.copytree(itm, tmp_path / "diverged") / "model.safetensors"
+    save_file({name: t * float("nan") for name, t in load_file(weights).items()}, weights)
+    with pytest.raises(capfilt.CapfiltError, match="not finite"):
+        capfilt.eval_retrieval(data, filter=weights.parent, rerank=0)
 
 
 def test_an_adapter_is_refused(data, adapter):

@@ -43,6 +43,13 @@ def test_the_cycle_cleans_with_its_own_models_and_trains_on_the_result(
         )
 
 
+def test_weighted_web_inputs_keep_their_share_once_cleaned(squares, data, tmp_path, trainers):
+    weighted = tiny.PRETRAINING | {"input_weight": [1, 2, 4]}
+    recipe = write_recipe(tmp_path / "recipe.toml", squares, pretrain=weighted)
+    capfilt.bootstrap(tmp_path / "cycle", config=recipe, web=[data / "00.tar", data / "01.tar"])
+    assert trainers[-1].job.settings.input_weight == (3, 4)
+
+
 def test_a_stopped_cycle_resumes(squares, tmp_path, monkeypatch, vit_images):
     recipe, step, steps = write_recipe(tmp_path / "recipe.toml", squares), Trainer.step, []
     unbroken = capfilt.bootstrap(tmp_path / "unbroken", config=recipe)
@@ -66,6 +73,7 @@ def test_a_stopped_cycle_resumes(squares, tmp_path, monkeypatch, vit_images):
     ("changes", "options", "message"),
     [
         ({"eval-caption": {"num_beam": 2}}, {}, r"in \[eval-caption\]: unknown setting 'num_beam'"),
+        ({"clean": {"format": "parquet"}}, {}, "keep that format"),
         ({"cleaning": {}}, {}, "unknown setting 'cleaning'"),
         ({"pretrain": {"architecture": "albef"}}, {}, "ALBEF has no decoder"),
         ({}, {"test": []}, "needs --test data"),

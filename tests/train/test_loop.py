@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -137,6 +138,26 @@ def test_a_non_finite_loss_leaves_the_last_good_checkpoint(pretrain, monkeypatch
         pretrain("model", **NOISY)
     assert len(saved(tmp_path / "model")["history"]) == 4
     assert helpers.results(tmp_path / "model") == {}
+
+    monkeypatch.undo()
+    history = saved(pretrain("model", **NOISY, learning_rate=1e-4, precision="fp16"))["history"]
+    assert history[3]["learning_rate"] > 1e-4 > history[4]["learning_rate"]
+    with pytest.raises(capfilt.UsageError, match="other data or settings"):
+        pretrain("model", **NOISY)
+
+
+def test_a_non_finite_validation_is_not_saved(pretrain, monkeypatch, tmp_path):
+    verdicts = iter([1.0, torch.nan])
+    monkeypatch.setattr(JointTask, "validate", lambda task: {"itm": next(verdicts)})
+    with pytest.raises(capfilt.CapfiltError, match="not finite at step 8"):
+        pretrain("model", **NOISY)
+    assert len(saved(tmp_path / "model")["history"]) == 4
+
+
+def test_a_full_gpu_gets_advice(pretrain, monkeypatch):
+    monkeypatch.setattr(JointTask, "forward", Mock(side_effect=torch.OutOfMemoryError))
+    with pytest.raises(capfilt.CapfiltError, match="smaller --batch-size"):
+        pretrain("model")
 
 
 def test_metrics_go_to_json_lines_and_tensorboard(pretrain):

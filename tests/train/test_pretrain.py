@@ -134,6 +134,7 @@ def test_a_frozen_tower_runs_once_an_image_for_all_models_on_it(squares, tmp_pat
     ("options", "message"),
     [
         ({"freeze_vision": True}, "would keep random weights"),
+        ({"batch_size": 1}, "must be at least 2"),
         ({"image_size": 20}, "multiple of --patch-size"),
         ({"text_width": 30}, "can't be split"),
         ({"architecture": "albef", "text_layers": 1}, "two or more layers"),

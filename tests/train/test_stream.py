@@ -79,6 +79,12 @@ def test_held_out_and_unreadable_images_are_never_trained_on(tmp_path, pretrain,
     ]
 
 
+def test_validation_takes_its_share_of_each_input(data, squares, pretrain, trainers):
+    pretrain("model", [data / "00.tar", squares], validation_share=0.2)
+    texts = [pair.text for pair in trainers[0].task.loader.held_out.values()]
+    assert [text.endswith("square") for text in texts] == [False] + [True] * 4
+
+
 def test_nothing_readable_is_an_error_and_no_endless_wait(tmp_path, pretrain):
     members = [(f"{key}.{kind}", key) for key in "abc" for kind in ("jpg", "txt")]
     with pytest.raises(capfilt.CapfiltError, match="in a row can't be used: unreadable image"):
