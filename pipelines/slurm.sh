@@ -16,6 +16,6 @@ case ${1:-} in
     "" | *[!0-9]*) echo "usage: $0 PARTS INPUT... -o RUN [FLAGS]" >&2 && exit 2 ;;
 esac
 
-capfilt plan "${@:2}" # A mistake shows now, and not after the queue.
+capfilt plan "${@:2}" # A mistake in the inputs or flags shows now, not after the queue.
 array=$(sbatch --parsable "--array=1-$1" "$0" task "$@")
 sbatch "--dependency=afterany:${array%%;*}" "$0" finish "${@:2}"

@@ -28,6 +28,14 @@ def test_captions(captioner, options, cuda_graphs):
     assert on_gpu.caption(PICTURES) == on_cpu.caption(PICTURES)
 
 
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("options", DECODINGS, ids=str)
+def test_a_graph_decodes_as_eager_kernels_do_in_half_precision(captioner, options, precision):
+    options = options | {"precision": precision, "batch_size": 4, "device": "cuda"}
+    graph, eager = (Captioner.load(captioner, cuda_graphs=on, **options) for on in (True, False))
+    assert graph.caption(PICTURES[:8]) == eager.caption(PICTURES[:8])
+
+
 @pytest.mark.parametrize(
     ("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.1), ("fp16", 0.02)]
 )

@@ -1,7 +1,9 @@
 """Times each set-up from tar to stored scores, between two timings of the baseline."""
 
+import shutil
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from pathlib import Path
@@ -30,7 +32,7 @@ from capfilt.storage import Location
 
 SAMPLES = {"cpu": 32, "cuda": 8192}
 BASELINE_BATCH_SIZES = {"cpu": (4, 8), "cuda": (32, 64, 128, 256)}
-BASELINE_BATCHES = {"cpu": 1, "cuda": 4}
+BASELINE_BATCHES = {"cpu": 1, "cuda": 16}
 # A batch is decoded until its longest caption ends, which with the real weights is about here.
 FORCED_LENGTH = 24
 
@@ -70,11 +72,12 @@ def benchmark(
 ) -> Benchmark:
     runtime = Runtime.choose(settings)
     device, count = runtime.device.type, settings.samples or SAMPLES[runtime.device.type]
+    if output and (not (at := Location.of(output)).is_local or at.info()):
+        raise UsageError(f"-o must be a local folder that does not exist yet, not {at}")
     transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory(prefix="capfilt-") as temporary:
         scratch = Path(temporary)
-        folder = new_folder(output) if output else scratch
-        write_shards(inputs, settings, count, folder / "data")
+        write_shards(inputs, settings, count, scratch / "data")
         if settings.random_weights:
             settings = with_random_weights(settings, scratch)
         itm, captioner = hub.find_filter(settings.filter), hub.find_captioner(settings.captioner)
@@ -83,6 +86,9 @@ def benchmark(
             raise UsageError(f"transformers can't run {captioner.name}, whose features are pooled")
         if itm.is_adapter or itm.extras.get("fusion_from"):
             itm = models.save_itm_twin(scratch / "itm", captioner)
+        folder = Path(Location.of(output).url) if output else scratch / "runs"
+        folder.mkdir(parents=True)
+        shutil.move(scratch / "data", folder / "data")
         variants = {
             "given": settings,
             "separate": replace(settings, filter=itm.name),
@@ -94,6 +100,8 @@ def benchmark(
         )
 
         def baseline_rate(size: int) -> float:
+            if device == "cuda":  # Each new shape has a slow first batch.
+                baseline.rate(list(islice(cycle(samples), size)), size)
             rate = baseline.rate(
                 list(islice(cycle(samples), size * BASELINE_BATCHES[device])), size
             )
@@ -119,14 +127,6 @@ def benchmark(
         setups,
         {name: timing.images_per_second / rate for name, timing in setups.items()},
     )
-
-
-def new_folder(path: PathLike) -> Path:
-    location = Location.of(path)
-    if not location.is_local or location.info():
-        raise UsageError(f"-o must be a local folder that does not exist yet, not {location}")
-    Path(location.url).mkdir(parents=True)
-    return Path(location.url)
 
 
 def with_random_weights(settings: BenchSettings, folder: Path) -> BenchSettings:
@@ -156,10 +156,14 @@ def time_setup(settings: BenchSettings, data: Path, root: Path, count: int) -> S
         captioner, filter, runtime = worker.captioner, worker.filter, worker.runtime
         assert captioner
         assert filter
+
+        def profile_batch(batch: Sequence[int]) -> tuple[dict[str, float], float]:
+            samples = islice(read_dataset(run.shards, run.settings), len(batch))
+            return profile(captioner, filter, samples, run.settings.max_pixels)
+
         # This warms the models up too. A GPU's first batch is far slower than its second.
         for _ in range(2 if runtime.device.type == "cuda" else 1):
-            samples = read_dataset(run.shards, run.settings)
-            parts, flop = profile(captioner, filter, samples, run.settings.max_pixels)
+            parts, flop = runtime.in_batches(range(runtime.batch_size), profile_batch)[-1]
         started = time.perf_counter()
         for _, error in run_here(worker, [shard.index for shard in run.shards]):
             raise CapfiltError(f"the benchmark failed ({describe(error)})")

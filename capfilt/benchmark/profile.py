@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 
 import torch
 from torch import nn
@@ -46,7 +46,7 @@ def profile(
     models: list[Blip] = [captioner.model] if shared else [captioner.model, filter.model]
     sizes = [model.vision.config.image_size for model in models]
     with timed("read"):
-        batch = list(islice(samples, runtime.batch_size))
+        batch = list(samples)
     with timed("decode"):
         decoded = [decode(sample, set(sizes), max_pixels) for sample in batch]
     with timed("ViT"):

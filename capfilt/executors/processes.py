@@ -28,9 +28,12 @@ class Child:
     def __init__(self, factory: WorkerFactory, seat: Seat) -> None:
         self.seat = seat
         self.pipe, theirs = CONTEXT.Pipe()
-        self.process = CONTEXT.Process(target=serve, args=(factory, seat, theirs), daemon=True)
+        self.process = CONTEXT.Process(target=serve, args=(seat, theirs), daemon=True)
         self.process.start()
         theirs.close()
+        # As an argument, a large factory would block for ever on a child that dies at once.
+        with suppress(OSError):
+            self.pipe.send(factory)
         self.ready = False
         self.job: int | None = None
         self.upcoming: int | None = None
@@ -107,7 +110,10 @@ class Pool:
         job, how = child.job, self.replace(child)
         self.failed_starts[child.seat] = 0 if child.ready else self.failed_starts[child.seat] + 1
         if self.failed_starts[child.seat] == ATTEMPTS:
-            raise CapfiltError(f"workers die as they start ({how}); try fewer --workers")
+            raise CapfiltError(
+                f"workers die as they start ({how}); try fewer --workers. A script must call "
+                'capfilt under `if __name__ == "__main__":`'
+            )
         log.warning("a worker died (%s), and another takes its place", how)
         if job is None:
             return None
@@ -152,13 +158,13 @@ class Uplink(Progress, logging.Handler):
         self.send("log", record.levelno, record.getMessage())
 
 
-def serve(factory: WorkerFactory, seat: Seat, pipe: Connection) -> None:
+def serve(seat: Seat, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     threading.Thread(target=end_with_parent, daemon=True).start()
     uplink = Uplink(pipe)
     log.addHandler(uplink)
     made: list[Worker] = []
-    uplink.send("done", attempt(lambda: made.append(factory(seat, uplink))))
+    uplink.send("done", attempt(lambda: made.append(pipe.recv()(seat, uplink))))
     with suppress(EOFError, OSError):
         while True:
             job, upcoming = pipe.recv()

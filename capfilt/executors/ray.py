@@ -114,7 +114,9 @@ def joined_cluster_has_gpus() -> bool:
 def share_out(nodes: list[Resources], workers: int | None, gpus: bool) -> tuple[int, Resources]:
     """How many actors, and what each reserves: by default a GPU or, without any, a node."""
     on_gpus = [node for node in nodes if gpus and node.get("GPU")]
-    usable = on_gpus or [node for node in nodes if node.get("CPU")]
+    # All actors are one size, which a small head node must not set.
+    most = max((node.get("CPU", 0) for node in nodes), default=0)
+    usable = on_gpus or [node for node in nodes if node.get("CPU", 0) > most / 2]
     if not usable:
         raise UsageError("the Ray cluster has no node to work on yet; start its workers first")
     places = [int(node["GPU"]) if on_gpus else 1 for node in usable]
@@ -138,6 +140,7 @@ def reports(
     rows.context.enable_progress_bars = False
     rows.context.execution_no_progress_timeout_s = -1  # A shard on a CPU can take hours.
     rows.context.max_errored_blocks = -1  # Dropped silently: the caller notices what is missing.
+    rows.context.max_consecutive_actor_init_deaths = (ATTEMPTS - 1) * size
     # With one job in hand, an actor's death counts against no other.
     pool = ray.data.ActorPoolStrategy(size=min(size, len(jobs)), max_tasks_in_flight_per_actor=1)
     options: dict[str, Any] = each | {"max_task_retries": ATTEMPTS - 1}
@@ -154,7 +157,11 @@ def run_on_ray(
     """Do every job, and yield those that failed. Only a full disk stops the rest."""
     unheard = set(jobs)
     with cluster() as nodes:
-        for row in reports(factory, jobs, *share_out(nodes, workers, gpus)):
+        size, each = share_out(nodes, workers, gpus)
+        log.warning(
+            "asking Ray for %d workers, each with %g CPUs and %g GPUs", size, *each.values()
+        )
+        for row in reports(factory, jobs, size, each):
             error, refused, count, lines = pickle.loads(row["report"])
             for line in lines:
                 log.log(*line)

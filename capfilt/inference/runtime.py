@@ -60,6 +60,8 @@ class Runtime:
             raise UsageError("int8 needs an x86 CPU; give --device cpu, or another --precision")
         if device.type == "cpu":
             reuse_freed_memory()
+        else:  # cuDNN's attention makes a plan for each shape, and every token is a new one.
+            torch.backends.cuda.enable_cudnn_sdp(False)
         return Runtime(settings, device, precision, settings.batch_size or fitting_batch(device))
 
     def place(self, model: Model) -> Model:
@@ -131,7 +133,9 @@ def choose_precision(settings: InferenceSettings, device: torch.device) -> Preci
     if settings.precision != "auto":
         return settings.precision
     if device.type == "cuda":
-        return "bf16"
+        # Older cards only emulate bf16. Without any here, the choice is for a cluster's.
+        is_old = count_gpus() and torch.cuda.get_device_capability(device)[0] < 8
+        return "fp16" if is_old else "bf16"
     if not (settings.fast and has_onednn(device)):
         return "fp32"
     features = torch.cpu.get_capabilities()

@@ -10,7 +10,7 @@ from capfilt.errors import ChangedInput
 from capfilt.inference.captioner import Captioner
 from capfilt.inference.features import Encoder
 from capfilt.inference.filter import Filter
-from capfilt.inference.prefetch import Ahead, Decoded, decoded_batches
+from capfilt.inference.prefetch import THREADS, Ahead, Decoded, decoded_batches
 from capfilt.progress import Progress
 from capfilt.records import SYNTHETIC, WEB, Shard
 from capfilt.rundir import Pass, RunDir
@@ -52,6 +52,8 @@ class Annotator:
         reading = ShardReading(self.run, self.shards[job], self.last)
         limit, size = reading.settings.max_pixels, self.runtime.batch_size
         threads = min(MOST_DECODING_THREADS, torch.get_num_threads())
+        if self.runtime.device.type == "cuda":  # Clusters often set OMP_NUM_THREADS=1.
+            threads = max(threads, THREADS)
         return reading, Ahead(decoded_batches(reading, self.sizes, limit, size, threads))
 
     def write_tables(self, reading: ShardReading, batches: Iterable[list[Decoded]]) -> None:

@@ -1,24 +1,26 @@
 """How a model pass takes up a run directory: as the whole job, or as one part of many."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from capfilt import locks
 from capfilt.errors import UsageError
 from capfilt.rundir import STATE_FILE, RunDir
 
+log = logging.getLogger("capfilt")
+
 
 @contextmanager
 def as_whole(run: RunDir) -> Iterator[None]:
     """Settings that the models refuse are not left on record for the next command to inherit."""
-    state = run.root / STATE_FILE
-    before = state.read_bytes() if run.exists else None
-    run.save()
+    undo = save(run)
     run.remove_unfinished()
     try:
         yield
     except UsageError:
-        state.write_bytes(before) if before else state.remove()
+        undo()
         raise
     run.remove_unfinished()
 
@@ -29,15 +31,39 @@ def as_part(run: RunDir) -> Iterator[None]:
     index, parts = run.settings.share
     with ExitStack() as claim:
         with locks.turn(run.root):
-            if locks.has_running_parts(run.root) and disagree(run, RunDir(run.root)):
-                raise UsageError(
-                    f"other parts are working in {run.root} on other inputs, models or settings; "
-                    "give all parts the same command, with --precision if their machines differ"
-                )
+            check_agreement(run, RunDir(run.root))
             claim.enter_context(locks.one_part(run.root, index, parts))
-            run.save()
+            undo = save(run)
         run.shards = [s for s in run.shards if s.index % parts == index and not s.trusted]
-        yield
+        try:
+            yield
+        except UsageError:
+            with locks.turn(run.root):
+                claim.close()
+                if not locks.has_running_parts(run.root):
+                    undo()
+            raise
+
+
+def save(run: RunDir) -> Callable[[], None]:
+    """Returns what puts the earlier settings back."""
+    state = run.root / STATE_FILE
+    undo = partial(state.write_bytes, state.read_bytes()) if run.exists else state.remove
+    run.save()
+    return undo
+
+
+def check_agreement(ours: RunDir, theirs: RunDir) -> None:
+    if not disagree(ours, theirs):
+        return
+    if locks.has_running_parts(ours.root):
+        raise UsageError(
+            f"other parts are working in {ours.root} on other inputs, models or settings; "
+            "give all parts the same command, with --precision if their machines differ"
+        )
+    done, still = ({shard for shard, _ in run.scored()} for run in (theirs, ours))
+    if undone := done - still:
+        log.warning("this part's settings leave %d finished shards to do again", len(undone))
 
 
 def disagree(ours: RunDir, theirs: RunDir) -> bool:

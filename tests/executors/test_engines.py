@@ -93,7 +93,7 @@ HEAD, GPU_NODE = {"CPU": 4}, {"CPU": 30, "GPU": 4}
     [
         ([HEAD, GPU_NODE, GPU_NODE], None, True, 8, (7, 1)),
         ([HEAD, GPU_NODE], 12, True, 12, (2, 0.333)),
-        ([HEAD, GPU_NODE], None, False, 2, (4, 0)),
+        ([HEAD, GPU_NODE, {"CPU": 28}], None, False, 2, (28, 0)),
         ([{}, HEAD], 8, True, 8, (0.5, 0)),
     ],
 )

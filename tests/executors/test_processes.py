@@ -10,7 +10,7 @@ from capfilt.errors import CapfiltError, ChangedInput, UsageError
 from capfilt.executors.processes import run_in_processes
 from capfilt.progress import Progress
 from tests.executors.toys import Toy
-from tests.helpers import ROOT
+from tests.helpers import ROOT, write
 
 
 class Tally(Progress):
@@ -94,3 +94,13 @@ def test_a_worker_does_not_outlive_a_killed_parent(diary):
         assert is_running(worker)
         parent.kill()
     until(lambda: not is_running(worker))
+
+
+def test_a_script_without_a_guard_is_told_so_however_large_its_plan(tmp_path):
+    script = write(
+        tmp_path / "script.py",
+        "from capfilt.executors.processes import Progress, run_in_processes\n"
+        "list(run_in_processes(bytes(10**7), [0], 1, Progress()))",
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=60)
+    assert '__name__ == "__main__"' in done.stderr.splitlines()[-1]

@@ -30,15 +30,18 @@ def two_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 9))
     monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
 
 
-def test_cuda_and_bf16_are_chosen_when_present(two_gpus):
+def test_cuda_and_bf16_are_chosen_when_present(two_gpus, monkeypatch):
     chosen = Runtime.choose(InferenceSettings())
     assert (chosen.device.type, chosen.precision, chosen.batch_size) == ("cuda", "bf16", 96)
     assert Runtime.choose(InferenceSettings(device="cpu")).precision == "fp32"
     with pytest.raises(UsageError, match="int8 needs an x86 CPU"):
         Runtime.choose(InferenceSettings(precision="int8"))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    assert Runtime.choose(InferenceSettings()).precision == "fp16"
 
 
 @pytest.mark.parametrize(

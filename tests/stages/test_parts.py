@@ -66,6 +66,19 @@ def test_a_running_part_is_left_undisturbed(data, run, models):
     assert not in_flight.exists()
 
 
+def test_what_a_part_refuses_is_not_recorded(data, run, models):
+    capfilt.plan(data, run, **models)
+    with pytest.raises(UsageError, match="multiple of"):
+        capfilt.run(data, run, part="1/2", image_size=30)
+    assert capfilt.run(data, run, part="1/2").complete
+
+
+def test_a_later_part_with_other_settings_says_what_it_costs(data, run, models, caplog):
+    capfilt.run(data, run, part="0/2", **models)
+    capfilt.run(data, run, part="1/2", seed=1)
+    assert caplog.messages == ["this part's settings leave 2 finished shards to do again"]
+
+
 def test_the_slurm_script_submits_the_parts_and_then_the_rest(tmp_path):
     """With stand-ins for sbatch, which runs each task at once, and for capfilt."""
     sbatch = """#!/bin/bash
