@@ -3,8 +3,9 @@ and with the images prepared on threads."""
 
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+from typing import Any, ClassVar
 
 import torch
 import transformers
@@ -19,6 +20,10 @@ from capfilt.model.tokenizer import MATCH_TOKENS
 from capfilt.records import Sample
 
 
+def precision_of(runtime: Runtime) -> str:
+    return runtime.precision if runtime.device.type == "cuda" else "fp32"
+
+
 class Baseline:
     def __init__(
         self,
@@ -28,7 +33,7 @@ class Baseline:
         runtime: Runtime,
     ) -> None:
         self.settings, self.runtime = settings, runtime
-        self.precision = runtime.precision if runtime.device.type == "cuda" else "fp32"
+        self.precision = precision_of(runtime)
         self.captioner = self.load(transformers.BlipForConditionalGeneration, captioner)
         self.filter = self.load(transformers.BlipForImageTextRetrieval, itm)
         self.tokenizer = transformers.BertTokenizer.from_pretrained(captioner.folder)
@@ -109,3 +114,29 @@ class Baseline:
         return self.tokenizer.batch_decode(
             tokens[:, prompt.shape[1] - 1 :], skip_special_tokens=True
         )
+
+
+class BaselineProcess(ProcessPoolExecutor):
+    """A `Baseline` in its own process, since ours has capfilt's settings of malloc and cuDNN."""
+
+    in_child: ClassVar[Baseline]
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(1, get_context("spawn"))
+        self.loading = self.submit(self._load, torch.get_num_threads(), *arguments)
+
+    def rate(self, samples: Sequence[Sample], batch_size: int) -> float:
+        self.loading.result()
+        return self.submit(self._rate, samples, batch_size).result()
+
+    @classmethod
+    def _load(cls, threads: int, *arguments: Any) -> None:
+        torch.set_num_threads(threads)
+        transformers.logging.disable_progress_bar()
+        cls.in_child = Baseline(*arguments)
+
+    @classmethod
+    def _rate(cls, samples: Sequence[Sample], batch_size: int) -> float:
+        rate = cls.in_child.rate(samples, batch_size)
+        torch.cuda.empty_cache()  # The GPU is the other process's next.
+        return rate

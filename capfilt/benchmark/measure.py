@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from pathlib import Path
@@ -14,7 +15,7 @@ import transformers
 
 from capfilt import hub
 from capfilt.benchmark import models
-from capfilt.benchmark.baseline import Baseline
+from capfilt.benchmark.baseline import BaselineProcess, precision_of
 from capfilt.benchmark.data import write_shards
 from capfilt.benchmark.profile import product_rate, profile
 from capfilt.config import BenchSettings, CaptionSettings, InputSettings, PathLike, ScoreSettings
@@ -75,8 +76,8 @@ def benchmark(
     if output and (not (at := Location.of(output)).is_local or at.info()):
         raise UsageError(f"-o must be a local folder that does not exist yet, not {at}")
     transformers.logging.disable_progress_bar()
-    with tempfile.TemporaryDirectory(prefix="capfilt-") as temporary:
-        scratch = Path(temporary)
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="capfilt-")))
         write_shards(inputs, settings, count, scratch / "data")
         if settings.random_weights:
             settings = with_random_weights(settings, scratch)
@@ -94,7 +95,7 @@ def benchmark(
             "separate": replace(settings, filter=itm.name),
             "fast": replace(settings, fast=True),
         }
-        baseline = Baseline(captioner, itm, settings, runtime)
+        baseline = stack.enter_context(BaselineProcess(captioner, itm, settings, runtime))
         samples = list(
             read_dataset(open_dataset(folder / "data", InputSettings()), InputSettings())
         )
@@ -123,7 +124,7 @@ def benchmark(
     return Benchmark(
         describe_machine(runtime),
         count,
-        Timing(baseline.precision, baseline.image_size, best, rate),
+        Timing(precision_of(runtime), captioner.image_size, best, rate),
         setups,
         {name: timing.images_per_second / rate for name, timing in setups.items()},
     )

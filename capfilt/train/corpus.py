@@ -92,7 +92,7 @@ class Corpus:
         """Count every shard, and fill the cache if there is one. The processes share the work."""
         ranks, progress, self.features = self.job.ranks, self.job.progress, features
         own = self.shards[ranks.rank :: ranks.count]
-        progress.start("image features" if features else "counting the data", len(own))
+        progress.start("image features" if features else "counting", len(own))
         counted = ranks.collect(
             [self.count(shard) if features else self.recall(shard) for shard in own]
         )
