@@ -4,7 +4,7 @@ CONFIG ?= pipelines/demo.toml
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo pipeline bootstrap experiments lint test test-gpu test-models test-consumers
+.PHONY: setup demo pipeline bootstrap experiments lint test test-gpu test-models test-consumers test-browser
 
 setup: $(READY)
 
@@ -22,11 +22,12 @@ export INPUT RUN CONFIG DATA
 pipeline: $(READY)
 	@test -n "$$INPUT" -a -n "$$RUN" || { echo "usage: make pipeline INPUT=... RUN=... [CONFIG=...]" >&2; exit 2; }
 	$(BIN)/capfilt plan "$$INPUT" -o "$$RUN" --config "$$CONFIG"
-	@# Status 1 means that some shard failed. The others go on, and export ends with it again.
+	@# Status 1 means that some shard failed. The others go on, and report ends with it again.
 	$(BIN)/capfilt caption "$$RUN" || test $$? -eq 1
 	$(BIN)/capfilt score "$$RUN" || test $$? -eq 1
 	$(BIN)/capfilt select "$$RUN" || test $$? -eq 1
-	$(BIN)/capfilt export "$$RUN"
+	$(BIN)/capfilt export "$$RUN" || test $$? -eq 1
+	$(BIN)/capfilt report "$$RUN"
 
 # make bootstrap [RUN=...]
 bootstrap: $(READY)
@@ -51,6 +52,9 @@ test-gpu: $(READY)
 
 test-models: $(READY)
 	$(BIN)/pytest -m models
+
+test-browser: $(READY)
+	$(BIN)/pytest -m browser
 
 test-consumers: $(READY) .venv-open_clip/.ready .venv-img2dataset/.ready
 	$(BIN)/pytest -m consumers

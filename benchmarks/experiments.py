@@ -103,7 +103,7 @@ def run_all(data, root, seeds):
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         run_rows(uncleaned)
         run_rows(*cleaned, *((albef, row) for row in ALBEF_ROWS))
-        capfilt.run(data / "web", root / "defaults", fast=True)
+        capfilt.run(data / "web", root / "defaults", fast=True, feature_cache=root / "features")
         run_rows((blip, DEFAULTS))
 
 

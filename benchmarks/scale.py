@@ -1,6 +1,6 @@
 """What capfilt costs apart from its models, as a dataset grows. Linux only.
 
-    python -m benchmarks.scale [samples] [shards] [threshold] [limits]
+    python -m benchmarks.scale [samples] [shards] [threshold] [whole_run] [limits]
 
 The models are tiny and random. Every figure is of a whole command, start-up included.
 """
@@ -15,8 +15,12 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
 from capfilt.rundir import RunDir
 from capfilt.storage import Location
+from capfilt.tables import read_table, to_bytes
 from tests import helpers
 
 MEMORY_CAP = 4 * 10**9
@@ -70,6 +74,7 @@ def copies(folder: Path, shards: int, samples_each: int) -> Path:
 def scored_run(data: Path, run: Path, models: list[str]) -> None:
     """All shards are alike, so the first one's stored results can stand for the others'."""
     measure("run", data / "00000.tar", "-o", run, *models)
+    (run / "report.html").unlink()  # Or every selection would bring it up to date.
     measure("plan", data, "-o", run)
     stored = RunDir(Location.of(run))
     for done in (stored.captions, stored.scores):
@@ -106,6 +111,36 @@ def threshold(folder: Path, models: list[str]) -> None:
     )
 
 
+def whole_run(folder: Path, models: list[str]) -> None:
+    """A tenth of the images and texts are copies: half of these of the same few, half of any."""
+    scored_run(copies(folder / "data", 5000, 1000), run := folder / "run", models)
+    stored, rng = RunDir(Location.of(run)), np.random.default_rng(0)
+    table = read_table(stored.table(stored.scores, stored.shards[0]))[0]
+    sample, rows = table["position"].to_numpy(), len(table)
+
+    def identities(shard: int, count: int) -> np.ndarray:
+        options = [
+            np.arange(count) + shard * count,
+            *(rng.integers(n, size=count) for n in (50, 5000 * count)),
+        ]
+        return np.choose(rng.choice(3, count, p=[0.9, 0.05, 0.05]), options)
+
+    for shard in stored.shards:
+        columns = {
+            "checksum": [f"{n:032x}" for n in identities(shard.index, 1000)[sample].tolist()],
+            "text": [
+                f"a text of about the length that web texts have, number {n}"
+                for n in identities(shard.index, rows).tolist()
+            ],
+            "margin": rng.normal(0, 4, rows).astype(np.float32),
+        }
+        own = pa.table({name: table[name] for name in table.column_names} | columns)
+        stored.table(stored.scores, shard).write_bytes(to_bytes(own))
+    rules = ["--drop-duplicates", "--max-repeats=10", "--keep-fraction=0.3"]
+    print(f"select {' '.join(rules)}, {rows * 5000:,} rows: {measure('select', run, *rules)}")
+    print(f"its report: {measure('report', run)}, {(run / 'report.html').stat().st_size:,} bytes")
+
+
 def limits(folder: Path, models: list[str]) -> None:
     good = list(helpers.sample_members([0]))
     helpers.write_tar(folder / "clean.tar", good)
@@ -123,7 +158,8 @@ def limits(folder: Path, models: list[str]) -> None:
 
 def main() -> None:
     benchmarks = {
-        benchmark.__name__: benchmark for benchmark in (samples, shards, threshold, limits)
+        benchmark.__name__: benchmark
+        for benchmark in (samples, shards, threshold, whole_run, limits)
     }
     for name in sys.argv[1:] or benchmarks:
         with tempfile.TemporaryDirectory() as folder:

@@ -9,6 +9,7 @@ from capfilt.api.cleaning import (
     export,
     inspect,
     plan,
+    report,
     run,
     score,
     select,
@@ -17,6 +18,7 @@ from capfilt.api.cleaning import (
 from capfilt.api.cycle import bootstrap
 from capfilt.api.measuring import (
     bench,
+    calibrate,
     eval_caption,
     eval_filter,
     eval_pseudo_targets,
@@ -44,6 +46,7 @@ __all__ = [
     "UsageError",
     "bench",
     "bootstrap",
+    "calibrate",
     "caption",
     "decisions",
     "eval_caption",
@@ -56,6 +59,7 @@ __all__ = [
     "inspect",
     "plan",
     "pretrain",
+    "report",
     "run",
     "score",
     "select",

@@ -10,7 +10,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from capfilt.errors import UsageError, describe
 from capfilt.images import PILLOW_MAX_PIXELS
@@ -21,6 +21,7 @@ Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 Engine = Literal["local", "ray"]
 Setup = Literal["given", "separate", "fast"]
 ItmToken = Literal["enc", "cls"]
+ExtraScore = Literal["likelihood", "itc"]
 Policy = Literal["both", "web-else-synthetic", "best", "web", "synthetic"]
 Format = Literal["webdataset", "parquet", "folder", "blip-json", "datacomp"]
 
@@ -28,6 +29,7 @@ AUTO = "auto"
 NO_FIELD = "none"
 DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-large"
 FAST_IMAGE_SIZE = 224
+EXTRA_SCORES: tuple[ExtraScore, ...] = get_args(ExtraScore)
 # How the work is done, not what it is: never recorded, and in no fingerprint.
 UNRECORDED = ("device", "batch_size", "cuda_graphs", "workers", "engine", "part")
 BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le}
@@ -58,7 +60,9 @@ class SettingsGroup:
     @classmethod
     def build(cls: type[Group], *layers: Mapping[str, Any]) -> Group:
         """The defaults, overridden by each layer in turn."""
-        values = {name: value for layer in layers for name, value in layer.items()}
+        values: dict[str, Any] = {}
+        for layer in layers:
+            values |= cls.displaced(values, layer) | dict(layer)
         known = [spec.name for spec in fields(cls)]
         for name in values:
             if name not in known:
@@ -66,6 +70,11 @@ class SettingsGroup:
                 hint = f"did you mean '{close[0]}'?" if close else "--help lists the settings"
                 raise UsageError(f"unknown setting '{name}'; {hint}")
         return cls(**values)
+
+    @classmethod
+    def displaced(cls, earlier: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+        """What `layer` changes without naming it."""
+        return {}
 
     def values_of(self, group: type["SettingsGroup"]) -> dict[str, Any]:
         """The values of those settings that belong to `group`."""
@@ -189,13 +198,85 @@ class ScoreSettings(InferenceSettings):
 
 
 @dataclass(frozen=True)
+class ScoringSettings(ScoreSettings):
+    extra_score: tuple[ExtraScore, ...] = setting((), "Another score to store. Repeatable.")
+
+
+@dataclass(frozen=True)
 class ThresholdSettings(SettingsGroup):
     threshold: float = setting(0.5, "The least ITM probability kept.", at_least=0, at_most=1)
+
+
+class Bound(NamedTuple):
+    source: str | None
+    score: str
+    side: Literal["under", "over"]
+    """Where a value must not be."""
+    value: float
+
+    @staticmethod
+    def parse(text: str, side: Literal["under", "over"]) -> "Bound":
+        pattern = r"(?:(web|synthetic) *:)? *([^=<>]*[^=<>\s]) *= *([-+]?\d*\.?\d+(?:e[-+]?\d\d?)?)"
+        if not (match := re.fullmatch(pattern, text.strip())):
+            name = "--at-least" if side == "under" else "--at-most"
+            raise UsageError(f"{name} takes NAME=NUMBER, such as similarity=0.28, not {text!r}")
+        return Bound(match[1], match[2], side, float(match[3]))
 
 
 @dataclass(frozen=True)
 class SelectSettings(ThresholdSettings):
     policy: Policy = setting("both", "Which of an image's passing texts are kept.")
+    web_threshold: float | None = setting(None, "For web texts alone.", at_least=0, at_most=1)
+    synthetic_threshold: float | None = setting(None, "For captions alone.", at_least=0, at_most=1)
+    keep_fraction: float | None = setting(
+        None, "In place of a threshold: the best share of the whole run.", above=0, at_most=1
+    )
+    best_captions: int = setting(0, "The most captions kept of an image; 0 for all.", at_least=0)
+    rank_by: str = setting("itm", "The score that says which is best.")
+    at_least: tuple[str, ...] = setting((), "NAME=NUMBER: a floor for a score. Repeatable.")
+    at_most: tuple[str, ...] = setting((), "NAME=NUMBER: a ceiling for a score. Repeatable.")
+    min_side: int = setting(0, "Drop images with a shorter side, in pixels.", at_least=0)
+    max_aspect: float = setting(0.0, "Drop images more elongated; 0 for none.", at_least=0)
+    min_words: int = setting(0, "Drop texts with fewer words.", at_least=0)
+    keep_other_scripts: bool = setting(False, "Keep, unjudged, texts that the filter can't read.")
+    drop_duplicates: bool = setting(False, "Keep one copy of each image file.")
+    max_repeats: int = setting(0, "The most copies kept of one text; 0 for all.", at_least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if 0 < self.max_aspect < 1:
+            raise UsageError("--max-aspect is the long side over the short, so at least 1")
+        if "" in self.scores:
+            raise UsageError("--rank-by needs the name of a score, such as itm")
+
+    @classmethod
+    def displaced(cls, earlier: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+        """A fraction and the thresholds make the same cut, so the later replaces the other."""
+        given = {name for name, value in layer.items() if value is not None}
+        neither = {"web_threshold": None, "synthetic_threshold": None, "keep_fraction": None}
+        if given & {"keep_fraction", "threshold"}:
+            return neither | {"threshold": 0.0}
+        if given & neither.keys() and earlier.get("keep_fraction"):
+            return neither | {"threshold": cls.threshold}
+        return {}
+
+    def threshold_for(self, source: str) -> float:
+        own = getattr(self, f"{source}_threshold")
+        return self.threshold if own is None else own
+
+    @property
+    def bounds(self) -> list[Bound]:
+        floors = [Bound.parse(text, "under") for text in self.at_least]
+        return floors + [Bound.parse(text, "over") for text in self.at_most]
+
+    @property
+    def scores(self) -> list[str]:
+        """Those that the rules name."""
+        return sorted({self.rank_by, *(bound.score for bound in self.bounds)})
+
+    @property
+    def compares_shards(self) -> bool:
+        return bool(self.drop_duplicates or self.max_repeats or self.keep_fraction)
 
 
 @dataclass(frozen=True)
@@ -229,7 +310,7 @@ class Settings(
     SelectSettings,
     WorkerSettings,
     CacheSettings,
-    ScoreSettings,
+    ScoringSettings,
     CaptionSettings,
     InputSettings,
 ):
@@ -239,65 +320,6 @@ class Settings(
         super().__post_init__()
         if self.policy == "synthetic" and not self.num_captions:
             raise UsageError("--policy synthetic would keep nothing with --num-captions 0")
-
-
-@dataclass(frozen=True)
-class TestSetSettings(CacheSettings, InputSettings):
-    limit: int | None = setting(None, "Use only the first so many images.", at_least=1)
-
-
-@dataclass(frozen=True)
-class EvalSettings(ThresholdSettings, ScoreSettings, TestSetSettings):
-    wrong_field: tuple[str, ...] = setting((), "A field of wrong texts. Repeatable; else swaps.")
-    seed: int = setting(0, "Seeds the swapping.")
-
-
-@dataclass(frozen=True)
-class RetrievalEvalSettings(ScoreSettings, TestSetSettings):
-    rerank: int = setting(128, "How many of ITC's best are ranked again by ITM.", at_least=0)
-
-
-@dataclass(frozen=True)
-class CaptionEvalSettings(CaptionSettings, TestSetSettings):
-    decoding: Decoding = setting("beam", "How captions are chosen.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.num_captions != 1:
-            raise UsageError("an evaluation takes one caption an image; leave out --num-captions")
-
-
-@dataclass(frozen=True)
-class TargetEvalSettings(ModelSettings, TestSetSettings):
-    limit: int | None = setting(256, "Images whose texts are the candidates.", at_least=1)
-    show: int = setting(5, "Images to show the targets of.", at_least=1)
-    seed: int = setting(0, "Seeds the choice of the masked word.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.precision == "int8":
-            raise UsageError("pseudo-targets are those of training, which has no int8")
-
-
-@dataclass(frozen=True)
-class BenchSettings(ScoreSettings, CaptionSettings, InputSettings):
-    setup: tuple[Setup, ...] = setting(
-        ("given",), "These settings; or with a separate filter; or with --fast. Repeatable."
-    )
-    random_weights: bool = setting(False, "Full-size models of random weights, with no download.")
-    samples: int | None = setting(
-        None, "Images per set-up: 32 on a CPU, 8192 on a GPU.", at_least=1
-    )
-    baseline_batch_size: tuple[int, ...] = setting(
-        (), "To try, for transformers: 4 and 8 on a CPU, 32 to 256 on a GPU. Repeatable."
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.num_captions:
-            raise UsageError("the benchmark captions and scores; give --num-captions of at least 1")
-        if min(self.baseline_batch_size, default=1) < 1:
-            raise UsageError("--baseline-batch-size must be at least 1")
 
 
 def conform(name: str, value: Any, kind: Any) -> Any:

@@ -18,7 +18,7 @@ BUILTIN = "builtin"
 BUILTIN_FOLDER = Path(__file__).parent / "builtin_filter"
 ADAPTER_CONFIG = "adapter.json"
 ADAPTER_WEIGHTS = "adapter.safetensors"
-ADAPTER_FORMAT_VERSION = 1
+ADAPTER_FORMAT_VERSION = 2
 WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
 MODEL_FORMAT_VERSION = 1
 
@@ -72,6 +72,11 @@ class Checkpoint:
     @property
     def is_adapter(self) -> bool:
         return self.kind in ("adapter captioner", "adapter filter")
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether its score includes the likelihood ratio."""
+        return self.kind == "adapter filter" and "fusion" in self.config
 
     @property
     def extras(self) -> dict[str, Any]:
@@ -188,7 +193,7 @@ def download(name: str, revision: str | None) -> Path:
 def examine(name: str, revision: str | None, folder: Path) -> Checkpoint:
     if (folder / ADAPTER_CONFIG).exists():
         config = read_json(folder / ADAPTER_CONFIG)
-        if config.get("format_version") != ADAPTER_FORMAT_VERSION:
+        if config.get("format_version") not in range(1, ADAPTER_FORMAT_VERSION + 1):
             raise UsageError(f"the adapter {name} has a format this release lacks; upgrade capfilt")
         weights = weight_files(name, folder, ADAPTER_WEIGHTS)
         role: Kind = "adapter captioner" if config.get("role") == "captioner" else "adapter filter"

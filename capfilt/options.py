@@ -3,7 +3,17 @@
 from collections.abc import Sequence
 from typing import TypedDict
 
-from capfilt.config import Decoding, Engine, Format, ItmToken, PathLike, Policy, Precision, Setup
+from capfilt.config import (
+    Decoding,
+    Engine,
+    ExtraScore,
+    Format,
+    ItmToken,
+    PathLike,
+    Policy,
+    Precision,
+    Setup,
+)
 from capfilt.train_config import Architecture
 
 
@@ -68,11 +78,25 @@ class MatchOptions(InferenceOptions, total=False):
 
 class ScoreOptions(MatchOptions, ReadOptions, WorkerOptions, CacheOptions, total=False):
     filter: PathLike
+    extra_score: ExtraScore | Sequence[ExtraScore]
 
 
 class SelectOptions(TypedDict, total=False):
     threshold: float
     policy: Policy
+    web_threshold: float | None
+    synthetic_threshold: float | None
+    keep_fraction: float | None
+    best_captions: int
+    rank_by: str
+    at_least: str | Sequence[str]
+    at_most: str | Sequence[str]
+    min_side: int
+    max_aspect: float
+    min_words: int
+    keep_other_scripts: bool
+    drop_duplicates: bool
+    max_repeats: int
 
 
 class HumanOptions(TypedDict, total=False):
@@ -104,6 +128,13 @@ class EvalOptions(TestSetOptions, MatchOptions, total=False):
     filter: PathLike
     threshold: float
     wrong_field: str | Sequence[str]
+    pair_field: str | Sequence[str]
+    seed: int
+
+
+class CalibrateOptions(TestSetOptions, MatchOptions, total=False):
+    filter: PathLike
+    rate: float
     seed: int
 
 
@@ -191,6 +222,9 @@ class CaptionerTuningOptions(FinetuneOptions, total=False):
 
 class FilterTuningOptions(FinetuneOptions, MatchingOptions, total=False):
     filter: PathLike
+    web_style: float
+    edits: bool
+    fuse_likelihood: bool
 
 
 class BootstrapOptions(HumanOptions, CacheOptions, total=False):

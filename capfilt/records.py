@@ -2,15 +2,22 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
+T = TypeVar("T")
 Layout = Literal["webdataset", "parquet", "files"]
 WEB, SYNTHETIC, HUMAN = SOURCES = ("web", "synthetic", "human")
 
 
 def fingerprint(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def evenly(items: Sequence[T], most: int) -> list[T]:
+    count = min(most, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
 
 
 class Entry(NamedTuple):
@@ -44,6 +51,8 @@ class Shard:
     part: int = 0
     rows: tuple[int, int] | None = None
     trusted: bool = False
+    limit: int | None = None
+    """In a trial: how many of its samples are read."""
     entries: tuple[Entry, ...] = field(default=(), repr=False, compare=False)
 
     @property

@@ -14,9 +14,10 @@ from capfilt.receipts import ResultFolder
 from capfilt.records import Entry, Shard, fingerprint
 from capfilt.storage import UNFINISHED, Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STATE_FILE = "work/run.json"
-RESULTS = ("decisions", "summary.json", *get_args(Format))
+REPORT_FILE = "report.html"
+RESULTS = ("decisions", "summary.json", REPORT_FILE, *get_args(Format))
 # The names that capfilt gives its results. It removes no others.
 OUTPUT_FILES = (
     r"\d{5,7}\.(tar|parquet)|\d{5,7}_\d{6,}(_\d+)?\.(jpg|png|webp|txt)"
@@ -41,6 +42,10 @@ class Pass:
     def reading(self) -> ReadSettings:
         return ReadSettings(**Settings.build(self.settings).values_of(ReadSettings))
 
+    @property
+    def extra_scores(self) -> tuple[str, ...]:
+        return tuple(self.settings.get("extra_score", ()))
+
     @cached_property
     def _reading_fingerprint(self) -> str:
         # Salvaging changes no shard that can be read without it.
@@ -48,7 +53,8 @@ class Pass:
 
     def file_name(self, shard: Shard) -> str:
         """Changes with the input and with how it is read, so an old table never counts as done."""
-        state = fingerprint(shard.url, shard.rows, shard.version, self._reading_fingerprint)
+        rows = shard.rows if shard.limit is None else (shard.rows, shard.limit)
+        state = fingerprint(shard.url, rows, shard.version, self._reading_fingerprint)
         return f"{shard.stem}-{state}.parquet"
 
 
@@ -62,6 +68,8 @@ class RunDir:
         self.settings = Settings.build(state.get("settings", {}))
         self.captions = Pass(**state["captions"]) if state.get("captions") else None
         self.scores = Pass(**state["scores"]) if state.get("scores") else None
+        self.whole_samples: int | None = state.get("whole_samples")
+        """If the plan is only a trial's: about how many samples the input has."""
         plan = (self.work / "plan.json").read_json() if self.exists else []
         self.shards = [Shard(**row | {"rows": row["rows"] and tuple(row["rows"])}) for row in plan]
         self.decisions = ResultFolder(root / "decisions", self.work / "selected", OUTPUT_FILES)
@@ -85,13 +93,13 @@ class RunDir:
         given = {name: value for layer in overrides for name, value in layer.items()}
         if (root / STATE_FILE).info() is None:
             RunDir.check_free(root) if create else RunDir.existing(root)
-            Settings.build(given)  # A mistake should not leave a folder behind.
+            Settings.build(*overrides)  # A mistake should not leave a folder behind.
         with nullcontext() if given.get("part") else locks.whole_run(root):
             run = RunDir(root)
             recorded = asdict(run.settings)
             if given.get("fast", run.settings.fast) != run.settings.fast:
                 recorded |= {"precision": AUTO, "image_size": None}  # They are its to choose.
-            run.settings = Settings.build(recorded, given)
+            run.settings = Settings.build(recorded, *overrides)
             yield run
 
     @staticmethod
@@ -121,6 +129,7 @@ class RunDir:
             "settings": portable(asdict(self.settings)),
             "captions": self.captions and asdict(self.captions),
             "scores": self.scores and asdict(self.scores),
+            "whole_samples": self.whole_samples,
         }
         (self.root / STATE_FILE).write_json(state)
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from capfilt.storage import Location
 
-# Captions (whose margin is null) and scores.
+# Captions (whose scores are null) and scores. Format version 1 ends with `problem`.
 ANNOTATIONS = pa.schema(
     {
         "position": pa.int64(),
@@ -21,6 +21,9 @@ ANNOTATIONS = pa.schema(
         "text": pa.string(),
         "margin": pa.float32(),
         "problem": pa.string(),
+        "likelihood": pa.float32(),
+        "itc": pa.float32(),
+        "fields": pa.map_(pa.string(), pa.float64()),
     }
 )
 DECISIONS = pa.schema(

@@ -169,6 +169,11 @@ class CaptionerTuningSettings(FinetuneSettings):
 @dataclass(frozen=True)
 class FilterTuningSettings(MatchingSettings, FinetuneSettings):
     filter: str = setting("", "An ITM checkpoint to start from, in place of --captioner.")
+    web_style: float = setting(
+        0.0, "Adapter: the share of texts made to read like alt text.", at_least=0, at_most=1
+    )
+    edits: bool = setting(False, "Adapter: also learn to reject junk, and slightly false texts.")
+    fuse_likelihood: bool = setting(False, "Adapter: add the likelihood ratio to its score.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -177,6 +182,7 @@ class FilterTuningSettings(MatchingSettings, FinetuneSettings):
             unused = [spec.name for spec in (*fields(StreamSettings), *fields(MomentumSettings))]
             self.refuse([*unused, "filter"], "on an adapter filter")
         else:
+            self.refuse(["web_style", "edits", "fuse_likelihood"], "without --adapter")
             self.require_negatives()
 
 

@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import re
 import struct
 import subprocess
 import sys
@@ -132,7 +133,11 @@ def tar_samples(folder):
 def results(run):
     """Every file of a run but its working state, as bytes."""
     files = {str(path.relative_to(run)): path for path in run.rglob("*") if path.is_file()}
-    return {name: path.read_bytes() for name, path in files.items() if not name.startswith("work/")}
+    found = {name: path.read_bytes() for name, path in files.items() if name[:5] != "work/"}
+    if "report.html" in found:
+        naming_the_run = rb'<title>.*|<h1>.*|<code id="command">.*'
+        found["report.html"] = re.sub(naming_the_run, b"", found["report.html"])
+    return found
 
 
 def flags(options):

@@ -2,7 +2,7 @@ from typing import get_type_hints
 
 import pytest
 
-from capfilt import config, options, train_config
+from capfilt import config, eval_config, options, train_config
 from capfilt.api.cycle import STEPS
 from capfilt.config import Settings, read_recipe
 from capfilt.errors import UsageError
@@ -13,14 +13,15 @@ KEYWORDS = {
     options.Options: [Settings],
     options.InputOptions: [config.InputSettings],
     options.CaptionOptions: [config.CaptionSettings, *PASS],
-    options.ScoreOptions: [config.ScoreSettings, *PASS],
+    options.ScoreOptions: [config.ScoringSettings, *PASS],
     options.SelectOptions: [config.SelectSettings],
     options.ExportOptions: [config.ExportSettings, config.HumanSettings],
-    options.EvalOptions: [config.EvalSettings],
-    options.RetrievalEvalOptions: [config.RetrievalEvalSettings],
-    options.CaptionEvalOptions: [config.CaptionEvalSettings],
-    options.TargetEvalOptions: [config.TargetEvalSettings],
-    options.BenchOptions: [config.BenchSettings],
+    options.CalibrateOptions: [eval_config.CalibrateSettings],
+    options.EvalOptions: [eval_config.EvalSettings],
+    options.RetrievalEvalOptions: [eval_config.RetrievalEvalSettings],
+    options.CaptionEvalOptions: [eval_config.CaptionEvalSettings],
+    options.TargetEvalOptions: [eval_config.TargetEvalSettings],
+    options.BenchOptions: [eval_config.BenchSettings],
     options.PretrainOptions: [train_config.PretrainSettings],
     options.CaptionerTuningOptions: [train_config.CaptionerTuningSettings],
     options.FilterTuningOptions: [train_config.FilterTuningSettings],

@@ -1,5 +1,6 @@
 """The stages of a cleaning run. A shard that fails raises nothing: the result names it."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -17,7 +18,8 @@ from capfilt.errors import CapfiltError, UsageError
 from capfilt.formats.paths import Inputs, refuse_results
 from capfilt.formats.reading import first_samples
 from capfilt.progress import SILENT, Progress
-from capfilt.rundir import RunDir
+from capfilt.reporting.page import write_report
+from capfilt.rundir import REPORT_FILE, RunDir
 from capfilt.stages import inspect as inspecting
 from capfilt.stages import select as selecting
 from capfilt.stages import status as reporting
@@ -27,7 +29,9 @@ from capfilt.stages.inspect import Inspection
 from capfilt.stages.passes import prepare
 from capfilt.stages.plan import plan_inputs, plan_trusted
 from capfilt.stages.status import Status
+from capfilt.stages.stored_scores import require_named_scores
 from capfilt.stages.summary import Summary, summarize
+from capfilt.stages.trial import check_trial, cut_plan
 from capfilt.storage import Location
 from capfilt.tables import iterate_rows, read_table
 
@@ -38,22 +42,29 @@ def run(
     *,
     config: PathLike | None = None,
     prune: bool = False,
+    limit: int | None = None,
     progress: Progress = SILENT,
     **options: Unpack[o.Options],
 ) -> Summary:
     """All stages. Captioning and scoring share one pass over the images.
 
-    A `part` stops after scoring, and its summary is of its own shards.
+    A `part` stops after scoring, and its summary is of its own shards. A `limit` makes the run a
+    trial of the first samples, whose summary has an estimate for the whole job.
     """
     refuse_results(inputs, Location.of(run_dir))
     with _open(run_dir, config, options, create=True) as current:
+        if limit is not None:
+            check_trial(current, limit)
         plan_inputs(current, inputs, prune)
+        if limit is not None:
+            cut_plan(current, limit)
         check_formats(current)
         annotate(current, prepare(current, caption=True, score=True), progress)
         if part := current.settings.part:
             summary = summarize(current, selecting.preview(current), pairs_written=0)
             return replace(summary, settings=summary.settings | {"part": part})
-        return _conclude(current, progress, write=True)
+        require_named_scores(current)
+        return _conclude(current, run_dir, progress, export=True, report=True)
 
 
 def plan(
@@ -111,7 +122,7 @@ def select(
     with _open_whole(run_dir, config, options) as current:
         _require_scores(current)
         current.save()
-        return _conclude(current, progress, write=False)
+        return _conclude(current, run_dir, progress)
 
 
 def export(
@@ -127,7 +138,14 @@ def export(
         plan_trusted(current)
         check_formats(current)
         current.save()
-        return _conclude(current, progress, write=True)
+        return _conclude(current, run_dir, progress, export=True)
+
+
+def report(run_dir: PathLike, *, progress: Progress = SILENT) -> Summary:
+    """Write RUN/report.html, after selecting wherever that is still to do."""
+    with _open_whole(run_dir, None, {}) as current:
+        _require_scores(current)
+        return _conclude(current, run_dir, progress, report=True)
 
 
 def status(run_dir: PathLike) -> Status:
@@ -166,18 +184,24 @@ def _open_whole(
 def _require_scores(current: RunDir) -> None:
     if current.scores is None:
         raise UsageError(f"{current.root} has no current scores; run `capfilt score` first")
+    require_named_scores(current)
 
 
-def _conclude(current: RunDir, progress: Progress, write: bool) -> Summary:
+def _conclude(
+    current: RunDir, name: PathLike, progress: Progress, export: bool = False, report: bool = False
+) -> Summary:
+    """A report that is there is kept up to date."""
     check_trusted(current, progress)
     selection = selecting.select(current, progress)
     output = Export(current, selection)
-    if write:
+    if export:
         output.write(progress)
     summary = summarize(current, selection, output.pairs_written)
     summary.save(current)
-    if write:
+    if export:
         output.finish(summary)
+    if report or (current.root / REPORT_FILE).info():
+        write_report(current, os.fspath(name), selection, summary, progress)
     if summary.complete and not summary.texts_read:
         samples = islice(
             first_samples(map(current.with_entries, current.shards), current.settings), 100

@@ -8,16 +8,15 @@ from capfilt import options as o
 from capfilt.api import cleaning, measuring, training
 from capfilt.config import (
     AUTO,
-    CaptionEvalSettings,
     HumanSettings,
     ModelSettings,
     PathLike,
-    RetrievalEvalSettings,
     Settings,
     SettingsGroup,
     read_recipe,
 )
 from capfilt.errors import CapfiltError, UsageError
+from capfilt.eval_config import CaptionEvalSettings, RetrievalEvalSettings
 from capfilt.formats.reading import open_dataset
 from capfilt.progress import SILENT, Progress
 from capfilt.records import fingerprint

@@ -3,24 +3,39 @@
 from typing import TYPE_CHECKING, Unpack
 
 from capfilt import options as o
-from capfilt.config import (
+from capfilt.config import PathLike, read_recipe
+from capfilt.eval_config import (
     BenchSettings,
+    CalibrateSettings,
     CaptionEvalSettings,
     EvalSettings,
-    PathLike,
     RetrievalEvalSettings,
     TargetEvalSettings,
-    read_recipe,
 )
 from capfilt.formats.paths import Inputs
 from capfilt.progress import SILENT, Progress
 
 if TYPE_CHECKING:
     from capfilt.benchmark.measure import Benchmark
+    from capfilt.evaluate.calibrate import Calibration
     from capfilt.evaluate.caption import CaptionEvaluation
     from capfilt.evaluate.filter import FilterEvaluation
     from capfilt.evaluate.retrieval import RetrievalEvaluation
     from capfilt.evaluate.targets import PseudoTargets
+
+
+def calibrate(
+    inputs: Inputs,
+    *,
+    config: PathLike | None = None,
+    progress: Progress = SILENT,
+    **options: Unpack[o.CalibrateOptions],
+) -> "Calibration":
+    """What each threshold keeps of your data, and lets through of its shuffled pairs."""
+    settings = CalibrateSettings.build(read_recipe(config), options)
+    from capfilt.evaluate import calibrate as calibrating
+
+    return calibrating.calibrate(inputs, settings, progress)
 
 
 def eval_filter(

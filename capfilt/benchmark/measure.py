@@ -18,8 +18,9 @@ from capfilt.benchmark import models
 from capfilt.benchmark.baseline import BaselineProcess, precision_of
 from capfilt.benchmark.data import write_shards
 from capfilt.benchmark.profile import product_rate, profile
-from capfilt.config import BenchSettings, CaptionSettings, InputSettings, PathLike, ScoreSettings
+from capfilt.config import CaptionSettings, InputSettings, PathLike, ScoreSettings
 from capfilt.errors import CapfiltError, UsageError, describe
+from capfilt.eval_config import BenchSettings
 from capfilt.executors.local import run_here
 from capfilt.formats.paths import Inputs
 from capfilt.formats.reading import open_dataset, read_dataset

@@ -9,6 +9,7 @@ import transformers
 from capfilt import hub
 from capfilt.model import adapter
 from capfilt.model.blip import MatchModel
+from capfilt.model.fusion import Fusion
 from capfilt.model.huggingface import load_caption_model
 from capfilt.storage import Location
 
@@ -40,7 +41,11 @@ def save_random_captioner(folder: Path, prompt: str) -> hub.Checkpoint:
 
 def save_random_adapter(folder: Path, backbone: hub.Checkpoint) -> hub.Checkpoint:
     model = adapter.attach(load_caption_model(backbone), ADAPTER_RANK, MatchModel)
-    config = {"backbone": backbone.identity, "rank": ADAPTER_RANK}
+    config = {
+        "backbone": backbone.identity,
+        "rank": ADAPTER_RANK,
+        "fusion": Fusion(1, 1, 0)._asdict(),
+    }
     adapter.save_adapter(model, Location.of(folder), config)
     return hub.find_filter(str(folder))
 

@@ -65,6 +65,8 @@ def profile(
     text = captioner.model.text.config
     per_written = token_flop(captioner.model) + 2 * text.width * text.vocab_size
     for_texts = int(written.sum()) * per_written + int(scored.sum()) * token_flop(filter.model)
+    if filter.fusion:  # It reads each text twice more, with and without the image.
+        for_texts += 2 * int(scored.sum()) * per_written
     parts = {str(name): seconds / len(batch) for name, seconds in timed.seconds.items()}
     return parts, sum(map(image_flop, models)) + for_texts / len(batch)
 

@@ -25,6 +25,10 @@ Config = Annotated[
     str | None, typer.Option("--config", metavar="FILE.toml", help="A recipe. Flags override it.")
 ]
 Prune = Annotated[bool, typer.Option("--prune", help="Remove the results of shards not named now.")]
+Limit = Annotated[
+    int | None,
+    typer.Option("--limit", help="A trial of so many samples, with an estimate for all."),
+]
 Show = Annotated[int, typer.Option("--show", min=0, help="Print so many samples' texts and fates.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")]
 

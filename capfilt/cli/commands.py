@@ -7,10 +7,12 @@ import typer
 from capfilt import config as settings
 from capfilt.api import cleaning as api
 from capfilt.cli import views
-from capfilt.cli.app import AsJson, Config, Inputs, NewRun, Prune, Run, Show, app
-from capfilt.cli.console import complain, out, plain, print_json, progress_bars
+from capfilt.cli.app import AsJson, Config, Inputs, Limit, NewRun, Prune, Run, Show, app
+from capfilt.cli.console import complain, out, print_json, progress_bars
 from capfilt.cli.flags import with_flags
+from capfilt.display import plain
 from capfilt.formats.writers import WRITERS
+from capfilt.rundir import REPORT_FILE
 from capfilt.stages.status import Status
 from capfilt.stages.summary import Summary
 
@@ -25,13 +27,16 @@ def run(
     output: NewRun,
     config: Config = None,
     prune: Prune = False,
+    limit: Limit = None,
     show: Show = 0,
     **options: Any,
 ) -> None:
     """Do all stages. Run it again to resume."""
     with progress_bars() as progress:
-        summary = api.run(inputs, output, config=config, prune=prune, progress=progress, **options)
-    end_with_summary(summary, output, show)
+        summary = api.run(
+            inputs, output, config=config, prune=prune, limit=limit, progress=progress, **options
+        )
+    end_with_summary(summary, output, show, reported=True)
 
 
 @app.command()
@@ -53,7 +58,7 @@ def caption(run: Run, config: Config = None, **options: Any) -> None:
 
 
 @app.command()
-@with_flags(settings.ScoreSettings, *PASS)
+@with_flags(settings.ScoringSettings, *PASS)
 def score(run: Run, config: Config = None, **options: Any) -> None:
     """Score the web texts, and the synthetic captions if there are any."""
     with progress_bars() as progress:
@@ -80,6 +85,14 @@ def export(run: Run, config: Config = None, **options: Any) -> None:
 
 
 @app.command()
+def report(run: Run) -> None:
+    """Write RUN/report.html: what was kept and dropped, with pictures."""
+    with progress_bars() as progress:
+        summary = api.report(run, progress=progress)
+    end_with_summary(summary, run, reported=True)
+
+
+@app.command()
 def status(run: Run, as_json: AsJson = False) -> None:
     """Show done, pending and failed shards, with the rate and the time left."""
     result = api.status(run)
@@ -102,7 +115,7 @@ def end_with_status(result: Status, unfinished: bool) -> None:
     raise typer.Exit(1 if unfinished else 0)
 
 
-def end_with_summary(summary: Summary, run: str, show: int = 0) -> None:
+def end_with_summary(summary: Summary, run: str, show: int = 0, reported: bool = False) -> None:
     if show:
         views.show_decisions(api.decisions(run), show)
     views.show_summary(summary)
@@ -118,4 +131,8 @@ def end_with_summary(summary: Summary, run: str, show: int = 0) -> None:
         out.print("`capfilt export` writes this selection.")
     elif summary.complete:
         complain("warning", "nothing was kept; try a lower --threshold or another --policy")
+    if reported and not part:
+        out.print(plain(f"{run.rstrip('/')}/{REPORT_FILE}"), soft_wrap=True)
+    if summary.estimate:
+        views.show_estimate(summary.estimate)
     raise typer.Exit(0 if summary.complete else 1)

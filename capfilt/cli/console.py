@@ -2,17 +2,16 @@
 
 import json
 import logging
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from datetime import timedelta
 from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
 
+from capfilt.display import clock, plain
 from capfilt.errors import UsageError
 from capfilt.progress import Progress
 
@@ -20,14 +19,7 @@ from capfilt.progress import Progress
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
-CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 SECONDS_BETWEEN_LOG_LINES = 30
-
-
-def plain(text: str, limit: int | None = None) -> str:
-    if limit and len(text) > limit:
-        text = text[: limit - 3] + "..."
-    return CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
 def complain(label: str, message: str) -> None:
@@ -38,10 +30,6 @@ def complain(label: str, message: str) -> None:
 
 def print_json(result: Any) -> None:
     print(json.dumps(result, default=asdict, indent=2))
-
-
-def clock(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))
 
 
 def pace(per_second: float, unit: str) -> str:

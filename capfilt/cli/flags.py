@@ -18,7 +18,7 @@ PANELS: dict[type[SettingsGroup], str] = {
     config.InferenceSettings: "Running the models",
     config.WorkerSettings: "Sharing the work",
     config.CaptionSettings: "Captioning",
-    config.ScoreSettings: "Scoring",
+    config.ScoringSettings: "Scoring",
     config.SelectSettings: "Selecting",
     config.ExportSettings: "Writing",
     config.HumanSettings: "The trusted set",

@@ -4,8 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from capfilt import config as settings
-from capfilt import train_config
+from capfilt import eval_config, train_config
 from capfilt.api import cycle, measuring, training
 from capfilt.cli import model_views as views
 from capfilt.cli.app import AsJson, Config, Inputs, app, eval_app, finetune_app
@@ -61,7 +60,7 @@ def bootstrap(
 
 
 @app.command()
-@with_flags(settings.BenchSettings)
+@with_flags(eval_config.BenchSettings)
 def bench(
     inputs: Annotated[
         list[str] | None, typer.Argument(metavar="[INPUT]...", help="Built-in photos, if none.")
@@ -79,8 +78,19 @@ def bench(
     print_json(result) if as_json else views.show_benchmark(result)
 
 
+@app.command()
+@with_flags(eval_config.CalibrateSettings)
+def calibrate(
+    inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any
+) -> None:
+    """Find a threshold for your data, from its own pairs and shuffled ones."""
+    with progress_bars() as progress:
+        result = measuring.calibrate(inputs, config=config, progress=progress, **options)
+    print_json(result) if as_json else views.show_calibration(result)
+
+
 @eval_app.command("filter")
-@with_flags(settings.EvalSettings)
+@with_flags(eval_config.EvalSettings)
 def eval_filter(
     inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any
 ) -> None:
@@ -91,7 +101,7 @@ def eval_filter(
 
 
 @eval_app.command("retrieval")
-@with_flags(settings.RetrievalEvalSettings)
+@with_flags(eval_config.RetrievalEvalSettings)
 def eval_retrieval(
     inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any
 ) -> None:
@@ -102,7 +112,7 @@ def eval_retrieval(
 
 
 @eval_app.command("caption")
-@with_flags(settings.CaptionEvalSettings)
+@with_flags(eval_config.CaptionEvalSettings)
 def eval_caption(
     inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any
 ) -> None:
@@ -113,7 +123,7 @@ def eval_caption(
 
 
 @eval_app.command("pseudo-targets")
-@with_flags(settings.TargetEvalSettings)
+@with_flags(eval_config.TargetEvalSettings)
 def eval_pseudo_targets(
     pretrained: Annotated[str, typer.Argument(metavar="PRETRAINED", help="Pretraining's output.")],
     inputs: Inputs,

@@ -4,11 +4,13 @@ import os
 from typing import TYPE_CHECKING
 
 from capfilt.api.cycle import Bootstrap
-from capfilt.cli.console import out, plain
+from capfilt.cli.console import out
 from capfilt.cli.views import LONGEST_TEXT, table
+from capfilt.display import plain
 
 if TYPE_CHECKING:
     from capfilt.benchmark.measure import Benchmark
+    from capfilt.evaluate.calibrate import Calibration
     from capfilt.evaluate.caption import CaptionEvaluation
     from capfilt.evaluate.filter import FilterEvaluation
     from capfilt.evaluate.retrieval import RetrievalEvaluation
@@ -85,3 +87,20 @@ def show_evaluation(evaluation: "FilterEvaluation") -> None:
         auc = "" if figures.auc is None else f"{figures.auc:.4f}"
         shown.add_row(plain(kind), f"{figures.texts:,}", f"{figures.kept:.1%}", auc)
     out.print(shown, f"{evaluation.images:,} images")
+    for field, own in evaluation.pairs.items():
+        out.print(plain(f"{field}: the true text wins {own.accuracy:.1%} of {own.pairs:,} pairs"))
+
+
+def show_calibration(result: "Calibration") -> None:
+    best = result.recommended
+    shown = table("threshold", "your pairs kept", "mismatches passed", "", numbers=range(3))
+    for cut in result.cuts:
+        shares = f"{cut.kept:.1%}", f"{cut.mismatches_passed:.1%}"
+        shown.add_row(f"{cut.threshold:.3f}", *shares, "recommended" if cut == best else "")
+    out.print(shown)
+    out.print(f"{result.pairs:,} pairs and {result.mismatches:,} shuffled ones.")
+    out.print(
+        f"For at most {result.rate * 100:g}% of mismatches: --web-threshold {best.threshold:g}, "
+        f"which keeps {best.kept:.1%} of your pairs.",
+        soft_wrap=True,
+    )

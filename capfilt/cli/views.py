@@ -8,10 +8,12 @@ from typing import Any
 from rich import box
 from rich.table import Column, Table
 
-from capfilt.cli.console import clock, out, pace, plain
+from capfilt.cli.console import out, pace
+from capfilt.display import clock, plain
 from capfilt.stages.inspect import Inspection
 from capfilt.stages.status import Status
 from capfilt.stages.summary import Summary
+from capfilt.stages.trial import Estimate
 
 LONGEST_TEXT = 200
 SHOWN_FAILURES = 20
@@ -63,6 +65,15 @@ def show_summary(summary: Summary) -> None:
             row(name, count, summary.shards)
     out.print(shown)
     show_failures(summary.shards_failed)
+
+
+def show_estimate(whole: Estimate) -> None:
+    time = f", in about {clock(whole.seconds)} on one such worker" if whole.seconds else ""
+    out.print(
+        f"That was a trial. Extrapolated, the whole job would keep about {whole.pairs_kept:,} "
+        f"pairs of about {whole.samples:,} samples{time}. Leave out --limit to do it.",
+        soft_wrap=True,
+    )
 
 
 def show_status(status: Status) -> None:

@@ -9,8 +9,8 @@ from statistics import fmean
 import torch
 
 from capfilt import hub
-from capfilt.config import CaptionEvalSettings
 from capfilt.errors import UsageError
+from capfilt.eval_config import CaptionEvalSettings
 from capfilt.evaluate.testset import TestSet
 from capfilt.formats.paths import Inputs
 from capfilt.inference.captioner import Captioner

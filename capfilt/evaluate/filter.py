@@ -8,17 +8,18 @@ import numpy as np
 import torch
 
 from capfilt import hub
-from capfilt.config import EvalSettings
+from capfilt.config import ScoreSettings
 from capfilt.errors import CapfiltError, UnusableSample, UsageError
+from capfilt.eval_config import EvalSettings
 from capfilt.evaluate.testset import TestSet
-from capfilt.formats.fields import texts_in
+from capfilt.formats.fields import MISSING, look_up, texts_in
 from capfilt.formats.paths import Inputs
 from capfilt.inference.features import Encoder
 from capfilt.inference.filter import Filter
 from capfilt.inference.prefetch import Decoded
 from capfilt.progress import Progress
 from capfilt.records import Sample
-from capfilt.selection import probability
+from capfilt.selection.scores import probability
 
 TRUE, SWAPPED = "true", "swapped"
 
@@ -36,11 +37,19 @@ class TextFigures:
 
 
 @dataclass(frozen=True)
+class PairFigures:
+    pairs: int
+    accuracy: float
+    """The share in which the true text outscores the wrong one."""
+
+
+@dataclass(frozen=True)
 class FilterEvaluation:
     images: int
     threshold: float
     figures: dict[str, TextFigures]
     """For `true`, and for each wrong field or else `swapped`."""
+    pairs: dict[str, PairFigures]
 
 
 def auc(true: Sequence[float], wrong: Sequence[float]) -> float:
@@ -53,9 +62,32 @@ def auc(true: Sequence[float], wrong: Sequence[float]) -> float:
 def evaluate_filter(inputs: Inputs, settings: EvalSettings, progress: Progress) -> FilterEvaluation:
     checkpoint, test_set = hub.find_filter(settings.filter), TestSet(inputs, settings)
     texts = collect_texts(test_set.samples(), settings)
+    pairs = {field: collect_pairs(test_set.samples(), field) for field in settings.pair_field}
+    margins, images = score_texts(pairs | texts, test_set, checkpoint, settings, progress)
+    figures = {
+        kind: TextFigures(
+            texts=len(margins[kind]),
+            kept=float((probability(margins[kind]) >= settings.threshold).mean()),
+            auc=None if kind == TRUE else auc(margins[TRUE], margins[kind]),
+        )
+        for kind in texts
+    }
+    won = {field: np.greater(margins[field][::2], margins[field][1::2]) for field in pairs}
+    ranked = {field: PairFigures(len(own), float(own.mean())) for field, own in won.items()}
+    return FilterEvaluation(images, settings.threshold, figures, ranked)
+
+
+def score_texts(
+    texts: Texts,
+    test_set: TestSet,
+    checkpoint: hub.Checkpoint,
+    settings: ScoreSettings,
+    progress: Progress,
+) -> tuple[dict[str, list[float]], int]:
+    """The margins of each kind of text, and the number of images that could be read."""
     filter = Filter(checkpoint, settings)
     runtime = filter.runtime
-    encode = Encoder(filter.model, filter.backbone, runtime, settings.feature_cache)
+    encode = Encoder(filter.model, filter.backbone, runtime, test_set.settings.feature_cache)
 
     @torch.inference_mode()
     def judge(batch: Sequence[Decoded]) -> dict[str, list[list[float]]]:
@@ -74,15 +106,25 @@ def evaluate_filter(inputs: Inputs, settings: EvalSettings, progress: Progress) 
         images += len(batch)
     if not all(margins.values()):
         raise CapfiltError("too few readable images to evaluate on; `capfilt inspect` shows why")
-    figures = {
-        kind: TextFigures(
-            texts=len(own),
-            kept=float((probability(own) >= settings.threshold).mean()),
-            auc=None if kind == TRUE else auc(margins[TRUE], own),
-        )
-        for kind, own in margins.items()
-    }
-    return FilterEvaluation(images, settings.threshold, figures)
+    return margins, images
+
+
+def collect_pairs(samples: Iterator[Sample], field: str) -> dict[int, tuple[str, ...]]:
+    """Each sample's true and wrong texts, in turn."""
+    found = {}
+    for sample in samples:
+        texts: list[str] = []
+        pairs = look_up(sample.metadata, field)
+        for pair in [] if pairs in (MISSING, None) else pairs if type(pairs) is list else [None]:
+            match pair:
+                case [str(), str()]:
+                    texts += pair
+                case _:
+                    raise UsageError(f"{field} of {sample.key} is no list of [true, wrong] texts")
+        found[sample.position] = tuple(texts)
+    if not any(found.values()):
+        raise UsageError(f"no pairs in --pair-field {field}; `capfilt inspect` shows the fields")
+    return found
 
 
 def collect_texts(samples: Iterator[Sample], settings: EvalSettings) -> Texts:

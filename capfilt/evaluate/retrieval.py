@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from capfilt import hub
-from capfilt.config import RetrievalEvalSettings
 from capfilt.errors import CapfiltError, UsageError
+from capfilt.eval_config import RetrievalEvalSettings
 from capfilt.evaluate.testset import TestSet
 from capfilt.formats.paths import Inputs
 from capfilt.inference.features import Encoder, FeatureCache

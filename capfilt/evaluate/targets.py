@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from capfilt import hub
-from capfilt.config import InferenceSettings, ModelSettings, PathLike, TargetEvalSettings
+from capfilt.config import InferenceSettings, ModelSettings, PathLike
 from capfilt.errors import UsageError
+from capfilt.eval_config import TargetEvalSettings
 from capfilt.evaluate.testset import TestSet
 from capfilt.formats.paths import Inputs
 from capfilt.inference.features import Encoder

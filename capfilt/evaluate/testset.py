@@ -1,17 +1,21 @@
 """The images and texts to measure on."""
 
 import logging
+import math
+import random
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from capfilt.config import TestSetSettings
 from capfilt.errors import UsageError
+from capfilt.eval_config import TestSetSettings
 from capfilt.formats.paths import Inputs
 from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.inference.prefetch import Decoded, decoded_batches
 from capfilt.progress import Progress
-from capfilt.records import Sample
+from capfilt.records import Sample, evenly
+
+DRAWN_SHARDS = 8
 
 log = logging.getLogger("capfilt")
 
@@ -19,15 +23,21 @@ log = logging.getLogger("capfilt")
 class TestSet:
     def __init__(self, inputs: Inputs, settings: TestSetSettings) -> None:
         self.shards, self.settings = open_dataset(inputs, settings), settings
-        self.count = sum(1 for _ in self.samples())
+        self.positions = self.choose()
+        self.count = len(self.positions)
         if not self.count:
             raise UsageError(
                 "no sample has both an image and a text; `capfilt inspect` shows the fields"
             )
 
+    def choose(self) -> set[int]:
+        return {sample.position for sample in islice(self.usable(), self.settings.limit)}
+
+    def usable(self) -> Iterator[Sample]:
+        return (s for s in read_dataset(self.shards, self.settings) if s.texts and not s.problem)
+
     def samples(self) -> Iterator[Sample]:
-        usable = (s for s in read_dataset(self.shards, self.settings) if s.texts and not s.problem)
-        return islice(usable, self.settings.limit)
+        return islice((s for s in self.usable() if s.position in self.positions), self.count)
 
     def batches(
         self, task: str, image_size: int, batch_size: int, progress: Progress
@@ -45,3 +55,20 @@ class TestSet:
             log.warning("left out %d samples: %s", number, reason)
         if left_out.total() == self.count:
             raise UsageError("no image can be read; `capfilt inspect` shows why")
+
+
+class DrawnSet(TestSet):
+    """Samples drawn at random, from a few shards across the input."""
+
+    def __init__(self, inputs: Inputs, settings: TestSetSettings, seed: int) -> None:
+        self.rng = random.Random(seed)
+        super().__init__(inputs, settings)
+
+    def choose(self) -> set[int]:
+        every, wanted, shards = self.shards, self.settings.limit or math.inf, DRAWN_SHARDS
+        while True:
+            self.shards = evenly(every, shards)
+            positions = [sample.position for sample in self.usable()]
+            if len(positions) >= wanted or shards >= len(every):
+                return set(self.rng.sample(positions, int(min(wanted, len(positions)))))
+            shards *= 4

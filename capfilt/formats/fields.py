@@ -1,6 +1,7 @@
 """Finds the image, the texts and the metadata among a record's fields, whatever its layout."""
 
 import json
+import math
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -91,6 +92,19 @@ def texts_in(sample: Sample, name: str, settings: ReadSettings) -> tuple[str, ..
     """The texts of some other field than the sample's own."""
     value = look_up(sample.extras | sample.metadata, name)
     return () if value is MISSING else as_texts(value, settings)
+
+
+def numeric_fields(metadata: Mapping[str, Any], depth: int = 3) -> dict[str, float]:
+    """By dotted path, in lower case. A CSV file's numbers come as text."""
+    found: dict[str, float] = {}
+    for key, value in metadata.items():
+        name = printable(key.strip().lower())
+        if isinstance(value, dict) and depth > 1:
+            found |= {f"{name}.{k}": v for k, v in numeric_fields(value, depth - 1).items()}
+        with suppress(TypeError, ValueError, OverflowError):
+            if math.isfinite(number := float(value)):
+                found[name] = number
+    return found
 
 
 def has_field(sample: Sample, name: str) -> bool:

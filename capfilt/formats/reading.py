@@ -25,7 +25,10 @@ def read_shard(
     shard: Shard, settings: ReadSettings, on_salvage: Callable[[str], None] = lambda cause: None
 ) -> Iterator[Sample]:
     try:
-        for position, record in enumerate(READERS[shard.layout](shard, settings)):
+        records = islice(READERS[shard.layout](shard, settings), shard.limit)
+        for position, record in enumerate(records):
+            if shard.limit:
+                record.progress = (position + 1) / shard.limit
             yield fields.to_sample(record, position, settings)
     except DamagedShard as damage:
         if not settings.salvage:

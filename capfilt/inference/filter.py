@@ -1,6 +1,7 @@
 """Scores how well texts match their images."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from itertools import chain
 from typing import Unpack
 
@@ -11,14 +12,18 @@ from capfilt import hub
 from capfilt.config import PathLike, ScoreSettings
 from capfilt.errors import CapfiltError, UsageError
 from capfilt.inference.captioner import Captioner
+from capfilt.inference.likelihood import LikelihoodRatio
 from capfilt.inference.runtime import ImageLike, Runtime, to_pixels
 from capfilt.inference.tuning import tune
 from capfilt.model.adapter import load_adapter
 from capfilt.model.blip import EncodedImages, MatchModel, RetrievalModel
+from capfilt.model.fusion import Fusion
 from capfilt.model.huggingface import load_caption_model, load_retrieval_model
 from capfilt.model.tokenizer import MATCH_TOKENS, Tokenizer
 from capfilt.options import MatchOptions
-from capfilt.selection import probability
+from capfilt.selection.scores import probability
+
+Texts = Sequence[Sequence[str]]
 
 # Bounds the memory that an image with very many texts can take.
 TEXTS_PER_PASS = 8
@@ -37,15 +42,20 @@ class Filter:
         self.backbone = backbone or hub.find_backbone(checkpoint)
         self.tokenizer = Tokenizer.load(self.backbone)
         model: MatchModel
-        if not checkpoint.is_adapter:
-            model = load_retrieval_model(checkpoint)
-        elif captioner and captioner.backbone.digest == self.backbone.digest:
-            model = load_adapter(checkpoint, captioner.unadapted, MatchModel)
-        else:
-            # Tuned as the captioner that it is, so that sharing it would change no score.
-            own = load_caption_model(self.backbone)
-            own = tune(own, self.runtime, self.tokenizer, self.backbone)
+        self.likelihood: LikelihoodRatio | None = None
+        """An adapter's, by the captioner under it."""
+        if checkpoint.is_adapter:
+            if captioner and captioner.backbone.digest == self.backbone.digest:
+                own = captioner.unadapted
+            else:
+                # Tuned as the captioner that it is, so that sharing it would change no score.
+                own = load_caption_model(self.backbone)
+                own = tune(own, self.runtime, self.tokenizer, self.backbone)
             model = load_adapter(checkpoint, own, MatchModel)
+            self.likelihood = LikelihoodRatio(own, self.tokenizer, self.runtime)
+        else:
+            model = load_retrieval_model(checkpoint)
+        self.fusion = Fusion(**checkpoint.config["fusion"]) if checkpoint.is_fused else None
         self.model = tune(model, self.runtime, self.tokenizer, checkpoint, self.backbone)
         as_trained = self.tokenizer.cls if model.is_albef else self.tokenizer.enc
         self.first_token = as_trained if settings.itm_token == "enc" else self.tokenizer.cls
@@ -93,16 +103,41 @@ class Filter:
         tokens, mask = self.tokenizer.batch(texts, first, self.token_limit)
         return self.runtime.upload(tokens), self.runtime.upload(mask)
 
-    def margins(self, images: EncodedImages, texts: Sequence[Sequence[str]]) -> list[list[float]]:
+    def margins(self, images: EncodedImages, texts: Texts) -> list[list[float]]:
         """The logit margin of each of an image's texts. All of them share its keys and values."""
-        margins: list[list[float]] = [[] for _ in texts]
-        most = max(map(len, texts))
-        for start in range(0, most, TEXTS_PER_PASS):
-            columns = range(start, min(start + TEXTS_PER_PASS, most))
-            grid = [own[i] if i < len(own) else "" for own in texts for i in columns]
-            scored = self.model(*self.tokenize(grid, self.first_token), images).cpu()
-            if not scored.isfinite().all():
+        return self.judge(images, texts)["margin"]
+
+    def judge(
+        self, images: EncodedImages, texts: Texts, extra: Collection[str] = ()
+    ) -> dict[str, list[list[float]]]:
+        """The margins, and those `extra` scores that this model can give."""
+
+        def score(grid: list[str]) -> dict[str, Tensor]:
+            found = {"margin": self.model(*self.tokenize(grid, self.first_token), images)}
+            if self.likelihood and (self.fusion or "likelihood" in extra):
+                found["likelihood"] = self.likelihood(images, grid)
+            if self.fusion:
+                found["margin"] = self.fusion(found["margin"], found["likelihood"])
+            if "itc" in extra and isinstance(self.model, RetrievalModel):
+                found["itc"] = self.model.cosines(*self.tokenize(grid, self.tokenizer.cls), images)
+            return found
+
+        return by_image(score, texts)
+
+
+def by_image(
+    score: Callable[[list[str]], dict[str, Tensor]], texts: Texts
+) -> dict[str, list[list[float]]]:
+    """Calls `score` with the same number of texts for every image, and sorts out its results."""
+    found: dict[str, list[list[float]]] = defaultdict(lambda: [[] for _ in texts])
+    most = max(map(len, texts))
+    for start in range(0, most, TEXTS_PER_PASS):
+        columns = range(start, min(start + TEXTS_PER_PASS, most))
+        grid = [own[i] if i < len(own) else "" for own in texts for i in columns]
+        for name, values in score(grid).items():
+            if not (values := values.cpu()).isfinite().all():
                 raise CapfiltError("the filter's scores are not finite; try --precision fp32")
-            for own, row in zip(margins, scored.view(len(texts), -1).tolist(), strict=True):
-                own += row
-        return [row[: len(own)] for row, own in zip(margins, texts, strict=True)]
+            rows = values.view(len(texts), -1).tolist()
+            for own, row, wanted in zip(found[name], rows, texts, strict=True):
+                own += row[: len(wanted) - len(own)]
+    return found

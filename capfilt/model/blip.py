@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from capfilt.model import unpadded
 from capfilt.model.med import DecodingCache, KeyValues, TextConfig, TextTower
 from capfilt.model.vit import VisionTower
 
@@ -71,6 +72,15 @@ class CaptionModel(Blip):
         logits, wanted = self.language_head(hidden).float(), tokens[:, 1:][counted[:, 1:]]
         return F.cross_entropy(logits, wanted, reduction="none", label_smoothing=smoothing)
 
+    def log_probabilities(self, tokens: Tensor, counted: Tensor, images: EncodedImages) -> Tensor:
+        """Of each `counted` token, given those before it, and 0 elsewhere: [B * N, T - 1]."""
+        counted = counted[:, 1:]
+        needed = counted.flip(1).cumsum(1).flip(1) > 0
+        hidden = unpadded.read(self.text, tokens[:, :-1], needed, images.key_values, causal=True)
+        logits, wanted = self.language_head(hidden[counted]).float(), tokens[:, 1:][counted]
+        losses = F.cross_entropy(logits, wanted, reduction="none")
+        return losses.new_zeros(counted.shape).masked_scatter(counted, -losses)
+
     def next_logits(self, tokens: Tensor, images: EncodedImages, cache: DecodingCache) -> Tensor:
         """Logits after the last token, [B * N, vocabulary]. Only uncached tokens are computed."""
         hidden = self.text.decode(tokens[:, cache.length :], images.key_values, cache)
@@ -86,7 +96,7 @@ class MatchModel(Blip):
 
     def forward(self, tokens: Tensor, mask: Tensor, images: EncodedImages) -> Tensor:
         """The ITM logit margin, match minus mismatch, [B * N]. Its sigmoid is the probability."""
-        return self.margin(self.text.encode(tokens, mask, images.key_values))
+        return self.margin(unpadded.read(self.text, tokens, mask, images.key_values))
 
     def margin(self, fused: Tensor) -> Tensor:
         logits = self.itm_head(fused[:, 0]).float()
@@ -105,6 +115,12 @@ class RetrievalModel(MatchModel):
         """The ITC cosine of every image with every text, [B, texts]."""
         texts = self.embed_texts(self.text.encode(tokens, mask))
         return self.embed_images(images.features) @ texts.T
+
+    def cosines(self, tokens: Tensor, mask: Tensor, images: EncodedImages) -> Tensor:
+        """The ITC cosine of each text with its own image, [B * N]."""
+        own = self.embed_images(images.features)
+        texts = self.embed_texts(self.text.encode(tokens, mask)).unflatten(0, (len(own), -1))
+        return (texts * own[:, None]).sum(-1).flatten()
 
     def embed_images(self, features: Tensor) -> Tensor:
         return F.normalize(self.vision_projection(features[:, 0]).float(), dim=-1)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from itertools import groupby
 from typing import NamedTuple
 
+from capfilt.formats.fields import numeric_fields
 from capfilt.formats.reading import read_shard
 from capfilt.inference.prefetch import Decoded
 from capfilt.records import Sample, Shard
@@ -15,6 +16,7 @@ from capfilt.storage import Location
 from capfilt.tables import ANNOTATIONS, RowWriter, iterate_rows, read_table, write_rows
 
 NO_TEXT = "no text"
+SCORES = ("margin", "likelihood", "itc")
 
 log = logging.getLogger("capfilt")
 
@@ -23,6 +25,8 @@ class Annotation(NamedTuple):
     source: str
     text: str
     margin: float | None = None
+    likelihood: float | None = None
+    itc: float | None = None
 
 
 class Results:
@@ -40,7 +44,9 @@ class Results:
                 usable, lambda r: self._identify(r["position"], r["key"], r["checksum"])
             ):
                 self._texts[identity] = [
-                    Annotation(r["source"], r["text"], r["margin"]) for r in own if r["source"]
+                    Annotation(r["source"], r["text"], *map(r.get, SCORES))
+                    for r in own
+                    if r["source"]
                 ]
 
     def __contains__(self, image: Decoded) -> bool:
@@ -70,6 +76,8 @@ class ShardReading:
     def __init__(self, run: RunDir, shard: Shard, of: Pass) -> None:
         self.run, self.shard, self.settings = run, shard, of.reading
         self.count = 0
+        self.recalled = 0
+        """Samples whose results were stored already, and so took no model time."""
         self.damage: list[str] = []
 
     def __iter__(self) -> Iterator[Sample]:
@@ -88,6 +96,7 @@ class ShardReading:
             yield rows
             notes = {
                 "samples": f"{self.count}",
+                "recalled": f"{self.recalled}",
                 "seconds": f"{time.monotonic() - started:.4f}",
             }
             rows.annotate(notes | ({"salvaged": self.damage[0]} if self.damage else {}))
@@ -104,6 +113,7 @@ def add_rows(rows: RowWriter, image: Decoded, annotations: Sequence[Annotation])
         "checksum": image.checksum,
         "width": image.width,
         "height": image.height,
+        "fields": numeric_fields(sample.metadata),
     }
     if sample.problem or not annotations:
         rows.add(shared | {"problem": sample.problem or NO_TEXT})

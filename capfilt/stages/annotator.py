@@ -1,16 +1,19 @@
 """The worker of `caption` and `score`: one pass over a shard's images, for either or both."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
-from functools import partial
+from functools import cache, partial
 
 import torch
 
 from capfilt.errors import ChangedInput
 from capfilt.inference.captioner import Captioner
 from capfilt.inference.features import Encoder
-from capfilt.inference.filter import Filter
+from capfilt.inference.filter import Filter, Texts, by_image
+from capfilt.inference.likelihood import LikelihoodRatio
 from capfilt.inference.prefetch import THREADS, Ahead, Decoded, decoded_batches
+from capfilt.model.blip import EncodedImages
+from capfilt.model.vit import VisionTower
 from capfilt.progress import Progress
 from capfilt.records import SYNTHETIC, WEB, Shard
 from capfilt.rundir import Pass, RunDir
@@ -29,12 +32,18 @@ class Annotator:
         self.filter = wanted.filter and Filter(
             wanted.filter, settings, self.captioner, wanted.backbone
         )
-        models = [model for model in (self.captioner, self.filter) if model]
+        self.reader = None
+        if wanted.reader:
+            self.reader = self.captioner or Captioner(wanted.reader, settings)
+        models = [model for model in (self.captioner, self.filter, self.reader) if model]
         self.runtime = models[0].runtime
         self.encoders = {
-            m.model: Encoder(m.model, m.backbone, self.runtime, settings.feature_cache)
+            m.model.vision: Encoder(m.model, m.backbone, self.runtime, settings.feature_cache)
             for m in models
         }
+        self.likelihood = self.reader and LikelihoodRatio(
+            self.reader.unadapted, self.reader.tokenizer, self.runtime
+        )
         self.sizes = {encoder.size for encoder in self.encoders.values()}
         self.shards = {shard.index: shard for shard in run.shards}
         self.opened: dict[int, tuple[ShardReading, Ahead[list[Decoded]]]] = {}
@@ -72,7 +81,8 @@ class Annotator:
                 caption_rows = tables.enter_context(reading.table(caption_pass, old_captions))
             annotate = partial(self.annotate, shard, captioner, captions, scores)
             for batch in batches:
-                self.runtime.in_batches([i for i in batch if not i.sample.problem], annotate)
+                usable = [image for image in batch if not image.sample.problem]
+                reading.recalled += len(usable) - sum(self.runtime.in_batches(usable, annotate))
                 for image in batch:
                     for rows, texts in (
                         (caption_rows, captions.pop(image)),
@@ -91,8 +101,8 @@ class Annotator:
         captions: Results,
         scores: Results,
         batch: Sequence[Decoded],
-    ) -> None:
-        """Add to `captions` and `scores` what they lack for this batch."""
+    ) -> int:
+        """Add to `captions` and `scores` what they lack, and say for how many images."""
 
         def texts(image: Decoded) -> list[Annotation]:
             return [Annotation(WEB, text) for text in image.sample.texts] + captions[image]
@@ -101,24 +111,38 @@ class Annotator:
             return self.run.captions is not None and image not in captions
 
         def lacks_scores(image: Decoded) -> bool:
-            scored = [known._replace(margin=None) for known in scores[image]]
+            scored = [Annotation(known.source, known.text) for known in scores[image]]
             return self.filter is not None and scored != texts(image)
 
         todo = [image for image in batch if lacks_captions(image) or lacks_scores(image)]
-        shared = None
+
+        @cache
+        def encoded(vision: VisionTower) -> EncodedImages:
+            """Models that share a ViT share its pass, and the keys and values."""
+            return self.encoders[vision](todo)
+
         if any(map(lacks_captions, todo)):
             if not captioner:
                 raise ChangedInput("it has changed since it was captioned; caption or run it again")
-            encoded = self.encoders[captioner.model](todo)
             seeds = [(shard.name, image.sample.position) for image in todo]
-            for image, own in zip(todo, captioner.caption_encoded(encoded, seeds), strict=True):
+            written = captioner.caption_encoded(encoded(captioner.model.vision), seeds)
+            for image, own in zip(todo, written, strict=True):
                 if image not in captions:
                     captions[image] = [Annotation(SYNTHETIC, caption) for caption in own if caption]
-            if self.filter and self.filter.model.vision is captioner.model.vision:
-                shared = encoded
         if self.filter and todo:
-            encoded = shared or self.encoders[self.filter.model](todo)
-            margins = self.filter.margins(encoded, [[t.text for t in texts(i)] for i in todo])
-            for image, row in zip(todo, margins, strict=True):
-                pairs = zip(texts(image), row, strict=True)
-                scores[image] = [text._replace(margin=margin) for text, margin in pairs]
+            found = self.score(self.filter, encoded, [[t.text for t in texts(i)] for i in todo])
+            for row, image in enumerate(todo):
+                scores[image] = [
+                    Annotation(t.source, t.text, **{name: found[name][row][i] for name in found})
+                    for i, t in enumerate(texts(image))
+                ]
+        return len(todo)
+
+    def score(
+        self, filter: Filter, encoded: Callable[[VisionTower], EncodedImages], texts: Texts
+    ) -> dict[str, list[list[float]]]:
+        found = filter.judge(encoded(filter.model.vision), texts, self.last.extra_scores)
+        if ratio := self.likelihood:
+            images = encoded(ratio.model.vision)
+            found |= by_image(lambda grid: {"likelihood": ratio(images, grid)}, texts)
+        return found

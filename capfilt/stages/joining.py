@@ -40,7 +40,9 @@ class Cursor:
 
 def clean_samples(run: RunDir, selected: Selected, with_images: bool) -> Iterator[CleanSample]:
     settings, shard = run.settings, run.with_entries(selected.shard)
-    reading = replace(selected.scored_by.reading, salvage=bool(selected.receipt["salvaged"]))
+    # A trial may stop before the damage that it would have salvaged.
+    salvage = bool(selected.receipt["salvaged"] or shard.limit)
+    reading = replace(selected.scored_by.reading, salvage=salvage)
     rows = iterate_rows(read_table(selected.decisions(run))[0])
     by_sample = (list(own) for _, own in groupby(rows, lambda row: row["position"]))
     for sample, own in zip_longest(read_shard(shard, reading), by_sample):

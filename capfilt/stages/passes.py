@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Literal
 
 from capfilt import hub
-from capfilt.config import CaptionSettings, ReadSettings, ScoreSettings, SettingsGroup
+from capfilt.config import (
+    EXTRA_SCORES,
+    CaptionSettings,
+    ExtraScore,
+    ReadSettings,
+    ScoringSettings,
+    SettingsGroup,
+)
+from capfilt.errors import UsageError
 from capfilt.records import fingerprint
 from capfilt.rundir import Pass, RunDir, portable
 
@@ -16,10 +24,12 @@ class Checkpoints:
     filter: hub.Checkpoint | None = None
     backbone: hub.Checkpoint | None = None
     """The captioner under an adapter filter."""
+    reader: hub.Checkpoint | None = None
+    """The captioner that gives the likelihood ratio beside a whole filter."""
 
     def here(self) -> "Checkpoints":
         """The same on this machine, which may be another than the one that found them."""
-        found = (self.captioner, self.filter, self.backbone)
+        found = (self.captioner, self.filter, self.backbone, self.reader)
         return Checkpoints(*(checkpoint and hub.find_again(checkpoint) for checkpoint in found))
 
 
@@ -29,10 +39,10 @@ def prepare(run: RunDir, *, caption: bool, score: bool) -> Checkpoints:
         from capfilt.stages.dispatch import workers_precision  # It imports torch.
 
         run.settings = replace(run.settings, precision=workers_precision(run.settings))
-    captioner = filter = backbone = None
+    captioner = filter = backbone = reader = None
     if score:  # The filter first: the captioner is a large download to make before an error.
         filter = hub.find_filter(run.settings.filter, pinned(run, "filter"))
-        run.settings = replace(run.settings, filter=filter.name)
+        run.settings = replace(run.settings, filter=filter.name, extra_score=extras(run, filter))
 
     earlier = run.captions and run.captions.fingerprint
     if not run.settings.num_captions:
@@ -53,8 +63,21 @@ def prepare(run: RunDir, *, caption: bool, score: bool) -> Checkpoints:
         if filter.is_adapter:
             backbone = hub.find_backbone(filter, captioner or local_captioner(run))
             models["filter_backbone"] = backbone
-        run.scores = define(run, "scores", ScoreSettings, models, upstream)
-    return Checkpoints(captioner, filter, backbone)
+        elif "likelihood" in run.settings.extra_score:
+            reader = hub.find_backbone(
+                captioner or hub.find_captioner(run.settings.captioner, pinned(run, "captioner"))
+            )
+            models = {"likelihood": reader} | models
+        run.scores = define(run, "scores", ScoringSettings, models, upstream)
+    return Checkpoints(captioner, filter, backbone, reader)
+
+
+def extras(run: RunDir, filter: hub.Checkpoint) -> tuple[ExtraScore, ...]:
+    """The scores that were asked for, and those that the rules need."""
+    wanted = {*run.settings.extra_score, *run.settings.scores}
+    if "itc" in wanted and filter.is_adapter:
+        raise UsageError(f"{filter.name} has no itc score; give --filter a whole ITM model")
+    return tuple(name for name in EXTRA_SCORES if name in wanted)
 
 
 def pinned(run: RunDir, role: str) -> str | None:
@@ -77,6 +100,11 @@ def define(
     upstream: object,
 ) -> Pass:
     settings = portable(run.settings.values_of(group))
+    extra = set(settings.pop("extra_score", ()))
+    if kind == "scores" and models["filter"].is_fused:
+        extra.add("likelihood")
+    if extra:  # Only then, so that scores from before there were any stay current.
+        settings["extra_score"] = [name for name in EXTRA_SCORES if name in extra]
     # Models count by their contents, not their names, and --fast by what it has chosen.
     decisive = {name: value for name, value in settings.items() if name not in (*models, "fast")}
     decisive["image_size"] = run.settings.size_for([*models.values()][-1].image_size)

@@ -21,6 +21,7 @@ def plan_inputs(run: RunDir, inputs: Inputs, prune: bool) -> None:
     if not prune:
         refuse_losses(run, earlier, found)
     run.shards = number_shards(found + trusted_shards(run), run.shards)
+    run.whole_samples = None
 
 
 def plan_trusted(run: RunDir) -> None:

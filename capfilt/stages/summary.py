@@ -6,6 +6,7 @@ from typing import Any
 
 from capfilt.rundir import FORMAT_VERSION, RunDir
 from capfilt.stages.select import Selected
+from capfilt.stages.trial import Estimate, estimate
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Summary:
     shards_salvaged: dict[str, str]
     settings: dict[str, Any]
     models: dict[str, dict[str, Any]]
+    estimate: Estimate | None
+    """Only a trial has one."""
 
     @property
     def complete(self) -> bool:
@@ -62,4 +65,5 @@ def summarize(run: RunDir, selection: list[Selected], pairs_written: int) -> Sum
         },
         settings=dict(sorted(run.applied_settings.items())),
         models=run.models,
+        estimate=estimate(run, selection),
     )

@@ -10,17 +10,20 @@ from torch.nn import functional as F
 
 from capfilt.errors import UsageError
 from capfilt.inference.prefetch import batched
-from capfilt.model.blip import MatchModel
+from capfilt.model.blip import EncodedImages, MatchModel
 from capfilt.model.tokenizer import MATCH_TOKENS, Tokenizer
 from capfilt.train.batches import MOST_VALIDATION_IMAGES
 from capfilt.train.corpus import Corpus
 from capfilt.train.job import Job
+from capfilt.train.lessons import Lesson, lesson
 from capfilt.train.loop import Metrics, Task
-from capfilt.train.pairing import Example, TrainingImage, pair_up
+from capfilt.train.pairing import TrainingImage, pair_up
 from capfilt.train_config import FilterTuningSettings
 
+LEAST_FOR_FUSION = 20
 
-class MatchTask(Task[list[Example]]):
+
+class MatchTask(Task[list[Lesson]]):
     model: MatchModel
 
     def __init__(
@@ -37,26 +40,37 @@ class MatchTask(Task[list[Example]]):
         rng, images = random.Random(job.settings.seed), distinct_images(corpus)
         shuffled = rng.sample(images, len(images))
         held_out = min(int(len(images) * job.settings.validation_share), MOST_VALIDATION_IMAGES)
-        self.images = shuffled[held_out:]
-        self.validation = pair_up(shuffled[:held_out], self.hard_share, rng)
+        self.held_out, self.images = shuffled[:held_out], shuffled[held_out:]
+        self.validation = self.lessons(self.held_out, self.hard_share, rng)
         if len(self.images) < 2:
             raise UsageError(
                 f"training needs two or more images with texts; found {len(self.images)}"
             )
+        if job.settings.fuse_likelihood and held_out < LEAST_FOR_FUSION:
+            raise UsageError(
+                f"--fuse-likelihood needs {LEAST_FOR_FUSION} held-out images, not {held_out}; "
+                "raise --validation-share"
+            )
         self.batches_in_all = -(-(len(self.images) // 2 * 2) // self.size)
         self.batches_per_epoch = self.batches_in_all / job.ranks.count
 
-    def batches(self, start: int) -> Iterator[list[Example]]:
+    def batches(self, start: int) -> Iterator[list[Lesson]]:
         ranks = self.job.ranks
         first_epoch, skipped = divmod(start * ranks.count + ranks.rank, self.batches_in_all)
         onward = (batch for epoch in count(first_epoch) for batch in self.epoch(epoch))
         return islice(onward, skipped, None, ranks.count)
 
-    def epoch(self, number: int) -> Iterator[list[Example]]:
+    def epoch(self, number: int) -> Iterator[list[Lesson]]:
         rng = random.Random(f"{self.job.settings.seed} {number}")
-        return batched(pair_up(self.images, self.hard_share, rng), self.size)
+        return batched(self.lessons(self.images, self.hard_share, rng), self.size)
 
-    def forward(self, batch: list[Example]) -> dict[str, Tensor]:
+    def lessons(
+        self, images: list[TrainingImage], hard_share: float, rng: random.Random
+    ) -> list[Lesson]:
+        examples, seed = pair_up(images, hard_share, rng), f"{rng.random()}"
+        return [lesson(example, self.job.settings, seed) for example in examples]
+
+    def forward(self, batch: list[Lesson]) -> dict[str, Tensor]:
         return {"itm": F.binary_cross_entropy_with_logits(*self.judge(batch))}
 
     def validate(self) -> Metrics:
@@ -69,15 +83,20 @@ class MatchTask(Task[list[Example]]):
             "accuracy": ((margins >= 0) == labels.bool()).float().mean().item(),
         }
 
-    def judge(self, batch: list[Example]) -> tuple[Tensor, Tensor]:
-        """Each text's margin and label. A partner's text is right if the image has it too."""
-        texts = [text for example in batch for text in example.texts]
-        labels = [text in example.image.texts for example in batch for text in example.texts]
+    def judge(self, batch: list[Lesson]) -> tuple[Tensor, Tensor]:
+        """The margin and the label of each text whose truth is known."""
+        truth = [known for own in batch for known in own.truth]
+        rows = [row for row, known in enumerate(truth) if known is not None]
+        margins = self.margins(self.encode(batch), [text for own in batch for text in own.texts])
+        return margins[rows], margins.new_tensor([truth[row] for row in rows])
+
+    def encode(self, batch: list[Lesson]) -> EncodedImages:
+        return self.model.encode_features(self.features.load([own.checksum for own in batch]))
+
+    def margins(self, images: EncodedImages, texts: list[str]) -> Tensor:
         limit = min(MATCH_TOKENS, self.model.text.config.max_positions)
         tokenized = self.tokenizer.batch(texts, self.tokenizer.enc, limit)
-        images = self.model.encode_features(self.features.load([e.image.checksum for e in batch]))
-        margins = self.model(*map(self.job.runtime.upload, tokenized), images)
-        return margins, margins.new_tensor(labels)
+        return self.model(*map(self.job.runtime.upload, tokenized), images)
 
 
 def distinct_images(corpus: Corpus) -> list[TrainingImage]:

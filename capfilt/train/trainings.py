@@ -5,6 +5,7 @@ from typing import Any
 from capfilt import hub
 from capfilt.errors import UsageError
 from capfilt.formats.paths import Inputs
+from capfilt.inference.likelihood import LikelihoodRatio
 from capfilt.model import adapter
 from capfilt.model.blip import Blip, CaptionModel, MatchModel
 from capfilt.model.export import export_model
@@ -14,6 +15,7 @@ from capfilt.train import start
 from capfilt.train.adapter_filter import MatchTask
 from capfilt.train.batches import Loader
 from capfilt.train.corpus import Corpus
+from capfilt.train.fusing import fit_fusion
 from capfilt.train.job import Job
 from capfilt.train.loop import Metrics, Task, Trainer
 from capfilt.train.tasks import CaptionTask, JointTask, Objectives
@@ -74,7 +76,11 @@ def finetune_filter(inputs: Inputs, job: Job[FilterTuningSettings]) -> Metrics:
         adapted = adapter.attach(backbone, settings.rank, MatchModel)
         pairing = MatchTask(adapted, tokenizer, corpus, job)
         record = fit(pairing, job, [checkpoint], pairing.images)
-        save_adapter(adapted, job, checkpoint, record)
+        fused = {}
+        if settings.fuse_likelihood and job.ranks.is_first:
+            ratio = LikelihoodRatio(backbone, tokenizer, job.runtime)
+            fused["fusion"] = fit_fusion(pairing, ratio)._asdict()
+        save_adapter(adapted, job, checkpoint, record, **fused)
         return record["metrics"]
     begun = start.from_whole(settings.filter or settings.captioner, settings.text)
     model, tokenizer, limit = begun.model, begun.tokenizer, settings.max_tokens or MATCH_TOKENS
@@ -113,8 +119,12 @@ def fit(
 
 
 def save_adapter(
-    model: Blip, job: Job[FinetuneSettings], backbone: hub.Checkpoint, record: dict[str, Any]
+    model: Blip,
+    job: Job[FinetuneSettings],
+    backbone: hub.Checkpoint,
+    record: dict[str, Any],
+    **more: object,
 ) -> None:
     if job.ranks.is_first:
-        config = {"backbone": backbone.identity, "rank": job.settings.rank, "training": record}
-        adapter.save_adapter(model, job.output, config)
+        config = {"backbone": backbone.identity, "rank": job.settings.rank, **more}
+        adapter.save_adapter(model, job.output, config | {"training": record})

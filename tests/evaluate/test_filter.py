@@ -1,10 +1,13 @@
 import itertools
+import json
 import random
 
 import pytest
+from PIL import Image
 
 import capfilt
 from capfilt.evaluate.filter import auc, swap
+from tests import helpers
 from tests.helpers import read, write_colour_squares
 
 
@@ -56,3 +59,16 @@ def test_without_a_field_the_wrong_texts_are_swapped(tmp_path, adapter, cli):
 def test_an_unknown_field_lists_the_known(data, itm):
     with pytest.raises(capfilt.UsageError, match=r"json\.swapped; the fields are .*json\.uid"):
         capfilt.eval_filter(data, filter=itm, wrong_field="json.swapped")
+
+
+def test_pairs_are_ranked(tmp_path, adapter):
+    red, blue = "a red square", "a blue square"
+    for name, pairs in ("a", [[red, blue], [blue, red], [red, blue]]), ("b", []):
+        helpers.write(tmp_path / f"{name}.jpg", helpers.encode(Image.new("RGB", (9, 9), "red")))
+        fields = {"caption": name, "pairs": pairs, "odd": [[red]]}
+        helpers.write(tmp_path / f"{name}.json", json.dumps(fields))
+    figures = capfilt.eval_filter(tmp_path, filter=adapter, pair_field="json.pairs").pairs
+    assert (figures["json.pairs"].pairs, figures["json.pairs"].accuracy) == (3, 2 / 3)
+    for field, message in ("odd", "no list of"), ("caption", "no list of"), ("x", "no pairs in"):
+        with pytest.raises(capfilt.UsageError, match=message):
+            capfilt.eval_filter(tmp_path, filter=adapter, pair_field=field)

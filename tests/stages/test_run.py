@@ -54,7 +54,7 @@ def test_decisions_and_output_hold_the_models_results(data, run, models):
         (s["jpg"], s["txt"].decode(), s["json"]["itm"]) for s in tar_samples(run / "webdataset")
     ] == [(jpeg(int(row["key"])), row["text"], row["itm"]) for row in kept]
     stored = json.loads((run / "summary.json").read_text())
-    assert (stored["format_version"], stored["samples_read"]) == (1, 15)
+    assert (stored["format_version"], stored["samples_read"]) == (2, 15)
     assert stored["pairs_written"] == summary.pairs_written == len(kept)
     assert stored["settings"]["precision"] == "fp32"
     assert set(stored["models"]) == {"captioner", "filter", "filter_backbone"}
@@ -73,6 +73,7 @@ def test_run_equals_the_stages_one_by_one(data, tmp_path, models, filter, reques
     assert capfilt.score(staged, device="cpu").scored == 4
     assert capfilt.select(staged).pairs_written == 0
     assert capfilt.export(staged).pairs_written > 0
+    capfilt.report(staged)
     assert results(staged) == results(tmp_path / "whole")
 
 
@@ -299,6 +300,6 @@ def test_status_counts_and_estimates(data, run, models):
 
 def test_a_run_from_a_newer_release_is_refused(data, run):
     capfilt.plan(data, run)
-    write(run / "work/run.json", json.dumps({"format_version": 2}))
+    write(run / "work/run.json", json.dumps({"format_version": 3}))
     with pytest.raises(UsageError, match="newer capfilt"):
         capfilt.status(run)

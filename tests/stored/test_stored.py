@@ -65,6 +65,16 @@ def test_a_run_selects_and_exports_again(stored):
     assert [s["txt"].decode() for s in helpers.tar_samples(stored / "run/webdataset")] == texts
 
 
+def test_a_run_takes_the_later_rules_and_a_report(stored, vit_images):
+    rules = {"drop_duplicates": True, "min_side": 30, "policy": "web", "keep_fraction": 0.5}
+    assert capfilt.select(stored / "run", **rules).pairs_kept == 2
+    assert capfilt.export(stored / "run").pairs_written == 2
+    assert capfilt.select(stored / "run", min_side=31).pairs_kept == 0
+    capfilt.report(stored / "run")
+    assert "data:image/jpeg" in (stored / "run/report.html").read_text()
+    assert vit_images == []
+
+
 def test_an_adapter_scores_as_it_did(stored):
     row = next(row for row in helpers.decisions(stored / "run") if row["key"] == "0001")
     scores = Filter.load(MODELS["filter"], device="cpu").score([helpers.jpeg(1)], [row["text"]])

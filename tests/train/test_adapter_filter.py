@@ -48,7 +48,7 @@ def test_only_the_update_and_the_head_are_saved(adapter, captioner):
     assert len(names) == 2 * 4 * 2 + 2
     assert all("self_attention" in name or name.startswith("itm_head") for name in names)
     config = json.loads((adapter / "adapter.json").read_text())
-    assert config["format_version"] == 1
+    assert config["format_version"] == 2
     assert config["backbone"]["digest"] == hub.find_captioner(str(captioner)).digest
 
 

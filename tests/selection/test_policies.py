@@ -3,7 +3,10 @@ import math
 import pyarrow as pa
 import pytest
 
-from capfilt.selection import BELOW_THRESHOLD, NOT_CHOSEN, decide, tally
+from capfilt.config import SelectSettings
+from capfilt.selection.reasons import BELOW_THRESHOLD, NOT_CHOSEN
+from capfilt.selection.rules import Verdicts
+from capfilt.selection.tally import tally
 from capfilt.tables import ANNOTATIONS
 
 # A text's name gives its sample and its source.
@@ -29,6 +32,12 @@ ROWS = [
     for text, margin in MARGINS.items()
 ]
 SCORES = pa.Table.from_pylist([*ROWS, {"position": 4, "problem": "unreadable image"}], ANNOTATIONS)
+
+
+def decide(scores, shard, policy, threshold):
+    verdicts = Verdicts(scores, SelectSettings(threshold=threshold, policy=policy))
+    verdicts.apply_policy()
+    return verdicts.decisions(shard)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,83 @@
+"""The settings of the evaluations, the calibration and the benchmark."""
+
+from dataclasses import dataclass
+
+from capfilt.config import (
+    CacheSettings,
+    CaptionSettings,
+    Decoding,
+    InputSettings,
+    ModelSettings,
+    ScoreSettings,
+    Setup,
+    ThresholdSettings,
+    setting,
+)
+from capfilt.errors import UsageError
+
+
+@dataclass(frozen=True)
+class TestSetSettings(CacheSettings, InputSettings):
+    limit: int | None = setting(None, "Use only the first so many images.", at_least=1)
+
+
+@dataclass(frozen=True)
+class EvalSettings(ThresholdSettings, ScoreSettings, TestSetSettings):
+    wrong_field: tuple[str, ...] = setting((), "A field of wrong texts. Repeatable; else swaps.")
+    pair_field: tuple[str, ...] = setting((), "A field of [true, wrong] pairs. Repeatable.")
+    seed: int = setting(0, "Seeds the swapping.")
+
+
+@dataclass(frozen=True)
+class CalibrateSettings(ScoreSettings, TestSetSettings):
+    limit: int | None = setting(500, "Images to draw.", at_least=2)
+    rate: float = setting(0.02, "The share of mismatches that may pass.", above=0, at_most=0.5)
+    seed: int = setting(0, "Seeds the drawing and the shuffling.")
+
+
+@dataclass(frozen=True)
+class RetrievalEvalSettings(ScoreSettings, TestSetSettings):
+    rerank: int = setting(128, "How many of ITC's best are ranked again by ITM.", at_least=0)
+
+
+@dataclass(frozen=True)
+class CaptionEvalSettings(CaptionSettings, TestSetSettings):
+    decoding: Decoding = setting("beam", "How captions are chosen.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_captions != 1:
+            raise UsageError("an evaluation takes one caption an image; leave out --num-captions")
+
+
+@dataclass(frozen=True)
+class TargetEvalSettings(ModelSettings, TestSetSettings):
+    limit: int | None = setting(256, "Images whose texts are the candidates.", at_least=1)
+    show: int = setting(5, "Images to show the targets of.", at_least=1)
+    seed: int = setting(0, "Seeds the choice of the masked word.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.precision == "int8":
+            raise UsageError("pseudo-targets are those of training, which has no int8")
+
+
+@dataclass(frozen=True)
+class BenchSettings(ScoreSettings, CaptionSettings, InputSettings):
+    setup: tuple[Setup, ...] = setting(
+        ("given",), "These settings; or with a separate filter; or with --fast. Repeatable."
+    )
+    random_weights: bool = setting(False, "Full-size models of random weights, with no download.")
+    samples: int | None = setting(
+        None, "Images per set-up: 32 on a CPU, 8192 on a GPU.", at_least=1
+    )
+    baseline_batch_size: tuple[int, ...] = setting(
+        (), "To try, for transformers: 4 and 8 on a CPU, 32 to 256 on a GPU. Repeatable."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.num_captions:
+            raise UsageError("the benchmark captions and scores; give --num-captions of at least 1")
+        if min(self.baseline_batch_size, default=1) < 1:
+            raise UsageError("--baseline-batch-size must be at least 1")

@@ -1,0 +1,78 @@
+"""`capfilt calibrate`: what each threshold does on the user's own data, with no labels.
+
+A text with another sample's image is a mismatch, but for chance. So shuffled pairs show how many
+mismatches a threshold lets through.
+"""
+
+import logging
+import random
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from capfilt import hub
+from capfilt.errors import UsageError
+from capfilt.eval_config import CalibrateSettings
+from capfilt.evaluate.filter import SWAPPED, TRUE, score_texts, swap
+from capfilt.evaluate.testset import DrawnSet
+from capfilt.formats.paths import Inputs
+from capfilt.progress import Progress
+from capfilt.selection.scores import in_another_script, probability
+
+SHUFFLES = 3
+SHOWN = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+CANDIDATES = np.arange(1, 1001) / 1000
+# With fewer expected to pass, the recommendation rests on a handful of pairs.
+ENOUGH_MISMATCHES = 10
+
+log = logging.getLogger("capfilt")
+
+
+@dataclass(frozen=True)
+class Cut:
+    threshold: float
+    kept: float
+    """The share of the data's own pairs."""
+    mismatches_passed: float
+
+
+@dataclass(frozen=True)
+class Calibration:
+    images: int
+    pairs: int
+    mismatches: int
+    rate: float
+    cuts: list[Cut]
+    recommended: Cut
+    """The lowest threshold that passes at most `rate` of the mismatches."""
+
+
+def calibrate(inputs: Inputs, settings: CalibrateSettings, progress: Progress) -> Calibration:
+    checkpoint, drawn = hub.find_filter(settings.filter), DrawnSet(inputs, settings, settings.seed)
+    own = {sample.position: readable(sample.texts) for sample in drawn.samples()}
+    if not any(own.values()):
+        raise UsageError("the texts are in another script than Latin, which the filter can't read")
+    rng = random.Random(settings.seed)
+    shuffles = [swap(own, rng.getrandbits(32)) for _ in range(SHUFFLES)]
+    mixed = {at: tuple(dict.fromkeys(t for one in shuffles for t in one[at])) for at in own}
+    margins, images = score_texts(
+        {TRUE: own, SWAPPED: mixed}, drawn, checkpoint, settings, progress
+    )
+    true, shuffled = (probability(margins[kind]) for kind in (TRUE, SWAPPED))
+    if len(shuffled) * settings.rate < ENOUGH_MISMATCHES:
+        log.warning("%d mismatches are few for this --rate; take more samples", len(shuffled))
+
+    def cut(threshold: float) -> Cut:
+        return Cut(threshold, *(float((each >= threshold).mean()) for each in (true, shuffled)))
+
+    cuts = map(cut, CANDIDATES.tolist())
+    best = next((own for own in cuts if own.mismatches_passed <= settings.rate), cut(1.0))
+    shown = [cut(threshold) for threshold in sorted({*SHOWN, best.threshold})]
+    return Calibration(images, len(true), len(shuffled), settings.rate, shown, best)
+
+
+def readable(texts: tuple[str, ...]) -> tuple[str, ...]:
+    """No threshold applies to the others."""
+    foreign = in_another_script(pa.array(texts, pa.string()))
+    return tuple(text for text, is_foreign in zip(texts, foreign, strict=True) if not is_foreign)

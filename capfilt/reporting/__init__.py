@@ -1,0 +1,1 @@
+"""RUN/report.html: what was kept and dropped, in one file."""

@@ -1,0 +1,101 @@
+"""What the report counts over every decision of a run, a shard at a time."""
+
+from collections import Counter
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from capfilt.config import SelectSettings
+from capfilt.records import SYNTHETIC, WEB
+from capfilt.selection import reasons
+from capfilt.selection.rules import best_of_each
+from capfilt.selection.scores import Mask, Numbers, comparable, is_source, numbers
+
+STEPS = 100
+THRESHOLDS = np.arange(STEPS + 1) / STEPS
+BARS = 20
+# What another threshold could change.
+OPEN = [
+    reasons.BELOW_THRESHOLD,
+    reasons.OUTSIDE_FRACTION,
+    reasons.NOT_CHOSEN,
+    reasons.NOT_AMONG_BEST,
+]
+
+
+class Census:
+    def __init__(
+        self, settings: SelectSettings, images: Collection[str], texts: Collection[str]
+    ) -> None:
+        """The copies of those `images` and `texts` are counted."""
+        self.settings = settings
+        self.histograms = {source: np.zeros(BARS, int) for source in (WEB, SYNTHETIC)}
+        self.kept_at = {name: np.zeros(STEPS + 1, int) for name in (WEB, SYNTHETIC, "images")}
+        self.reasons = {source: Counter[str]() for source in (WEB, SYNTHETIC)}
+        self.image_copies = Counter(dict.fromkeys(images, 0))
+        self.text_copies = Counter(dict.fromkeys(texts, 0))
+
+    def add(self, decisions: pa.Table) -> None:
+        itm = numbers(decisions["itm"])
+        for source, bars in self.histograms.items():
+            own = is_source(decisions, source)
+            bars += np.histogram(itm[own & ~np.isnan(itm)], BARS, (0, 1))[0]
+            self.reasons[source].update(occurrences(decisions["reason"].filter(own)))
+        self._add_thresholds(decisions, itm)
+        for counts, values in (
+            (self.image_copies, checksums(decisions)),
+            (self.text_copies, comparable(decisions["text"])),
+        ):
+            wanted = pa.array(list(counts), pa.string())
+            counts.update(occurrences(values.filter(pc.is_in(values, wanted))))
+
+    def _add_thresholds(self, decisions: pa.Table, itm: Numbers) -> None:
+        """Each text is kept at the thresholds from just over `floor` up to its own score."""
+        settings, sample = self.settings, decisions["position"].to_numpy()
+        web, synthetic = is_source(decisions, WEB), is_source(decisions, SYNTHETIC)
+        is_open = pc.is_in(decisions["reason"], pa.array(OPEN)).to_numpy()
+        candidate = (is_open | decisions["kept"].to_numpy()) & (web | synthetic)
+        rank = np.nan_to_num(numbers(decisions["margin"]), nan=-np.inf)
+        ceiling = np.nan_to_num(itm, nan=float(settings.keep_other_scripts))
+        floor = np.full(len(itm), -1.0)
+        if settings.best_captions:
+            candidate &= web | best_of_each(
+                sample, rank, candidate & synthetic, settings.best_captions
+            )
+        match settings.policy:
+            case "web" | "synthetic":
+                candidate &= is_source(decisions, settings.policy)
+            case "best":
+                candidate = best_of_each(sample, rank, candidate)
+            case "web-else-synthetic":
+                candidate &= web | best_of_each(sample, rank, candidate & synthetic)
+                floor[synthetic] = highest(sample, ceiling, candidate & web)[sample[synthetic]]
+        for source, own in (WEB, candidate & web), (SYNTHETIC, candidate & synthetic):
+            self.kept_at[source] += reaching(ceiling[own])
+            self.kept_at[source] -= reaching(np.minimum(floor, ceiling)[own])
+        self.kept_at["images"] += reaching(highest(sample, ceiling, candidate))
+
+
+def highest(sample: NDArray[np.int64], values: Numbers, among: Mask) -> Numbers:
+    """By position; -1 for a sample with none."""
+    found = np.full(sample.max(initial=0) + 1, -1.0)
+    np.maximum.at(found, sample[among], values[among])
+    return found
+
+
+def reaching(values: Numbers) -> NDArray[np.int64]:
+    """How many are at least each of the thresholds."""
+    return len(values) - np.searchsorted(np.sort(values), THRESHOLDS)
+
+
+def checksums(decisions: pa.Table) -> pa.ChunkedArray:
+    """One for each sample."""
+    return decisions["checksum"].take(np.unique(decisions["position"], return_index=True)[1])
+
+
+def occurrences(values: pa.ChunkedArray) -> dict[str, int]:
+    counted = pc.value_counts(values.drop_null())
+    return dict(zip(*(counted.field(index).to_pylist() for index in (0, 1)), strict=True))

@@ -1,0 +1,77 @@
+"""What the report learns from a part of a run, whose size does not grow with it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from capfilt.records import SYNTHETIC, WEB, evenly
+from capfilt.reporting.census import checksums, occurrences
+from capfilt.rundir import RunDir
+from capfilt.selection.scores import comparable
+from capfilt.stages.select import Selected
+from capfilt.tables import iterate_rows, read_table
+
+MOST_SHARDS, MOST_ROWS = 50, 50_000
+SUSPECTS = 100
+LONGEST_TEXT = 1000
+
+
+@dataclass
+class Language:
+    """Of one set of texts."""
+
+    lengths: Counter[int] = field(default_factory=Counter)
+    words: Counter[str] = field(default_factory=Counter)
+
+    def add(self, words: list[str]) -> None:
+        self.lengths[len(words)] += 1
+        self.words.update(words)
+
+    @property
+    def texts(self) -> int:
+        return self.lengths.total()
+
+    @property
+    def mean_length(self) -> float:
+        return self.words.total() / max(1, self.texts)
+
+    def length_at(self, share: float) -> int:
+        ordered = sorted(self.lengths.elements())
+        return ordered[int(share * (len(ordered) - 1))] if ordered else 0
+
+
+class Excerpt:
+    """The first rows of shards from across the run."""
+
+    def __init__(self, run: RunDir, selection: list[Selected]) -> None:
+        self.before, self.after = Language(), Language()
+        self.kept = {WEB: Language(), SYNTHETIC: Language()}
+        self.found_in: dict[str, Selected] = {}
+        """By an image's checksum."""
+        self.is_whole = len(selection) <= MOST_SHARDS
+        images, texts = Counter[str](), Counter[str]()
+        for selected, part in self._parts(run, evenly(selection, MOST_SHARDS)):
+            images.update(own := occurrences(checksums(part)))
+            texts.update(occurrences(comparable(part["text"])))
+            self.found_in = dict.fromkeys(own, selected) | self.found_in
+            for row in iterate_rows(part.select(["source", "text", "kept"])):
+                words = re.findall(r"\w+", (row["text"] or "")[:LONGEST_TEXT].lower())
+                if row["source"] == WEB:
+                    self.before.add(words)
+                if row["kept"]:
+                    self.after.add(words)
+                    self.kept[row["source"]].add(words)
+        self.common_images = [image for image, _ in images.most_common(SUSPECTS)]
+        self.common_texts = [text for text, _ in texts.most_common(SUSPECTS)]
+
+    def _parts(self, run: RunDir, shards: list[Selected]) -> Iterator[tuple[Selected, pa.Table]]:
+        room = MOST_ROWS
+        for done, selected in enumerate(shards):
+            decisions = read_table(selected.decisions(run))[0]
+            part = decisions.slice(0, room // (len(shards) - done))
+            room -= len(part)
+            self.is_whole &= len(part) == len(decisions)
+            yield selected, part

@@ -1,0 +1,104 @@
+"""Gathers the figures, and fills the template."""
+
+import base64
+import hashlib
+import shlex
+from collections import Counter
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from capfilt.config import flag
+from capfilt.display import clock, plain
+from capfilt.progress import Progress
+from capfilt.records import SYNTHETIC, WEB, fingerprint
+from capfilt.reporting.census import Census
+from capfilt.reporting.excerpt import Excerpt
+from capfilt.reporting.galleries import add_pictures, card_of_image, choose_cards
+from capfilt.rundir import REPORT_FILE, RunDir
+from capfilt.stages.select import Selected
+from capfilt.stages.summary import Summary
+from capfilt.tables import read_table
+
+ASSETS = Path(__file__).parent
+REPEATS_SHOWN = 12
+
+
+def write_report(
+    run: RunDir, name: str, selection: list[Selected], summary: Summary, progress: Progress
+) -> None:
+    """`name` is the run as the user gave it."""
+    page, receipt = run.root / REPORT_FILE, run.work / "reported.json"
+    decisions = [selected.receipt["checksum"] for selected in selection]
+    state = fingerprint(version("capfilt"), name, asdict(summary), decisions)
+    if page.info() and receipt.info() and receipt.read_json() == state:
+        return
+    receipt.remove()
+    web = [selected for selected in selection if not selected.shard.trusted]
+    figures, is_complete = gather(run, web, progress)
+    page.write_bytes(render(name=name, summary=summary, **figures).encode())
+    if is_complete:
+        receipt.write_json(state)
+
+
+def gather(run: RunDir, web: list[Selected], progress: Progress) -> tuple[dict[str, Any], bool]:
+    settings, excerpt = run.settings, Excerpt(run, web)
+    census = Census(settings, excerpt.common_images, excerpt.common_texts)
+    if web:
+        progress.start("reporting", len(web))
+    for selected in web:
+        census.add(read_table(selected.decisions(run))[0])
+        progress.advance(1, selected.receipt["samples_read"])
+    galleries = choose_cards(run, web)
+    repeated_images = [
+        (card_of_image(run, excerpt.found_in[checksum], checksum), copies)
+        for checksum, copies in repeated(census.image_copies)
+    ]
+    cards = [card for own in galleries.values() for card in own]
+    is_complete = add_pictures(run, cards + [card for card, _ in repeated_images])
+    thresholds = {source: settings.threshold_for(source) for source in (WEB, SYNTHETIC)}
+    figures = {
+        "census": census,
+        "excerpt": excerpt,
+        "galleries": galleries,
+        "repeated_images": repeated_images,
+        "repeated_texts": repeated(census.text_copies),
+        "thresholds": {} if settings.keep_fraction else thresholds,
+        "kept_at": {name: counts.tolist() for name, counts in census.kept_at.items()},
+        "is_exact": not (settings.drop_duplicates or settings.max_repeats)
+        and settings.rank_by == "itm",
+    }
+    return figures, is_complete
+
+
+def repeated(copies: Counter[str]) -> list[tuple[str, int]]:
+    return [(what, count) for what, count in copies.most_common(REPEATS_SHOWN) if count > 1]
+
+
+def render(name: str, **values: Any) -> str:
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+    environment = Environment(
+        loader=FileSystemLoader(ASSETS),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": "{:,}".format,
+        "share": lambda part, whole: f"{part / whole:.1%}" if whole else "",
+        "plain": lambda text, limit=300: plain(" ".join(str(text).split()), limit),
+        "flag": flag,
+        "clock": clock,
+    }
+    script = (ASSETS / "slider.js").read_text("utf-8")
+    return environment.get_template("page.html").render(
+        name=name,
+        command=f"capfilt select {plain(shlex.quote(name))} --threshold",
+        script=script,
+        # The page's policy lets this one script run, and nothing be fetched.
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **values,
+    )

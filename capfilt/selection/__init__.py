@@ -1,0 +1,1 @@
+"""Decides which texts to keep, from stored scores alone."""

@@ -1,0 +1,15 @@
+"""Why a usable text is dropped. These stand in `decisions`, so their wording is public."""
+
+TOO_SMALL = "image under --min-side"
+TOO_LONG = "image over --max-aspect"
+OTHER_SCRIPT = "text in another script"
+TOO_FEW_WORDS = "text under --min-words"
+BELOW_THRESHOLD = "below threshold"
+NOT_AMONG_BEST = "not among the best captions"
+DUPLICATE = "duplicate image"
+REPEATED = "text over --max-repeats"
+OUTSIDE_FRACTION = "outside --keep-fraction"
+NOT_CHOSEN = "not chosen by the policy"
+
+# Only a text that has passed the threshold gets one of these, and a later one has come further.
+AFTER_THRESHOLD = (NOT_CHOSEN, NOT_AMONG_BEST, DUPLICATE, REPEATED, OUTSIDE_FRACTION)

@@ -1,0 +1,110 @@
+"""The rules that one shard can apply by itself. A text's reason is the first that it breaks."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from capfilt.config import SelectSettings
+from capfilt.records import HUMAN, SYNTHETIC, WEB
+from capfilt.selection import reasons
+from capfilt.selection.scores import WORD, Mask, Numbers, Scores, count, field_name, is_source
+from capfilt.tables import DECISIONS
+
+
+class Verdicts:
+    """Of one shard's texts. The trusted set is kept whatever the rules say."""
+
+    def __init__(self, table: pa.Table, settings: SelectSettings) -> None:
+        self.table, self.settings, self.scores = table, settings, Scores(table)
+        self.web, self.synthetic = is_source(table, WEB), is_source(table, SYNTHETIC)
+        self.passing = self.web | self.synthetic
+        self.reason: NDArray[Any] = np.full(len(table), None)
+        self.ranking = self.scores.ranking(settings.rank_by)
+        self._check_images()
+        self._check_texts()
+        self._check_scores()
+        if settings.policy in (WEB, SYNTHETIC):
+            self.drop(~is_source(table, settings.policy), reasons.NOT_CHOSEN)
+        if most := settings.best_captions:
+            best = self.best(self.synthetic, most)
+            self.drop(self.synthetic & ~best, reasons.NOT_AMONG_BEST)
+
+    def drop(self, rows: Mask, reason: str) -> None:
+        self.reason[rows & self.passing] = reason
+        self.passing = self.passing & ~rows
+
+    def best(self, among: Mask, most: int = 1) -> Mask:
+        return best_of_each(self.scores.sample, self.ranking, among & self.passing, most)
+
+    def _check_images(self) -> None:
+        least, greatest = self.settings.min_side, self.settings.max_aspect
+        if least or greatest:
+            short, long = self.scores.sides()
+            self.drop(short < least, reasons.TOO_SMALL)
+            self.drop(long / short > (greatest or np.inf), reasons.TOO_LONG)
+
+    def _check_texts(self) -> None:
+        settings, other_script = self.settings, self.scores.other_script
+        is_judged = settings.threshold_for(WEB) or settings.keep_fraction
+        if is_judged and not settings.keep_other_scripts:
+            self.drop(other_script, reasons.OTHER_SCRIPT)
+        if settings.min_words:  # Not every script puts spaces between its words.
+            few = count(self.table["text"], WORD) < settings.min_words
+            self.drop(few & ~other_script, reasons.TOO_FEW_WORDS)
+
+    def _check_scores(self) -> None:
+        for bound in self.settings.bounds:
+            values = self.scores[bound.score]
+            judged = is_source(self.table, bound.source) if bound.source else self.passing
+            if not field_name(bound.score):
+                judged = judged & ~self.scores.other_script
+            self.drop(judged & np.isnan(values), f"no {bound.score}")
+            beyond = values < bound.value if bound.side == "under" else values > bound.value
+            self.drop(judged & beyond, f"{bound.score} {bound.side} {bound.value:g}")
+        least = np.where(self.web, *map(self.settings.threshold_for, (WEB, SYNTHETIC)))
+        self.drop(self.scores["itm"] < least, reasons.BELOW_THRESHOLD)
+
+    def apply_policy(self) -> None:
+        """Last of all, so that a caption can stand in for a text that any rule has dropped."""
+        sample, web = self.scores.sample, self.web & self.passing
+        if self.settings.policy == "best":
+            self.drop(~self.best(self.passing), reasons.NOT_CHOSEN)
+        elif self.settings.policy == "web-else-synthetic":
+            self.drop(~web & ~self.best(~np.isin(sample, sample[web])), reasons.NOT_CHOSEN)
+
+    def decisions(self, shard: str, extra_scores: Iterable[str] = ()) -> pa.Table:
+        """Row for row with the scores."""
+        table, scores = self.table, self.scores
+        added = {
+            "shard": pa.repeat(shard, len(table)),
+            "itm": nullable(scores["itm"]),
+            "margin": nullable(scores.margin),
+            "kept": pa.array(self.passing | is_source(table, HUMAN)),
+            "reason": pc.coalesce(table["problem"], pa.array(self.reason, pa.string())),
+        }
+        columns = [added[name] if name in added else table[name] for name in DECISIONS.names]
+        decisions = pa.Table.from_arrays(columns, schema=DECISIONS)
+        optional = {name: name for name in extra_scores} | {
+            f"input.{field}": name for name in self.settings.scores if (field := field_name(name))
+        }
+        for column, name in optional.items():
+            decisions = decisions.append_column(column, nullable(scores[name]))
+        return decisions
+
+
+def nullable(values: Numbers) -> pa.Array:
+    return pa.array(values, mask=np.isnan(values))
+
+
+def best_of_each(sample: NDArray[Any], score: Numbers, candidates: Mask, most: int = 1) -> Mask:
+    """Each sample's highest-scoring candidates; the first of them in a tie."""
+    rows = np.flatnonzero(candidates)
+    ranked = rows[np.lexsort((-score[rows], sample[rows]))]
+    place = np.arange(len(ranked)) - np.searchsorted(sample[ranked], sample[ranked])
+    best = np.zeros_like(candidates)
+    best[ranked[place < most]] = True
+    return best

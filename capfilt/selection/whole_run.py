@@ -1,0 +1,134 @@
+"""The rules that compare texts across shards. DuckDB applies them, on disk if need be.
+
+Ties go to the earlier shard and row, so the result is the same every time.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from capfilt.config import SelectSettings
+from capfilt.errors import CapfiltError, describe
+from capfilt.selection import reasons
+from capfilt.selection.rules import Verdicts
+from capfilt.selection.scores import comparable
+
+# DuckDB needs some of that memory for each of its threads.
+ENGINE: dict[str, str | int] = {
+    "memory_limit": "2GB",
+    "threads": 4,
+    "preserve_insertion_order": False,
+}
+REASONS = (reasons.DUPLICATE, reasons.REPEATED, reasons.OUTSIDE_FRACTION)
+
+TABLES = """
+CREATE TABLE texts (
+    shard INTEGER, line INTEGER, sample INTEGER, image UHUGEINT, text UHUGEINT,
+    is_web BOOLEAN, is_ranked BOOLEAN, score DOUBLE
+);
+CREATE TABLE drops (shard INTEGER, line INTEGER, reason UTINYINT);
+CREATE VIEW remaining AS FROM texts ANTI JOIN drops USING (shard, line);
+"""
+ADD = """
+INSERT INTO texts
+SELECT shard, line, sample, md5_number(image), md5_number(text), is_web, is_ranked, score
+FROM added
+"""
+# Of an image's copies, the one with the best web text stays, or else that with the best caption.
+DUPLICATES = """
+WITH originals AS (
+    SELECT shard, sample FROM texts
+    QUALIFY row_number() OVER (
+        PARTITION BY image ORDER BY is_web DESC, score DESC, shard, line
+    ) = 1
+)
+SELECT shard, line FROM texts ANTI JOIN originals USING (shard, sample)
+"""
+REPEATS = """
+SELECT shard, line FROM remaining
+QUALIFY row_number() OVER (PARTITION BY text ORDER BY score DESC, shard, line) > $most
+"""
+# The cut is the last of the units, texts or images, that the fraction has room for.
+FRACTION = """
+WITH ranked AS (
+    SELECT shard, line, score, if($by_image, sample, line) AS unit FROM remaining WHERE is_ranked
+), units AS (
+    SELECT shard, unit, max(score) AS score FROM ranked GROUP BY ALL
+), cut AS (
+    FROM units QUALIFY row_number() OVER (ORDER BY score DESC, shard, unit)
+        = (SELECT greatest(1, round($fraction * count(*))) FROM units)
+)
+SELECT ranked.shard, line FROM ranked, cut
+WHERE ranked.score < cut.score
+    OR ranked.score = cut.score AND (ranked.shard, ranked.unit) > (cut.shard, cut.unit)
+"""
+
+
+class Comparison:
+    """First `add` every shard, then `settle`, then `apply` to each."""
+
+    def __init__(self, engine: duckdb.DuckDBPyConnection, settings: SelectSettings) -> None:
+        self.engine, self.settings = engine, settings
+        engine.execute(TABLES)
+
+    def add(self, shard: int, verdicts: Verdicts) -> None:
+        table, settings, nothing = (
+            verdicts.table,
+            self.settings,
+            pa.nulls(len(verdicts.table), pa.string()),
+        )
+        columns = {
+            "shard": np.full(len(table), shard),
+            "line": np.arange(len(table)),
+            "sample": verdicts.scores.sample,
+            "image": table["checksum"] if settings.drop_duplicates else nothing,
+            "text": comparable(table["text"]) if settings.max_repeats else nothing,
+            "is_web": verdicts.web,
+            "is_ranked": ~(verdicts.scores.other_script & np.isinf(verdicts.ranking)),
+            "score": verdicts.ranking,
+        }
+        self.engine.register("added", pa.table(columns).filter(verdicts.passing)).execute(ADD)
+
+    def settle(self) -> None:
+        def drop(reason: str, query: str, **values: object) -> None:
+            rows = f"SELECT *, {REASONS.index(reason)} FROM ({query})"
+            self.engine.execute(f"INSERT INTO drops {rows}", values)
+
+        settings = self.settings
+        if settings.drop_duplicates:
+            drop(reasons.DUPLICATE, DUPLICATES)
+        if settings.max_repeats:
+            drop(reasons.REPEATED, REPEATS, most=settings.max_repeats)
+        if fraction := settings.keep_fraction:
+            by_image = settings.policy in ("best", "web-else-synthetic")
+            drop(reasons.OUTSIDE_FRACTION, FRACTION, fraction=fraction, by_image=by_image)
+        self.engine.execute("SET preserve_insertion_order = true")
+        self.engine.execute("CREATE TABLE by_shard AS FROM drops ORDER BY shard")
+
+    def apply(self, shard: int, verdicts: Verdicts) -> None:
+        query = "SELECT line, reason FROM by_shard WHERE shard = ?"
+        drops = self.engine.execute(query, [shard]).fetchnumpy()
+        codes = np.full(len(verdicts.table), -1)
+        codes[drops["line"]] = drops["reason"]
+        for code, reason in enumerate(REASONS):
+            verdicts.drop(codes == code, reason)
+
+
+@contextmanager
+def comparing(settings: SelectSettings) -> Iterator[Comparison]:
+    with (
+        tempfile.TemporaryDirectory(prefix="capfilt-") as spill,
+        duckdb.connect(config={**ENGINE, "temp_directory": spill}) as engine,
+    ):
+        engine.execute("SET enable_progress_bar = false")
+        try:
+            yield Comparison(engine, settings)
+        except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
+            raise CapfiltError(
+                f"comparing the shards ran out of room ({describe(error)[:200]}); "
+                "point TMPDIR at a larger disk"
+            ) from error

@@ -1,0 +1,101 @@
+"""The SQL, against the same rules written as plain loops."""
+
+import random
+from collections import Counter
+
+import pyarrow as pa
+import pytest
+
+from capfilt.config import SelectSettings
+from capfilt.selection import reasons
+from capfilt.selection.rules import Verdicts
+from capfilt.selection.whole_run import comparing
+from capfilt.tables import ANNOTATIONS
+
+
+def random_rows(seed):
+    """Few images, texts and scores, so that copies and ties abound."""
+    rng, rows = random.Random(seed), []
+    for shard in range(4):
+        for position in range(15):
+            sample = {"shard": shard, "position": position, "checksum": f"{rng.randrange(35)}"}
+            for source in rng.choice([["synthetic"], ["web", "synthetic", "synthetic"]]):
+                text = rng.choice(["a {}", " A  {} "]).format(rng.randrange(20))
+                rows += [sample | {"source": source, "text": text, "margin": rng.randint(-3, 5)}]
+    return rows
+
+
+def decide(rows, **rules):
+    settings = SelectSettings.build(rules)
+    shards = {
+        shard: Verdicts(
+            pa.Table.from_pylist([row for row in rows if row["shard"] == shard], ANNOTATIONS),
+            settings,
+        )
+        for shard in sorted({row["shard"] for row in rows})
+    }
+    with comparing(settings) as comparison:
+        for shard, verdicts in shards.items():
+            comparison.add(shard, verdicts)
+        comparison.settle()
+        for shard, verdicts in shards.items():
+            comparison.apply(shard, verdicts)
+            verdicts.apply_policy()
+    return [reason for verdicts in shards.values() for reason in verdicts.reason]
+
+
+def plainly(rows, least_margin, fraction):
+    fate = [reasons.BELOW_THRESHOLD if row["margin"] < least_margin else None for row in rows]
+
+    def left():
+        return sorted((i for i, f in enumerate(fate) if not f), key=lambda i: -rows[i]["margin"])
+
+    originals, copies = {}, Counter()
+    for index in sorted(left(), key=lambda i: rows[i]["source"] != "web"):
+        place = rows[index]["shard"], rows[index]["position"]
+        if originals.setdefault(rows[index]["checksum"], place) != place:
+            fate[index] = reasons.DUPLICATE
+    for index in left():
+        copies[text := tuple(rows[index]["text"].lower().split())] += 1
+        if copies[text] > 2:
+            fate[index] = reasons.REPEATED
+    for index in left()[int(len(left()) * fraction + 0.5) :]:
+        fate[index] = reasons.OUTSIDE_FRACTION
+    return fate
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("threshold", "least_margin"), [(0, -9), (0.5, 0)])
+def test_all_three_rules(seed, threshold, least_margin):
+    rows = random_rows(seed)
+    rules = {"drop_duplicates": True, "max_repeats": 2, "keep_fraction": 0.6}
+    fates = decide(rows, threshold=threshold, **rules)
+    assert fates == plainly(rows, least_margin, 0.6)
+    assert {reasons.DUPLICATE, reasons.REPEATED, reasons.OUTSIDE_FRACTION, None} <= set(fates)
+
+
+@pytest.mark.parametrize("policy", ["best", "web-else-synthetic"])
+def test_with_one_text_an_image_the_fraction_is_of_images(policy):
+    assert decide(random_rows(0), keep_fraction=0.25, policy=policy).count(None) == 15
+
+
+def test_the_fraction_is_of_the_policys_source():
+    rows = random_rows(0)
+    web = sum(row["source"] == "web" for row in rows)
+    assert decide(rows, keep_fraction=0.5, policy="web").count(None) == (web + 1) // 2
+    assert set(decide(rows, keep_fraction=1)) == {None}
+
+
+def test_unjudged_texts_stand_outside_the_fraction():
+    rows = [
+        {"shard": 0, "position": at, "source": "web", "text": text, "margin": at}
+        for at, text in enumerate(["犬", "a", "b"])
+    ]
+    kept = decide(rows, keep_fraction=0.5, keep_other_scripts=True)
+    assert kept == [None, reasons.OUTSIDE_FRACTION, None]
+    assert decide(rows, keep_fraction=0.5)[0] == reasons.OTHER_SCRIPT
+
+
+def test_nothing_passes():
+    fates = decide(random_rows(0), threshold=1, keep_fraction=0.5, drop_duplicates=True)
+    assert set(fates) == {reasons.BELOW_THRESHOLD}
