@@ -145,6 +145,10 @@ class RunDir:
         return self.work / "listings" / f"{shard.stem}-{shard.version}.json"
 
     @property
+    def is_trial(self) -> bool:
+        return self.whole_samples is not None
+
+    @property
     def applied_settings(self) -> dict[str, Any]:
         """The settings behind the current results, which a later `plan` may have run ahead of."""
         applied = portable(asdict(self.settings))

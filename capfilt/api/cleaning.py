@@ -29,7 +29,7 @@ from capfilt.stages.inspect import Inspection
 from capfilt.stages.passes import prepare
 from capfilt.stages.plan import plan_inputs, plan_trusted
 from capfilt.stages.status import Status
-from capfilt.stages.stored_scores import require_named_scores
+from capfilt.stages.stored_scores import require_named_scores, warn_of_unseen_fields
 from capfilt.stages.summary import Summary, summarize
 from capfilt.stages.trial import check_trial, cut_plan
 from capfilt.storage import Location
@@ -58,6 +58,7 @@ def run(
         plan_inputs(current, inputs, prune)
         if limit is not None:
             cut_plan(current, limit)
+        warn_of_unseen_fields(current)
         check_formats(current)
         annotate(current, prepare(current, caption=True, score=True), progress)
         if part := current.settings.part:
@@ -79,6 +80,7 @@ def plan(
     refuse_results(inputs, Location.of(run_dir))
     with _open_whole(run_dir, config, options, create=True) as current:
         plan_inputs(current, inputs, prune)
+        warn_of_unseen_fields(current)
         check_formats(current)
         current.save()
         return reporting.status(current)

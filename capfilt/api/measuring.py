@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Unpack
 
 from capfilt import options as o
-from capfilt.config import PathLike, read_recipe
+from capfilt.config import PathLike, Settings, read_recipe
 from capfilt.eval_config import (
     BenchSettings,
     CalibrateSettings,
@@ -32,7 +32,10 @@ def calibrate(
     **options: Unpack[o.CalibrateOptions],
 ) -> "Calibration":
     """What each threshold keeps of your data, and lets through of its shuffled pairs."""
-    settings = CalibrateSettings.build(read_recipe(config), options)
+    # A run's recipe will do.
+    unused = Settings.__dataclass_fields__.keys() - CalibrateSettings.__dataclass_fields__.keys()
+    recipe = {name: value for name, value in read_recipe(config).items() if name not in unused}
+    settings = CalibrateSettings.build(recipe, options)
     from capfilt.evaluate import calibrate as calibrating
 
     return calibrating.calibrate(inputs, settings, progress)

@@ -86,6 +86,10 @@ def show_status(status: Status) -> None:
         shown.add_row("time left", clock(status.seconds_left))
     out.print(shown)
     show_failures(status.failed)
+    if status.is_trial:
+        out.print(
+            "This is a trial. `capfilt plan`, or `run` without --limit, takes up the whole job."
+        )
 
 
 def show_failures(failed: dict[str, str]) -> None:

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from capfilt.errors import UsageError
+from capfilt.errors import ShardError, UsageError, describe
 from capfilt.eval_config import TestSetSettings
 from capfilt.formats.paths import Inputs
-from capfilt.formats.reading import open_dataset, read_dataset
+from capfilt.formats.reading import open_dataset, read_dataset, read_shard
 from capfilt.inference.prefetch import Decoded, decoded_batches
 from capfilt.progress import Progress
-from capfilt.records import Sample, evenly
+from capfilt.records import Sample, Shard, evenly
 
 DRAWN_SHARDS = 8
 
@@ -67,8 +67,15 @@ class DrawnSet(TestSet):
     def choose(self) -> set[int]:
         every, wanted, shards = self.shards, self.settings.limit or math.inf, DRAWN_SHARDS
         while True:
-            self.shards = evenly(every, shards)
+            self.shards = list(filter(self.is_readable, evenly(every, shards)))
             positions = [sample.position for sample in self.usable()]
             if len(positions) >= wanted or shards >= len(every):
                 return set(self.rng.sample(positions, int(min(wanted, len(positions)))))
             shards *= 4
+
+    def is_readable(self, shard: Shard) -> bool:
+        try:
+            return sum(1 for _ in read_shard(shard, self.settings)) > 0
+        except ShardError as error:
+            log.warning("left out %s: %s", shard.name, describe(error))
+            return False

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +24,7 @@ LABEL_FIELDS = {
 }
 EMPTY = ("", "nan", "NaN")  # A missing value, as a float or as pandas spells it.
 TOO_LARGE = "file over --max-member-bytes"
+DEEPEST_NUMBER = 3
 MISSING: Any = object()
 
 
@@ -94,17 +95,20 @@ def texts_in(sample: Sample, name: str, settings: ReadSettings) -> tuple[str, ..
     return () if value is MISSING else as_texts(value, settings)
 
 
-def numeric_fields(metadata: Mapping[str, Any], depth: int = 3) -> dict[str, float]:
-    """By dotted path, in lower case. A CSV file's numbers come as text."""
-    found: dict[str, float] = {}
-    for key, value in metadata.items():
-        name = printable(key.strip().lower())
-        if isinstance(value, dict) and depth > 1:
-            found |= {f"{name}.{k}": v for k, v in numeric_fields(value, depth - 1).items()}
+def numeric_fields(sample: Sample, text: int = 0) -> dict[str, float]:
+    """By dotted path, in lower case. Of a list with an item for each text, the given text's."""
+
+    def within(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, float]]:
+        if isinstance(value, list) and text < len(value) == len(sample.texts):
+            value = value[text]
+        if isinstance(value, dict) and len(path) < DEEPEST_NUMBER:
+            for key, inner in value.items():
+                yield from within(inner, (*path, str(key).strip().lower()))
         with suppress(TypeError, ValueError, OverflowError):
-            if math.isfinite(number := float(value)):
-                found[name] = number
-    return found
+            if math.isfinite(number := float(value)):  # A CSV file's numbers come as text.
+                yield printable(".".join(path)), number
+
+    return dict(within(sample.metadata, ()))
 
 
 def has_field(sample: Sample, name: str) -> bool:

@@ -19,6 +19,7 @@ THRESHOLDS = np.arange(STEPS + 1) / STEPS
 BARS = 20
 # What another threshold could change.
 OPEN = [
+    reasons.OTHER_SCRIPT,
     reasons.BELOW_THRESHOLD,
     reasons.OUTSIDE_FRACTION,
     reasons.NOT_CHOSEN,
@@ -69,7 +70,11 @@ class Census:
             case "web" | "synthetic":
                 candidate &= is_source(decisions, settings.policy)
             case "best":
-                candidate = best_of_each(sample, rank, candidate)
+                best = best_of_each(sample, rank, candidate)
+                # An unjudged text takes over where the best of the others fails.
+                spare = best_of_each(sample, rank, candidate & np.isnan(itm)) & ~best
+                floor[spare] = highest(sample, ceiling, best)[sample[spare]]
+                candidate = best | spare
             case "web-else-synthetic":
                 candidate &= web | best_of_each(sample, rank, candidate & synthetic)
                 floor[synthetic] = highest(sample, ceiling, candidate & web)[sample[synthetic]]

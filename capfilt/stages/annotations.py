@@ -113,10 +113,10 @@ def add_rows(rows: RowWriter, image: Decoded, annotations: Sequence[Annotation])
         "checksum": image.checksum,
         "width": image.width,
         "height": image.height,
-        "fields": numeric_fields(sample.metadata),
     }
     if sample.problem or not annotations:
         rows.add(shared | {"problem": sample.problem or NO_TEXT})
     else:
-        for annotation in annotations:
-            rows.add(shared | annotation._asdict(), len(annotation.text))
+        for index, annotation in enumerate(annotations):
+            fields = {} if annotation.margin is None else numeric_fields(sample, index)
+            rows.add(shared | annotation._asdict() | {"fields": fields}, len(annotation.text))

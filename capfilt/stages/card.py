@@ -31,6 +31,7 @@ def dataset_card(format: str, writer: Writer, parts: list[Part], summary: Summar
         f"**Incomplete:** {missing} of {summary.shards} input shards are missing."
         if missing
         else "",
+        "**A trial:** only the input's first samples were read." if summary.estimate else "",
         "## Loading",
         writer.instructions(parts) if parts else "There is nothing to load.",
         "## Counts",

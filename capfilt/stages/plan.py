@@ -17,7 +17,7 @@ def plan_inputs(run: RunDir, inputs: Inputs, prune: bool) -> None:
     """Make the plan that of `inputs`. Shards that it had before keep their numbers and results."""
     run.settings = replace(run.settings, image_root=absolute(run.settings.image_root))
     earlier = [run.with_entries(shard) for shard in run.shards if not shard.trusted]
-    found = discover(run, inputs, run.settings, earlier)
+    found = discover(run, inputs, run.settings, [] if run.is_trial else earlier)
     if not prune:
         refuse_losses(run, earlier, found)
     run.shards = number_shards(found + trusted_shards(run), run.shards)
@@ -25,6 +25,8 @@ def plan_inputs(run: RunDir, inputs: Inputs, prune: bool) -> None:
 
 
 def plan_trusted(run: RunDir) -> None:
+    if run.is_trial:
+        return
     web = [shard for shard in run.shards if not shard.trusted]
     run.shards = number_shards(web + trusted_shards(run), run.shards)
 

@@ -26,6 +26,8 @@ class Status:
     """Of the latest model pass, over its last few shards."""
     seconds_left: float | None
     """For that pass."""
+    is_trial: bool
+    """Whether the plan is only that of `run --limit`."""
 
 
 def status(run: RunDir) -> Status:
@@ -51,4 +53,5 @@ def status(run: RunDir) -> Status:
         if seconds
         else None,
         seconds_left=(len(web) - len(done)) * seconds / len(notes) if notes else None,
+        is_trial=run.is_trial,
     )

@@ -1,18 +1,24 @@
 """Reads the scores that a selection needs, and refuses one that asks for others."""
 
+import logging
+from collections import Counter
+from itertools import zip_longest
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from capfilt.config import EXTRA_SCORES
 from capfilt.errors import ChangedInput, UsageError
 from capfilt.formats.fields import numeric_fields
-from capfilt.formats.reading import read_shard
+from capfilt.formats.reading import first_samples, read_shard
 from capfilt.records import Shard
 from capfilt.rundir import Pass, RunDir
 from capfilt.selection.scores import field_name
 from capfilt.tables import ANNOTATIONS, read_table
 
 NAMED_FIELDS = 40
+
+log = logging.getLogger("capfilt")
 
 
 def read_scores(run: RunDir, shard: Shard, of: Pass) -> tuple[pa.Table, dict[str, str]]:
@@ -30,12 +36,25 @@ def read_scores(run: RunDir, shard: Shard, of: Pass) -> tuple[pa.Table, dict[str
 
 def fields_from_input(run: RunDir, shard: Shard, of: Pass, table: pa.Table) -> pa.Array:
     """Format version 1 stored none."""
-    samples = read_shard(run.with_entries(shard), of.reading)
-    found = {(s.position, s.key): numeric_fields(s.metadata) for s in samples}
-    wanted = list(zip(table["position"].to_pylist(), table["key"].to_pylist(), strict=True))
-    if found.keys() != set(wanted):
-        raise ChangedInput("it has changed since it was scored; `capfilt run` will score it again")
-    return pa.array([found[sample] for sample in wanted], ANNOTATIONS.field("fields").type)
+    samples, found = read_shard(run.with_entries(shard), of.reading), []
+    keys = zip(table["position"].to_pylist(), table["key"].to_pylist(), strict=True)
+    for sample, rows in zip_longest(samples, Counter(keys).items()):
+        if not sample or not rows or rows[0] != (sample.position, sample.key):
+            raise ChangedInput(
+                "it has changed since it was scored; `capfilt run` will score it again"
+            )
+        found += [numeric_fields(sample, index) for index in range(rows[1])]
+    return pa.array(found, ANNOTATIONS.field("fields").type)
+
+
+def warn_of_unseen_fields(run: RunDir) -> None:
+    """Before the models spend hours. Later samples may have what the first ones lack."""
+    wanted = {field for name in run.settings.scores if (field := field_name(name))}
+    samples = first_samples(map(run.with_entries, run.shards), run.settings)
+    while wanted and (sample := next(samples, None)):
+        wanted -= numeric_fields(sample).keys()
+    for field in sorted(wanted):
+        log.warning("none of the first samples has a number named %s", field)
 
 
 def require_named_scores(run: RunDir) -> None:
@@ -55,4 +74,7 @@ def require_named_scores(run: RunDir) -> None:
             return
     if scored:
         known = ", ".join(["itm", *EXTRA_SCORES, *sorted(found)[:NAMED_FIELDS]])
-        raise UsageError(f"no sample has a number named {min(wanted - found)}; there are {known}")
+        raise UsageError(
+            f"no sample has a number named {min(wanted - found)}; there are {known}. "
+            "Give the rule again with one of those"
+        )

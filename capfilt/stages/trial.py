@@ -7,9 +7,11 @@ from itertools import islice
 from capfilt.errors import ShardError, UsageError
 from capfilt.formats.reading import read_shard
 from capfilt.records import Shard
-from capfilt.rundir import RunDir
+from capfilt.rundir import Pass, RunDir
 from capfilt.stages.select import Selected
 from capfilt.tables import read_table
+
+PROBED_SAMPLES = 100
 
 
 @dataclass(frozen=True)
@@ -27,45 +29,53 @@ def check_trial(run: RunDir, limit: int) -> None:
         raise UsageError(f"--limit must be a whole number of at least 1, not {limit!r}")
     if run.settings.part:
         raise UsageError("a trial has no parts; leave out --limit or --part")
-    if run.whole_samples is None and (run.scored() or run.having(run.captions, run.shards)):
+    has_results = run.scored() or run.having(run.captions, run.shards) or run.exported_stems()
+    if has_results and not run.is_trial:
         raise UsageError(f"{run.root} has results that a trial would replace; give -o a new folder")
 
 
 def cut_plan(run: RunDir, limit: int) -> None:
     """Leave only the shards that hold the first samples. The trusted set costs no model time."""
     whole, taken, left = [shard for shard in run.shards if not shard.trusted], [], limit
-    per_unit: dict[str, float] = {}
     for shard in whole:
-        count, share = 0, 1.0
-        with suppress(ShardError, OSError):  # It is reported when its turn comes.
-            for sample in islice(read_shard(run.with_entries(shard), run.settings), left):
-                count, share = count + 1, sample.progress or 1.0
-        if count:
-            per_unit.setdefault(shard.layout, count / share / extent(run, shard))
+        count, _ = probe(run, shard, left)
         taken.append(replace(shard, limit=count if count == left else None))
         if not (left := left - count):
             break
-    # A tar does not say how many samples it holds; its size does, roughly.
-    rates = {"webdataset": per_unit.get("webdataset", 0), "parquet": 1, "files": 1}
-    estimate = round(sum(rates[shard.layout] * extent(run, shard) for shard in whole))
-    run.shards, run.whole_samples = taken, limit - left if left else max(limit, estimate)
+    run.whole_samples = limit - left if left else max(limit, count_roughly(run, whole))
+    run.shards = taken
 
 
-def extent(run: RunDir, shard: Shard) -> int:
-    """Bytes of a tar, and samples of anything else."""
-    if shard.layout == "webdataset":
-        return shard.size or 1
-    return shard.rows[1] - shard.rows[0] if shard.rows else len(run.with_entries(shard).entries)
+def probe(run: RunDir, shard: Shard, most: int) -> tuple[int, float]:
+    """How many samples were read, and what share of the shard they are."""
+    count, share = 0, 1.0
+    with suppress(ShardError, OSError):  # It is reported when its turn comes.
+        for sample in islice(read_shard(run.with_entries(shard), run.settings), most):
+            count, share = count + 1, sample.progress or 1.0
+    return count, share
+
+
+def count_roughly(run: RunDir, shards: list[Shard]) -> int:
+    """A tar does not say how many samples it holds, so all are taken to be like the first."""
+    tars = [shard for shard in shards if shard.layout == "webdataset"]
+    probes = ((tar, *probe(run, tar, PROBED_SAMPLES)) for tar in tars)
+    per_byte = next((count / share / (tar.size or 1) for tar, count, share in probes if count), 0)
+    rows = sum(shard.rows[1] - shard.rows[0] for shard in shards if shard.rows)
+    files = sum(len(run.with_entries(shard).entries) for shard in shards)
+    return rows + files + round(per_byte * sum(tar.size or 1 for tar in tars))
 
 
 def estimate(run: RunDir, selection: list[Selected]) -> Estimate | None:
-    web = [selected for selected in selection if not selected.shard.trusted]
-    read = sum(selected.receipt["samples_read"] for selected in web)
-    if run.whole_samples is None or not read:
+    read = sum(selected.receipt["samples_read"] for selected in selection)
+    if not (whole := run.whole_samples) or not read:
         return None
-    kept = sum(count for selected in web for count in selected.receipt["texts_kept"].values())
-    notes = [read_table(run.table(s.scored_by, s.shard))[1] for s in web]
+    kept = sum(count for own in selection for count in own.receipt["texts_kept"].values())
+    # One pass notes its whole time in both tables, but the scores may have been made again alone.
+    seconds = max(seconds_a_sample(run, of) for of in (run.captions, run.scores))
+    return Estimate(whole, round(kept * whole / read), seconds * whole or None)
+
+
+def seconds_a_sample(run: RunDir, of: Pass | None) -> float:
+    notes = [read_table(run.table(of, shard))[1] for shard in run.having(of, run.shards) if of]
     timed = sum(int(note["samples"]) - int(note.get("recalled", 0)) for note in notes)
-    seconds = sum(float(note["seconds"]) for note in notes)
-    whole = run.whole_samples
-    return Estimate(whole, round(kept * whole / read), seconds * whole / timed if timed else None)
+    return sum(float(note["seconds"]) for note in notes) / timed if timed else 0

@@ -46,3 +46,10 @@ def test_texts_that_say_nothing(tmp_path, adapter, texts, message):
         helpers.write(tmp_path / f"{seed}.txt", text)
     with pytest.raises(capfilt.UsageError, match=message):
         capfilt.calibrate(tmp_path, filter=adapter)
+
+
+def test_a_runs_recipe_and_a_damaged_shard(squares, tmp_path, adapter, caplog):
+    helpers.write(tmp_path / "cut.tar", squares.read_bytes()[:3000])
+    recipe = helpers.write(tmp_path / "r.toml", f'filter = "{adapter}"\nnum-captions = 2')
+    assert capfilt.calibrate(tmp_path / "*.tar", config=recipe).pairs == 40
+    assert "left out cut.tar" in caplog.text

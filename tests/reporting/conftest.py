@@ -18,6 +18,8 @@ def reported(tmp_path, models):
     run, data = tmp_path / "it's <b>run", tmp_path / "data"
     helpers.write_colour_squares(data / "0.tar", 12, seed=2)
     members = [*helpers.sample_members(range(8)), ("broken.jpg", b"no picture")]
+    for seed in range(4):
+        members += [(f"z{seed}.jpg", helpers.jpeg(50 + seed)), (f"z{seed}.txt", "赤い犬")]
     placeholder = helpers.encode(Image.new("RGB", (30, 30), "grey"))
     for key in ('"><u>a', "b", "c"):
         members += [(f"{key}.jpg", placeholder), (f"{key}.txt", MARKUP + "w" * 200)]

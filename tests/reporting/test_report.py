@@ -57,6 +57,8 @@ def test_the_figures_are_the_runs(reported):
         {"policy": "both", "best_captions": 1, "min_words": 4},
         {"policy": "web-else-synthetic"},
         {"policy": "best", "min_side": 20},
+        {"policy": "best", "keep_other_scripts": True},
+        {"policy": "web-else-synthetic", "keep_other_scripts": True},
         {"policy": "synthetic", "keep_fraction": 0.2},
     ],
 )

@@ -105,3 +105,13 @@ def test_extra_scores_beside_a_whole_filter(data, run, tmp_path, models, itm):
 def test_an_adapter_has_no_itc(data, run, models):
     with pytest.raises(UsageError, match="has no itc score"):
         capfilt.run(data, run, extra_score="itc", **models)
+
+
+def test_each_row_of_a_manifest_keeps_its_own_number(tmp_path, run, models, caplog):
+    helpers.write(tmp_path / "a.jpg", helpers.jpeg(0))
+    rows = "image,text,sim\na.jpg,a red,0.1\na.jpg,a blue,0.9\n"
+    manifest = helpers.write(tmp_path / "pairs.csv", rows)
+    capfilt.plan(manifest, run, at_least="simm=0.2")
+    assert "none of the first samples has a number named simm" in caplog.text
+    capfilt.run(manifest, run, at_least="web:sim=0.2", threshold=0, **models)
+    assert [row["reason"] for row in helpers.decisions(run)] == ["sim under 0.2", None, None]

@@ -1,3 +1,5 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import capfilt
@@ -48,3 +50,33 @@ def test_the_command_says_what_it_was(data, run, models, cli):
     assert outcome.status == 0
     assert "of about 15 samples" in outcome.out
     assert "This is a trial" in (run / "report.html").read_text()
+
+
+def test_trials_of_a_parquet_file_leave_the_whole_job_whole(tmp_path, run, models):
+    rows = [{"image": helpers.jpeg(seed), "text": helpers.text(seed)} for seed in range(30)]
+    pq.write_table(pa.Table.from_pylist(rows), data := tmp_path / "a.parquet")
+    for limit in (4, 15):
+        summary = capfilt.run(data, run, limit=limit, shard_size=10, **models)
+        assert (summary.samples_read, summary.estimate.samples) == (limit, 30)
+    assert capfilt.run(data, run).samples_read == 30
+
+
+def test_a_trial_spares_an_output_whose_scores_are_outdated(data, run, models):
+    capfilt.run(data, run, threshold=0, **models)
+    capfilt.plan(data, run, max_text_length=99)
+    with pytest.raises(capfilt.UsageError, match="a new folder"):
+        capfilt.run(data, run, limit=2)
+
+
+def test_tars_count_though_the_trial_never_reached_one(large, tmp_path, run, models):
+    helpers.write(tmp_path / "photos/a.jpg", helpers.jpeg(0))
+    assert capfilt.run([tmp_path / "photos", large], run, limit=1, **models).estimate.samples == 81
+
+
+def test_later_commands_know_of_the_trial(data, large, run, models, cli):
+    capfilt.run(large, run, limit=2, human=data, threshold=0, **models)
+    assert "This is a trial" in cli("status", run).out
+    assert capfilt.export(run).samples_read == 2
+    assert "**A trial:**" in (run / "webdataset/README.md").read_text()
+    helpers.write_tar(large / "00.tar", helpers.sample_members([7, 8]))
+    assert list(capfilt.export(run, format="parquet").shards_failed) == ["00.tar"]
