@@ -40,7 +40,8 @@ def main():
         }
         for kind, is_wrong in (("right", False), ("wrong", True))
     }
-    margins, _ = score_texts(texts, photos, hub.find_filter(settings.filter), settings, SILENT)
+    checkpoint = hub.find_filter(settings.filter)
+    margins, _ = score_texts(texts, photos, checkpoint, settings, SILENT, synthetic=True)
     right, wrong = (probability(margins[kind]) for kind in texts)
     print(f"{len(right)} right, {len(wrong)} wrong, AUC {auc(right, wrong):.3f}")
     for threshold in (0.5, 0.8, 0.9, 0.95):

@@ -74,11 +74,6 @@ class Checkpoint:
         return self.kind in ("adapter captioner", "adapter filter")
 
     @property
-    def is_fused(self) -> bool:
-        """Whether its score includes the likelihood ratio."""
-        return self.kind == "adapter filter" and "fusion" in self.config
-
-    @property
     def extras(self) -> dict[str, Any]:
         """What capfilt's own exports say that transformers' configuration can't."""
         return self.config.get("capfilt", {})

@@ -44,7 +44,7 @@ def save_random_adapter(folder: Path, backbone: hub.Checkpoint) -> hub.Checkpoin
     config = {
         "backbone": backbone.identity,
         "rank": ADAPTER_RANK,
-        "fusion": Fusion(1, 1, 0)._asdict(),
+        "fusion": Fusion(1, 1)._asdict(),
     }
     adapter.save_adapter(model, Location.of(folder), config)
     return hub.find_filter(str(folder))

@@ -56,17 +56,17 @@ def profile(
         ]
     with timed("generate"):
         captions = captioner.caption_encoded(encoded[0], range(len(batch)))
-    texts = [[*sample.texts, *own] for sample, own in zip(batch, captions, strict=True)]
+    web = [sample.texts for sample in batch]
     with timed("score"):
-        filter.margins(encoded[-1], texts)
+        filter.judge(encoded[-1], web, captions)
 
     written = captioner.tokenizer.batch(list(chain(*captions)), 0, captioner.rules.max_length)[1]
-    scored = filter.tokenizer.batch(list(chain(*texts)), 0, filter.token_limit)[1]
+    scored = filter.tokenizer.batch(list(chain(*web, *captions)), 0, filter.token_limit)[1]
     text = captioner.model.text.config
     per_written = token_flop(captioner.model) + 2 * text.width * text.vocab_size
     for_texts = int(written.sum()) * per_written + int(scored.sum()) * token_flop(filter.model)
-    if filter.fusion:  # It reads each text twice more, with and without the image.
-        for_texts += 2 * int(scored.sum()) * per_written
+    if filter.fusion:  # It reads each web text twice more, with and without the image.
+        for_texts += 2 * int(scored[: sum(map(len, web))].sum()) * per_written
     parts = {str(name): seconds / len(batch) for name, seconds in timed.seconds.items()}
     return parts, sum(map(image_flop, models)) + for_texts / len(batch)
 

@@ -83,6 +83,7 @@ def score_texts(
     checkpoint: hub.Checkpoint,
     settings: ScoreSettings,
     progress: Progress,
+    synthetic: bool = False,
 ) -> tuple[dict[str, list[float]], int]:
     """The margins of each kind of text, and the number of images that could be read."""
     filter = Filter(checkpoint, settings)
@@ -91,9 +92,9 @@ def score_texts(
 
     @torch.inference_mode()
     def judge(batch: Sequence[Decoded]) -> dict[str, list[list[float]]]:
-        encoded = encode(batch)
+        encoded, positions = encode(batch), [image.sample.position for image in batch]
         return {
-            kind: filter.margins(encoded, [own[image.sample.position] for image in batch])
+            kind: filter.margins(encoded, [own[position] for position in positions], synthetic)
             for kind, own in texts.items()
         }
 

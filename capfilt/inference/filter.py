@@ -44,6 +44,7 @@ class Filter:
         model: MatchModel
         self.likelihood: LikelihoodRatio | None = None
         """An adapter's, by the captioner under it."""
+        self.fusion: Fusion | None = None
         if checkpoint.is_adapter:
             if captioner and captioner.backbone.digest == self.backbone.digest:
                 own = captioner.unadapted
@@ -53,9 +54,10 @@ class Filter:
                 own = tune(own, self.runtime, self.tokenizer, self.backbone)
             model = load_adapter(checkpoint, own, MatchModel)
             self.likelihood = LikelihoodRatio(own, self.tokenizer, self.runtime)
+            if weights := checkpoint.config.get("fusion"):
+                self.fusion = Fusion(**weights)
         else:
             model = load_retrieval_model(checkpoint)
-        self.fusion = Fusion(**checkpoint.config["fusion"]) if checkpoint.is_fused else None
         self.model = tune(model, self.runtime, self.tokenizer, checkpoint, self.backbone)
         as_trained = self.tokenizer.cls if model.is_albef else self.tokenizer.enc
         self.first_token = as_trained if settings.itm_token == "enc" else self.tokenizer.cls
@@ -71,15 +73,23 @@ class Filter:
 
     @torch.inference_mode()
     def score(
-        self, images: Sequence[ImageLike], texts: Sequence[str | Sequence[str]]
+        self,
+        images: Sequence[ImageLike],
+        texts: Sequence[str | Sequence[str]],
+        *,
+        synthetic: bool = False,
     ) -> list[list[float]]:
-        """The ITM probability of each of an image's texts, for each image."""
+        """The ITM probability of each of an image's texts, for each image.
+
+        `synthetic` says that a captioner wrote the texts, and judges them as a run does.
+        """
         if len(images) != len(texts):
             raise UsageError(f"got {len(images)} images but texts for {len(texts)}")
         lists = [[own] if isinstance(own, str) else own for own in texts]
 
         def score_batch(batch: Sequence[int]) -> list[list[float]]:
-            return self.margins(self.encode([images[i] for i in batch]), [lists[i] for i in batch])
+            encoded = self.encode([images[i] for i in batch])
+            return self.margins(encoded, [lists[i] for i in batch], synthetic)
 
         batches = self.runtime.in_batches(range(len(images)), score_batch)
         return [probability(own).tolist() for own in chain(*batches)]
@@ -103,26 +113,44 @@ class Filter:
         tokens, mask = self.tokenizer.batch(texts, first, self.token_limit)
         return self.runtime.upload(tokens), self.runtime.upload(mask)
 
-    def margins(self, images: EncodedImages, texts: Texts) -> list[list[float]]:
+    def margins(
+        self, images: EncodedImages, texts: Texts, synthetic: bool = False
+    ) -> list[list[float]]:
         """The logit margin of each of an image's texts. All of them share its keys and values."""
-        return self.judge(images, texts)["margin"]
+        none: Texts = [()] * len(texts)
+        return self.judge(images, *((none, texts) if synthetic else (texts, none)))["margin"]
 
     def judge(
-        self, images: EncodedImages, texts: Texts, extra: Collection[str] = ()
+        self, images: EncodedImages, web: Texts, captions: Texts, extra: Collection[str] = ()
     ) -> dict[str, list[list[float]]]:
-        """The margins, and those `extra` scores that this model can give."""
+        """Margins, and those `extra` scores that this model can give: web texts', then captions'.
+
+        Only web texts are fused. A captioner finds its own captions likely, right or wrong.
+        """
 
         def score(grid: list[str]) -> dict[str, Tensor]:
             found = {"margin": self.model(*self.tokenize(grid, self.first_token), images)}
-            if self.likelihood and (self.fusion or "likelihood" in extra):
-                found["likelihood"] = self.likelihood(images, grid)
-            if self.fusion:
-                found["margin"] = self.fusion(found["margin"], found["likelihood"])
             if "itc" in extra and isinstance(self.model, RetrievalModel):
                 found["itc"] = self.model.cosines(*self.tokenize(grid, self.tokenizer.cls), images)
             return found
 
-        return by_image(score, texts)
+        texts = joined(web, captions)
+        found = by_image(score, texts)
+        if self.likelihood and "likelihood" in extra:
+            found["likelihood"] = ratios(self.likelihood, images, texts)
+        if self.likelihood and self.fusion:
+            evidence = found.get("likelihood") or ratios(self.likelihood, images, web)
+            for margins, own, count in zip(found["margin"], evidence, map(len, web), strict=True):
+                margins[:count] = map(self.fusion, margins[:count], own)
+        return found
+
+
+def joined(web: Texts, captions: Texts) -> Texts:
+    return [[*first, *second] for first, second in zip(web, captions, strict=True)]
+
+
+def ratios(ratio: LikelihoodRatio, images: EncodedImages, texts: Texts) -> list[list[float]]:
+    return by_image(lambda grid: {"ratio": ratio(images, grid)}, texts)["ratio"]
 
 
 def by_image(

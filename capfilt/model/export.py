@@ -107,7 +107,7 @@ def their_config(model: CaptionModel | JointModel, tokenizer: Tokenizer, trainin
     text_config |= {
         "vocab_size": text.vocab_size,
         "max_position_embeddings": text.max_positions,
-        "bos_token_id": tokenizer.dec,
+        "bos_token_id": None if text.fusion_from else tokenizer.dec,  # ALBEF has no [DEC].
         "sep_token_id": tokenizer.sep,
         "pad_token_id": tokenizer.pad,
         "tie_word_embeddings": tied,

@@ -9,7 +9,7 @@ import torch
 from capfilt.errors import ChangedInput
 from capfilt.inference.captioner import Captioner
 from capfilt.inference.features import Encoder
-from capfilt.inference.filter import Filter, Texts, by_image
+from capfilt.inference.filter import Filter, Texts, joined, ratios
 from capfilt.inference.likelihood import LikelihoodRatio
 from capfilt.inference.prefetch import THREADS, Ahead, Decoded, decoded_batches
 from capfilt.model.blip import EncodedImages
@@ -130,7 +130,9 @@ class Annotator:
                 if image not in captions:
                     captions[image] = [Annotation(SYNTHETIC, caption) for caption in own if caption]
         if self.filter and todo:
-            found = self.score(self.filter, encoded, [[t.text for t in texts(i)] for i in todo])
+            web = [image.sample.texts for image in todo]
+            synthetic = [[caption.text for caption in captions[image]] for image in todo]
+            found = self.score(self.filter, encoded, web, synthetic)
             for row, image in enumerate(todo):
                 scores[image] = [
                     Annotation(t.source, t.text, **{name: found[name][row][i] for name in found})
@@ -139,10 +141,13 @@ class Annotator:
         return len(todo)
 
     def score(
-        self, filter: Filter, encoded: Callable[[VisionTower], EncodedImages], texts: Texts
+        self,
+        filter: Filter,
+        encoded: Callable[[VisionTower], EncodedImages],
+        web: Texts,
+        captions: Texts,
     ) -> dict[str, list[list[float]]]:
-        found = filter.judge(encoded(filter.model.vision), texts, self.last.extra_scores)
+        found = filter.judge(encoded(filter.model.vision), web, captions, self.last.extra_scores)
         if ratio := self.likelihood:
-            images = encoded(ratio.model.vision)
-            found |= by_image(lambda grid: {"likelihood": ratio(images, grid)}, texts)
+            found["likelihood"] = ratios(ratio, encoded(ratio.model.vision), joined(web, captions))
         return found

@@ -100,11 +100,8 @@ def define(
     upstream: object,
 ) -> Pass:
     settings = portable(run.settings.values_of(group))
-    extra = set(settings.pop("extra_score", ()))
-    if kind == "scores" and models["filter"].is_fused:
-        extra.add("likelihood")
-    if extra:  # Only then, so that scores from before there were any stay current.
-        settings["extra_score"] = [name for name in EXTRA_SCORES if name in extra]
+    if not settings.get("extra_score"):  # So that scores from before there were any stay current.
+        settings.pop("extra_score", None)
     # Models count by their contents, not their names, and --fast by what it has chosen.
     decisive = {name: value for name, value in settings.items() if name not in (*models, "fast")}
     decisive["image_size"] = run.settings.size_for([*models.values()][-1].image_size)

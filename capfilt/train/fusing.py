@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from capfilt.inference.likelihood import LikelihoodRatio
 from capfilt.inference.prefetch import batched
-from capfilt.model.fusion import Fusion, evidence
+from capfilt.model.fusion import Fusion
 from capfilt.train.adapter_filter import MatchTask
 
 ROUNDS = 6
@@ -25,7 +25,7 @@ def fit_fusion(task: MatchTask, ratio: LikelihoodRatio) -> Fusion:
     for batch in batched(lessons, task.size):
         with torch.no_grad():
             images, texts = task.encode(batch), [text for own in batch for text in own.texts[:2]]
-            found.append(evidence(task.margins(images, texts), ratio(images, texts)).cpu())
+            found.append(torch.stack([task.margins(images, texts), ratio(images, texts)], 1).cpu())
         truth += [known for own in batch for known in own.truth[:2]]
         progress.advance(len(batch), len(batch))
     rows = [row for row, known in enumerate(truth) if known is not None]

@@ -1,8 +1,8 @@
 """What users have stored keeps opening.
 
 Each archive holds a tiny captioner, an adapter with its training checkpoint and feature cache, a
-pretraining stopped halfway and one finished, the inputs, and a finished run, as one format version
-wrote them. An archive is never made again: a new version adds its own, with
+fused adapter, a pretraining stopped halfway and one finished, the inputs, and a finished run, as
+one format version wrote them. An archive is never made again: a new version adds its own, with
 `python -m tests.stored.test_stored tests/stored/vN.tar.gz`.
 """
 
@@ -81,6 +81,18 @@ def test_an_adapter_scores_as_it_did(stored):
     assert scores[0][0] == pytest.approx(row["itm"], abs=0.01)
 
 
+def test_a_fused_adapter_scores_as_it_did(stored):
+    if not (folder := stored / "fused").exists():
+        pytest.skip("version 1 has none")
+    assert fused_scores(folder) == pytest.approx(
+        json.loads((folder / "scores.json").read_text()), abs=1e-3
+    )
+
+
+def fused_scores(folder):
+    return Filter.load(folder, device="cpu").score([helpers.jpeg(1)], [["red", "a blue dog"]])[0]
+
+
 def test_training_resumes_from_its_checkpoint_and_features(stored, vit_images):
     folder = stored / MODELS["filter"]
     metrics = json.loads((folder / "adapter.json").read_text())["training"]["metrics"]
@@ -106,6 +118,16 @@ def save_pretrainings(folder):
         capfilt.pretrain(f"{INPUTS}/00.tar", folder / "halfway", **PRETRAINING)
 
 
+def save_fused(folder):
+    with tempfile.TemporaryDirectory() as scratch:
+        data = helpers.write_colour_squares(Path(scratch, "a.tar"), 48, 0)
+        recipe = TRAINING | {"fuse_likelihood": True, "validation_share": 0.5}
+        capfilt.finetune_filter(data, Path(scratch, "filter"), **recipe)
+        for file in Path(scratch, "filter").glob("adapter.*"):
+            helpers.write(folder / file.name, file.read_bytes())
+    helpers.write(folder / "scores.json", json.dumps(fused_scores(folder)))
+
+
 def make_archive(target, folder):
     helpers.write_tar(folder / "inputs/00.tar", [*helpers.sample_members(range(3)), ("x.jpg", b"")])
     helpers.write(folder / "inputs/photos/a.jpg", helpers.jpeg(3))
@@ -114,7 +136,9 @@ def make_archive(target, folder):
     with mounted(folder):
         capfilt.finetune_filter(f"{INPUTS}/00.tar", folder / MODELS["filter"], **TRAINING)
         capfilt.run(INPUTS, folder / "run", policy="best", threshold=0, format=FORMATS, **MODELS)
+        (folder / "run/report.html").unlink()  # It names its folder.
         save_pretrainings(folder)
+        save_fused(folder / "fused")
     shutil.make_archive(target.removesuffix(".tar.gz"), "gztar", folder)
 
 

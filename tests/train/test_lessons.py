@@ -74,7 +74,11 @@ def test_a_fused_filter_against_the_formula(tmp_path, captioner, run):
     capfilt.finetune_filter(data, folder, validation_share=0.5, web_style=0.5, **recipe)
     pictures = helpers.write_tar(tmp_path / "b.tar", helpers.sample_members(range(3)))
     capfilt.run(pictures, run, filter=folder, captioner=captioner)
-    row = helpers.decisions(run)[0]
+    plain = [row["margin"] for row in helpers.decisions(run)]
+    capfilt.run(pictures, run, extra_score="likelihood")
+    row, caption, *_ = rows = helpers.decisions(run)
+    assert (row["source"], caption["source"]) == ("web", "synthetic")
+    assert [row["margin"] for row in rows] == pytest.approx(plain, abs=1e-4)
 
     model = BlipForConditionalGeneration.from_pretrained(captioner)
     tokenizer = capfilt.Captioner.load(captioner).tokenizer
@@ -91,11 +95,16 @@ def test_a_fused_filter_against_the_formula(tmp_path, captioner, run):
     assert abs(ratio) > 0.01
     assert row["likelihood"] == pytest.approx(ratio, abs=1e-3)
 
+    fused = capfilt.Filter.load(folder)
+    for own, synthetic in ((row, False), (caption, True)):
+        [[score]] = fused.score([picture], [own["text"]], synthetic=synthetic)
+        assert score == pytest.approx(own["itm"], abs=1e-4)
+
     config = json.loads((folder / "adapter.json").read_text())
     weights = config.pop("fusion")
     helpers.write(folder / "adapter.json", json.dumps(config))
     alone = capfilt.Filter.load(folder)
-    margin = alone.margins(alone.encode([picture]), [[row["text"]]])[0][0]
-    levelled = 10 * np.tanh(ratio / 10)
-    fused = weights["margin"] * margin + weights["likelihood"] * levelled + weights["bias"]
-    assert row["margin"] == pytest.approx(fused, abs=1e-3)
+    [[web, written]] = alone.margins(alone.encode([picture]), [[row["text"], caption["text"]]])
+    expected = weights["margin"] * web + weights["likelihood"] * ratio
+    assert row["margin"] == pytest.approx(expected, abs=1e-3)
+    assert caption["margin"] == pytest.approx(written, abs=1e-3)
