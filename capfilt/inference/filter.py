@@ -141,7 +141,7 @@ class Filter:
         if self.likelihood and self.fusion:
             evidence = found.get("likelihood") or ratios(self.likelihood, images, web)
             for margins, own, count in zip(found["margin"], evidence, map(len, web), strict=True):
-                margins[:count] = map(self.fusion, margins[:count], own)
+                margins[:count] = [self.fusion(margins[i], own[i]) for i in range(count)]
         return found
 
 

@@ -92,6 +92,7 @@ def their_state(model: CaptionModel | JointModel) -> dict[str, Tensor]:
 
 def their_config(model: CaptionModel | JointModel, tokenizer: Tokenizer, training: Any) -> Any:
     vision, text = model.vision.config, model.text.config
+    text_config: dict[str, Any]
     vision_config, text_config = (
         {
             "hidden_size": tower.width,
