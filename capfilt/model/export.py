@@ -13,7 +13,9 @@ from torch import Tensor
 from capfilt.hub import MODEL_FORMAT_VERSION
 from capfilt.model.blip import CaptionModel, JointModel
 from capfilt.model.huggingface import rename
+from capfilt.model.med import TextConfig
 from capfilt.model.tokenizer import Tokenizer
+from capfilt.model.vit import VisionConfig
 from capfilt.storage import Location
 
 # Applied in order, to the names that begin with each of our parts.
@@ -90,19 +92,19 @@ def their_state(model: CaptionModel | JointModel) -> dict[str, Tensor]:
     return {name: tensor.contiguous() for name, tensor in state.items()}
 
 
+def tower_config(tower: VisionConfig | TextConfig) -> dict[str, Any]:
+    return {
+        "hidden_size": tower.width,
+        "intermediate_size": tower.mlp_width,
+        "num_hidden_layers": tower.layers,
+        "num_attention_heads": tower.heads,
+        "layer_norm_eps": tower.norm_eps,
+    }
+
+
 def their_config(model: CaptionModel | JointModel, tokenizer: Tokenizer, training: Any) -> Any:
     vision, text = model.vision.config, model.text.config
-    text_config: dict[str, Any]
-    vision_config, text_config = (
-        {
-            "hidden_size": tower.width,
-            "intermediate_size": tower.mlp_width,
-            "num_hidden_layers": tower.layers,
-            "num_attention_heads": tower.heads,
-            "layer_norm_eps": tower.norm_eps,
-        }
-        for tower in (vision, text)
-    )
+    vision_config, text_config = tower_config(vision), tower_config(text)
     vision_config |= {"image_size": vision.image_size, "patch_size": vision.patch_size}
     tied = model.language_head.vocabulary.weight is model.text.words.weight
     text_config |= {
