@@ -163,9 +163,10 @@ def time_setup(settings: BenchSettings, data: Path, root: Path, count: int) -> S
             samples = islice(read_dataset(run.shards, run.settings), len(batch))
             return profile(captioner, filter, samples, run.settings.max_pixels)
 
-        # This warms the models up too. A GPU's first batch is far slower than its second.
-        for _ in range(2 if runtime.device.type == "cuda" else 1):
-            parts, flop = runtime.in_batches(range(runtime.batch_size), profile_batch)[-1]
+        # The first batch is start-up: the filter encodes its grey, and a GPU meets new shapes.
+        first = runtime.batch_size if runtime.device.type == "cuda" else 1
+        for images in (first, runtime.batch_size):
+            parts, flop = runtime.in_batches(range(images), profile_batch)[-1]
         started = time.perf_counter()
         for _, error in run_here(worker, [shard.index for shard in run.shards]):
             raise CapfiltError(f"the benchmark failed ({describe(error)})")
