@@ -1,13 +1,19 @@
 """Runs the work in this process."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise
+import os
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice, pairwise
 from typing import TypeVar
 
 from capfilt.errors import UsageError
 from capfilt.executors import Worker, is_full_disk
 
 Job = TypeVar("Job")
+Prepared = TypeVar("Prepared")
+
+JOBS_AHEAD = min(4, os.cpu_count() or 1)
 
 
 def run_each(
@@ -23,6 +29,23 @@ def run_each(
             yield job, error
             if is_full_disk(error):
                 return
+
+
+def run_overlapped(
+    prepare: Callable[[Job], Prepared],
+    finish: Callable[[Job, Prepared], object],
+    jobs: Collection[Job],
+) -> Iterator[tuple[Job, Exception]]:
+    """Like `run_each`. Jobs are prepared on threads, a few ahead, and finished here, in order."""
+    with ThreadPoolExecutor(JOBS_AHEAD) as pool:
+        started = (pool.submit(prepare, job) for job in jobs)
+        ahead = deque(islice(started, JOBS_AHEAD))
+
+        def work(job: Job) -> None:
+            ahead.extend(islice(started, 1))
+            finish(job, ahead.popleft().result())
+
+        yield from run_each(work, jobs)
 
 
 def run_here(worker: Worker, jobs: Sequence[int]) -> Iterator[tuple[int, Exception]]:

@@ -5,28 +5,24 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from capfilt.records import SOURCES
 from capfilt.selection.reasons import AFTER_THRESHOLD
+from capfilt.selection.rules import best_of_each
 from capfilt.selection.scores import is_source
-
-PROGRESS = {reason: step for step, reason in enumerate(AFTER_THRESHOLD, 1)}
 
 
 def tally(decisions: pa.Table) -> dict[str, Any]:
     sample, kept = decisions["position"].to_numpy(), decisions["kept"].to_numpy()
-    lost = ~np.isin(sample, sample[kept])
-    dropped: dict[int, str] = {}
-    reasons = decisions["reason"].filter(lost).to_pylist()
-    for position, reason in zip(sample[lost].tolist(), reasons, strict=True):
-        # A sample is dropped for the reason of the text that came furthest.
-        if PROGRESS.get(reason, 0) > PROGRESS.get(dropped.setdefault(position, reason), 0):
-            dropped[position] = reason
+    # A sample is dropped for the reason of the text that came furthest.
+    step = pc.index_in(decisions["reason"], pa.array(AFTER_THRESHOLD)).fill_null(-1).to_numpy()
+    furthest = best_of_each(sample, step, ~np.isin(sample, sample[kept]))
     sources = {source: mask for source in SOURCES if (mask := is_source(decisions, source)).any()}
     return {
         "samples_read": len(np.unique(sample)),
         "samples_kept": len(np.unique(sample[kept])),
-        "samples_dropped": dict(Counter(dropped.values())),
+        "samples_dropped": dict(Counter(decisions["reason"].filter(furthest).to_pylist())),
         "texts_read": {source: int(mask.sum()) for source, mask in sources.items()},
         "texts_kept": {source: int((mask & kept).sum()) for source, mask in sources.items()},
         "most_kept_per_image": {

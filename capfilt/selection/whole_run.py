@@ -23,6 +23,8 @@ ENGINE: dict[str, str | int] = {
     "threads": 4,
     "preserve_insertion_order": False,
 }
+# An insert has a fixed cost, which is more than that of a small shard's rows.
+ROWS_PER_INSERT = 100_000
 REASONS = (reasons.DUPLICATE, reasons.REPEATED, reasons.OUTSIDE_FRACTION)
 
 TABLES = """
@@ -69,18 +71,20 @@ WHERE ranked.score < cut.score
 
 
 class Comparison:
-    """First `add` every shard, then `settle`, then `apply` to each."""
+    """First `add` every shard's `entries`, then `settle`, then `apply` to each.
+
+    `entries` and `apply` may be called on any thread.
+    """
 
     def __init__(self, engine: duckdb.DuckDBPyConnection, settings: SelectSettings) -> None:
         self.engine, self.settings = engine, settings
+        self._waiting: list[pa.Table] = []
+        self._waiting_rows = 0
         engine.execute(TABLES)
 
-    def add(self, shard: int, verdicts: Verdicts) -> None:
-        table, settings, nothing = (
-            verdicts.table,
-            self.settings,
-            pa.nulls(len(verdicts.table), pa.string()),
-        )
+    def entries(self, shard: int, verdicts: Verdicts) -> pa.Table:
+        table, settings = verdicts.table, self.settings
+        nothing = pa.nulls(len(table), pa.string())
         columns = {
             "shard": np.full(len(table), shard),
             "line": np.arange(len(table)),
@@ -91,13 +95,27 @@ class Comparison:
             "is_ranked": ~(verdicts.scores.other_script & np.isinf(verdicts.ranking)),
             "score": verdicts.ranking,
         }
-        self.engine.register("added", pa.table(columns).filter(verdicts.passing)).execute(ADD)
+        return pa.table(columns).filter(verdicts.passing)
+
+    def add(self, entries: pa.Table) -> None:
+        if self._waiting_rows >= ROWS_PER_INSERT:
+            self._insert()
+        if entries:
+            self._waiting.append(entries)
+            self._waiting_rows += len(entries)
+
+    def _insert(self) -> None:
+        """If it fails, the rows still wait, so `settle` never goes on without them."""
+        if self._waiting:
+            self.engine.register("added", pa.concat_tables(self._waiting)).execute(ADD)
+            self._waiting, self._waiting_rows = [], 0
 
     def settle(self) -> None:
         def drop(reason: str, query: str, **values: object) -> None:
             rows = f"SELECT *, {REASONS.index(reason)} FROM ({query})"
             self.engine.execute(f"INSERT INTO drops {rows}", values)
 
+        self._insert()
         settings = self.settings
         if settings.drop_duplicates:
             drop(reasons.DUPLICATE, DUPLICATES)
@@ -111,7 +129,8 @@ class Comparison:
 
     def apply(self, shard: int, verdicts: Verdicts) -> None:
         query = "SELECT line, reason FROM by_shard WHERE shard = ?"
-        drops = self.engine.execute(query, [shard]).fetchnumpy()
+        with self.engine.cursor() as cursor:
+            drops = cursor.execute(query, [shard]).fetchnumpy()
         codes = np.full(len(verdicts.table), -1)
         codes[drops["line"]] = drops["reason"]
         for code, reason in enumerate(REASONS):

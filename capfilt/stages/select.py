@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from capfilt.config import SelectSettings
-from capfilt.executors.local import run_each
+from capfilt.executors.local import run_overlapped
 from capfilt.images import checksum
 from capfilt.progress import Progress
 from capfilt.receipts import Receipt
@@ -84,10 +84,12 @@ def select(run: RunDir, progress: Progress) -> list[Selected]:
     run.decisions.keep_only(done)
     run.clear_failures("select", run.shards)
 
-    def decide(part: str) -> None:
-        shard, of = parts[part]
-        decisions, counts = decide_shard(run, shard, of, comparison)
-        name, data = f"{shard.stem}.parquet", to_bytes(decisions)
+    def decide(part: str) -> tuple[bytes, Receipt]:
+        decisions, counts = decide_shard(run, *parts[part], comparison)
+        return to_bytes(decisions), counts
+
+    def store(part: str, decided: tuple[bytes, Receipt]) -> None:
+        name, (data, counts) = f"{parts[part][0].stem}.parquet", decided
         (run.decisions.folder / name).write_bytes(data)
         receipt = {"files": [name], "checksum": checksum(data)}
         done[part] = run.decisions.record(part, receipt | counts)
@@ -102,7 +104,7 @@ def select(run: RunDir, progress: Progress) -> list[Selected]:
             todo = compare(run, todo, comparison, progress)
         if todo:
             progress.start("selecting", len(todo))
-        for part, error in run_each(decide, todo):
+        for part, error in run_overlapped(decide, store, todo):
             run.record_failure("select", parts[part][0], error)
     return [Selected(*parts[part], done[part]) for part in parts if part in done]
 
@@ -111,15 +113,18 @@ def compare(run: RunDir, parts: Parts, comparison: "Comparison", progress: Progr
     """Returns the parts that could take part."""
     compared = {}
 
-    def add(part: str) -> None:
+    def read(part: str) -> pa.Table:
         shard, of = parts[part]
         scores = read_scores(run, shard, of)[0]
-        comparison.add(shard.index, Verdicts(scores, run.settings))
-        compared[part] = shard, of
-        progress.advance(1, len(scores))
+        return comparison.entries(shard.index, Verdicts(scores, run.settings))
+
+    def add(part: str, entries: pa.Table) -> None:
+        comparison.add(entries)
+        compared[part] = parts[part]
+        progress.advance(1, len(entries))
 
     progress.start("comparing the shards", len(parts), "texts")
-    for part, error in run_each(add, parts):
+    for part, error in run_overlapped(read, add, parts):
         run.record_failure("select", parts[part][0], error)
     comparison.settle()
     return compared

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from capfilt.config import SelectSettings
-from capfilt.selection import reasons
+from capfilt.selection import reasons, whole_run
 from capfilt.selection.rules import Verdicts
 from capfilt.selection.whole_run import comparing
 from capfilt.tables import ANNOTATIONS
@@ -36,7 +36,7 @@ def decide(rows, **rules):
     }
     with comparing(settings) as comparison:
         for shard, verdicts in shards.items():
-            comparison.add(shard, verdicts)
+            comparison.add(comparison.entries(shard, verdicts))
         comparison.settle()
         for shard, verdicts in shards.items():
             comparison.apply(shard, verdicts)
@@ -66,7 +66,9 @@ def plainly(rows, least_margin, fraction):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("threshold", "least_margin"), [(0, -9), (0.5, 0)])
-def test_all_three_rules(seed, threshold, least_margin):
+@pytest.mark.parametrize("rows_per_insert", [40, 1000])
+def test_all_three_rules(seed, threshold, least_margin, rows_per_insert, monkeypatch):
+    monkeypatch.setattr(whole_run, "ROWS_PER_INSERT", rows_per_insert)
     rows = random_rows(seed)
     rules = {"drop_duplicates": True, "max_repeats": 2, "keep_fraction": 0.6}
     fates = decide(rows, threshold=threshold, **rules)
