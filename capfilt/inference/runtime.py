@@ -41,6 +41,8 @@ GPU_BYTES_PER_IMAGE = 2**28
 VIT_TOKENS = {"cpu": 1200, "cuda": 40_000}
 # M_TRIM_THRESHOLD, and M_MMAP_THRESHOLD at its largest.
 MALLOC_OPTIONS = {-1: 2**28, -3: 2**25}
+# oneDNN's own cache, and that of torch's bridge to it.
+KERNEL_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "128", "LRU_CACHE_CAPACITY": "128"}
 
 log = logging.getLogger("capfilt")
 
@@ -60,6 +62,7 @@ class Runtime:
             raise UsageError("int8 needs an x86 CPU; give --device cpu, or another --precision")
         if device.type == "cpu":
             reuse_freed_memory()
+            limit_kernel_caches()
         else:  # cuDNN's attention makes a plan for each shape, and every token is a new one.
             torch.backends.cuda.enable_cudnn_sdp(False)
         return Runtime(settings, device, precision, settings.batch_size or fitting_batch(device))
@@ -113,6 +116,12 @@ def reuse_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option, size in MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, size)
+
+
+def limit_kernel_caches() -> None:
+    """Each count of tokens gets its own kernels, and the default 1,024 of them take 150 MB."""
+    for name, capacity in KERNEL_CACHES.items():
+        os.environ.setdefault(name, capacity)
 
 
 def count_gpus() -> int:
