@@ -11,7 +11,8 @@ from tests.helpers import COLOURS, decisions, write_colour_squares
 
 SQUARES = [Image.new("RGB", (16, 16), colour) for colour in COLOURS]
 TEXTS = [f"a {colour} square" for colour in COLOURS]
-LEARNING = {"steps": 250, "batch_size": 12, "augment": False, "dropout": 0, "momentum": 0.9}
+# At 250 steps, rounding decides whether ALBEF tells two of the colours apart.
+LEARNING = {"steps": 500, "batch_size": 12, "augment": False, "dropout": 0, "momentum": 0.9}
 
 
 def history(folder):
