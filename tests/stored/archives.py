@@ -1,0 +1,84 @@
+"""Makes and mounts the archives of what users have stored.
+
+Each archive holds a tiny captioner, an adapter with its training checkpoint and feature cache, a
+fused adapter, a pretraining stopped halfway and one finished, the inputs, and a finished run, as
+one format version wrote them. An archive is never made again: a new version adds its own, with
+`python -m tests.stored.archives tests/stored/vN.tar.gz`.
+"""
+
+import json
+import shutil
+import sys
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from unittest import mock
+
+import fsspec
+
+import capfilt
+from capfilt import Filter
+from tests import helpers, tiny
+
+HERE = Path(__file__).parent
+# Neither names a place on any machine, so an archive opens anywhere.
+INPUTS = "memory://stored/inputs"
+MODELS = {"captioner": "example/captioner", "filter": "example/filter"}
+TRAINING = {"adapter": True, "captioner": MODELS["captioner"], "epochs": 2, "device": "cpu"}
+PRETRAINING = tiny.PRETRAINING | {"text_width": 8, "vision_width": 4, "checkpoint_every": 3}
+FORMATS = ["webdataset", "parquet", "folder", "blip-json"]
+
+
+@contextmanager
+def mounted(folder):
+    """The inputs in memory, without their time stamps, and the models as if on a hub."""
+    memory = fsspec.filesystem("memory")
+    memory.put(f"{folder}/inputs/", f"{INPUTS}/", recursive=True)
+    with (
+        mock.patch("capfilt.storage.VERSION_KEYS", ()),
+        mock.patch("capfilt.hub.download", lambda name, revision: folder / name),
+    ):
+        yield
+    memory.rm(INPUTS, recursive=True)
+
+
+def fused_scores(folder):
+    return Filter.load(folder, device="cpu").score([helpers.jpeg(1)], [["red", "a blue dog"]])[0]
+
+
+def save_pretrainings(folder):
+    capfilt.pretrain(f"{INPUTS}/00.tar", folder / "whole", **PRETRAINING)
+    (folder / "whole/filter").rename(folder / "finished")
+    shutil.rmtree(folder / "whole")
+    stop = mock.patch.object(capfilt.Progress, "measure", side_effect=[*"123", KeyboardInterrupt])
+    with stop, suppress(KeyboardInterrupt):
+        capfilt.pretrain(f"{INPUTS}/00.tar", folder / "halfway", **PRETRAINING)
+
+
+def save_fused(folder):
+    with tempfile.TemporaryDirectory() as scratch:
+        data = helpers.write_colour_squares(Path(scratch, "a.tar"), 48, 0)
+        recipe = TRAINING | {"fuse_likelihood": True, "validation_share": 0.5}
+        capfilt.finetune_filter(data, Path(scratch, "filter"), **recipe)
+        for file in Path(scratch, "filter").glob("adapter.*"):
+            helpers.write(folder / file.name, file.read_bytes())
+    helpers.write(folder / "scores.json", json.dumps(fused_scores(folder)))
+
+
+def make_archive(target, folder):
+    helpers.write_tar(folder / "inputs/00.tar", [*helpers.sample_members(range(3)), ("x.jpg", b"")])
+    helpers.write(folder / "inputs/photos/a.jpg", helpers.jpeg(3))
+    helpers.write_tar(folder / "inputs/01.tar", helpers.sample_members([4]))
+    tiny.save_captioner(folder / MODELS["captioner"])
+    with mounted(folder):
+        capfilt.finetune_filter(f"{INPUTS}/00.tar", folder / MODELS["filter"], **TRAINING)
+        capfilt.run(INPUTS, folder / "run", policy="best", threshold=0, format=FORMATS, **MODELS)
+        (folder / "run/report.html").unlink()  # It names its folder.
+        save_pretrainings(folder)
+        save_fused(folder / "fused")
+    shutil.make_archive(target.removesuffix(".tar.gz"), "gztar", folder)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        make_archive(sys.argv[1], Path(scratch))

@@ -1,0 +1,74 @@
+"""What commit 65909f1 offered, as it recorded it in released.json. That file never changes.
+
+A changed fingerprint would throw away users' stored work, and a changed seed their captions.
+"""
+
+import inspect
+import json
+from importlib import import_module
+
+import pyarrow.parquet as pq
+import pytest
+import typer
+
+import capfilt
+from capfilt.cli.main import app
+from tests import helpers
+from tests.stored.archives import HERE, INPUTS, MODELS
+
+RELEASED = json.loads((HERE / "released.json").read_text())
+
+
+@pytest.mark.parametrize("case", RELEASED["runs"], ids=lambda case: str(case["options"]))
+def test_fingerprints_captions_and_scores(released, case):
+    run, options = released / "new", MODELS | case["options"]
+    if (released / options["filter"]).parent == released:
+        options["filter"] = released / options["filter"]
+    capfilt.run(f"{INPUTS}/00.tar", run, device="cpu", **options)
+    assert [name for name in case["files"] if not (run / "work" / name).exists()] == []
+    rows = [[row["text"], row["margin"]] for row in helpers.decisions(run)]
+    assert rows == [pytest.approx(row, abs=1e-3) for row in case["rows"]]
+
+
+def test_a_half_done_run_repeats_no_model_work(released, vit_images):
+    assert capfilt.status(released / "half-done").scored == 2
+    assert capfilt.run(INPUTS, released / "half-done", device="cpu").complete
+    rows = pq.read_table(released / "half-done/decisions/00001.parquet").to_pylist()
+    assert sum(vit_images) == len({row["key"] for row in rows if row["text"]}) == 3
+
+
+def test_a_captioned_run_keeps_its_captions(released):
+    def tables():
+        return {p: p.stat().st_mtime_ns for p in released.glob("captioned/work/captions/*/*")}
+
+    before = tables()
+    assert capfilt.run(INPUTS, released / "captioned", device="cpu").complete
+    assert (tables(), len(before)) == (before, 3)
+
+
+def test_a_run_with_settings_that_its_decoding_ignores_is_still_finished(released, vit_images):
+    before = helpers.decisions(released / "unused-settings")
+    assert capfilt.run(INPUTS, released / "unused-settings", device="cpu").complete
+    assert (helpers.decisions(released / "unused-settings"), vit_images) == (before, [])
+
+
+@pytest.mark.parametrize(("words", "flags"), RELEASED["flags"].items(), ids=RELEASED["flags"])
+def test_flags(words, flags):
+    command = typer.main.get_command(app)
+    for word in words.split():
+        command = command.commands[word]
+    offered = {flag for p in command.params for flag in (*p.opts, *p.secondary_opts)}
+    assert set(flags.split()) - offered == set()
+
+
+def test_functions_and_their_arguments():
+    for name, arguments in RELEASED["api"].items():
+        offered = getattr(capfilt, name)
+        if arguments:
+            parameters = inspect.signature(offered).parameters
+            assert [own for own in parameters if own in arguments] == arguments
+
+
+def test_modules():
+    for name in RELEASED["modules"].split():
+        assert import_module(name).__name__.startswith("capfilt.")
