@@ -16,7 +16,7 @@ import capfilt
 from benchmarks.tables import plot, table
 from capfilt.api.cycle import Cycle
 from capfilt.config import read_recipe
-from capfilt.storage import Location
+from capfilt.io.storage import Location
 
 RECIPES = Path(__file__).parent.parent / "pipelines/experiments"
 DEFAULTS = "default models, `--fast`"

@@ -14,12 +14,12 @@ from pathlib import Path
 
 import numpy as np
 
-from capfilt import hub
-from capfilt.eval_config import EvalSettings
 from capfilt.evaluate.filter import auc, score_texts
 from capfilt.evaluate.testset import TestSet
+from capfilt.io import hub
 from capfilt.progress import SILENT
 from capfilt.selection.scores import probability
+from capfilt.settings.measuring import EvalSettings
 
 LABELS = Path(__file__).with_suffix(".jsonl")
 

@@ -13,13 +13,14 @@ from itertools import islice
 import numpy as np
 import torch
 
-from capfilt import Captioner, Filter, hub
+from capfilt import Captioner, Filter
+from capfilt.backends.blip.features import Encoder
 from capfilt.config import InputSettings, ScoreSettings
 from capfilt.evaluate.caption import reference_losses
 from capfilt.evaluate.filter import auc
 from capfilt.formats.reading import open_dataset, read_dataset
-from capfilt.inference.features import Encoder
-from capfilt.inference.prefetch import decoded_batches
+from capfilt.io import hub
+from capfilt.io.prefetch import decoded_batches
 
 CAPTIONS_EACH = 5
 

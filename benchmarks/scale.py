@@ -18,9 +18,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from capfilt.rundir import RunDir
-from capfilt.storage import Location
-from capfilt.tables import read_table, to_bytes
+from capfilt.io.storage import Location
+from capfilt.rundir.state import RunDir
+from capfilt.rundir.tables import read_table, to_bytes
 from tests import helpers
 
 MEMORY_CAP = 4 * 10**9

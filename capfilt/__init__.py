@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from capfilt import moved
 from capfilt.api.cleaning import (
     caption,
     decisions,
@@ -32,8 +33,8 @@ from capfilt.stages.status import Status
 from capfilt.stages.summary import Summary
 
 if TYPE_CHECKING:
-    from capfilt.inference.captioner import Captioner
-    from capfilt.inference.filter import Filter
+    from capfilt.backends.blip.captioner import Captioner
+    from capfilt.backends.blip.scorer import Filter
 
 __all__ = [
     "CapfiltError",
@@ -66,9 +67,13 @@ __all__ = [
     "status",
 ]
 
+moved.keep_old_paths()
+
 
 def __getattr__(name: str) -> Any:
     """The model classes import torch, so they are imported when first used."""
-    if name in ("Captioner", "Filter"):
-        return getattr(import_module(f"capfilt.inference.{name.lower()}"), name)
+    if module := {"Captioner": "captioner", "Filter": "scorer"}.get(name):
+        return getattr(import_module(f"capfilt.backends.blip.{module}"), name)
+    if name in moved.MODULES:
+        return import_module(f"capfilt.{name}")
     raise AttributeError(f"module 'capfilt' has no attribute '{name}'")

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from capfilt.errors import UsageError, describe
-from capfilt.images import PILLOW_MAX_PIXELS
+from capfilt.io.images import PILLOW_MAX_PIXELS
 
 PathLike = str | os.PathLike[str]
 Decoding = Literal["nucleus", "beam", "greedy"]

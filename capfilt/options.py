@@ -14,7 +14,7 @@ from capfilt.config import (
     Precision,
     Setup,
 )
-from capfilt.train_config import Architecture
+from capfilt.settings.training import Architecture
 
 
 class ReadOptions(TypedDict, total=False):

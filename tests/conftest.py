@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import pytest
 
 import capfilt
+from capfilt.blip.vit import VisionTower
 from capfilt.cli.console import LogToConsole
 from capfilt.cli.main import execute
-from capfilt.model.vit import VisionTower
 from tests import helpers, tiny
 
 os.environ["COLUMNS"] = "160"

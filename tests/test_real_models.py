@@ -4,7 +4,8 @@ import pytest
 import torch
 import transformers
 
-from capfilt import Captioner, Filter, images
+from capfilt import Captioner, Filter
+from capfilt.io import images
 from tests.helpers import ROOT, read
 
 pytestmark = pytest.mark.models

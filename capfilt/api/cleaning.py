@@ -17,23 +17,23 @@ from capfilt.config import (
 from capfilt.errors import CapfiltError, UsageError
 from capfilt.formats.paths import Inputs, refuse_results
 from capfilt.formats.reading import first_samples
+from capfilt.io.storage import Location
 from capfilt.progress import SILENT, Progress
 from capfilt.reporting.page import write_report
-from capfilt.rundir import REPORT_FILE, RunDir
+from capfilt.rundir.state import REPORT_FILE, RunDir
+from capfilt.rundir.tables import iterate_rows, read_table
 from capfilt.stages import inspect as inspecting
 from capfilt.stages import select as selecting
 from capfilt.stages import status as reporting
-from capfilt.stages.annotate import annotate, check_trusted
-from capfilt.stages.export import Export, check_formats
+from capfilt.stages.annotate.passes import prepare
+from capfilt.stages.annotate.stage import annotate, check_trusted
+from capfilt.stages.export.stage import Export, check_formats
 from capfilt.stages.inspect import Inspection
-from capfilt.stages.passes import prepare
 from capfilt.stages.plan import plan_inputs, plan_trusted
 from capfilt.stages.status import Status
 from capfilt.stages.stored_scores import require_named_scores, warn_of_unseen_fields
 from capfilt.stages.summary import Summary, summarize
 from capfilt.stages.trial import check_trial, cut_plan
-from capfilt.storage import Location
-from capfilt.tables import iterate_rows, read_table
 
 
 def run(

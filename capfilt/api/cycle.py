@@ -3,7 +3,6 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Unpack
 
-from capfilt import hub
 from capfilt import options as o
 from capfilt.api import cleaning, measuring, training
 from capfilt.config import (
@@ -16,18 +15,19 @@ from capfilt.config import (
     read_recipe,
 )
 from capfilt.errors import CapfiltError, UsageError
-from capfilt.eval_config import CaptionEvalSettings, RetrievalEvalSettings
 from capfilt.formats.reading import open_dataset
+from capfilt.io import hub
+from capfilt.io.storage import Location
 from capfilt.progress import SILENT, Progress
 from capfilt.records import fingerprint
-from capfilt.stages.summary import Summary
-from capfilt.storage import Location
-from capfilt.train_config import (
+from capfilt.settings.measuring import CaptionEvalSettings, RetrievalEvalSettings
+from capfilt.settings.training import (
     BootstrapSettings,
     CaptionerTuningSettings,
     FilterTuningSettings,
     PretrainSettings,
 )
+from capfilt.stages.summary import Summary
 
 FORMAT_VERSION = 1
 # The recipe's tables.

@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING, Unpack
 
 from capfilt import options as o
 from capfilt.config import PathLike, Settings, read_recipe
-from capfilt.eval_config import (
+from capfilt.formats.paths import Inputs
+from capfilt.progress import SILENT, Progress
+from capfilt.settings.measuring import (
     BenchSettings,
     CalibrateSettings,
     CaptionEvalSettings,
@@ -12,16 +14,14 @@ from capfilt.eval_config import (
     RetrievalEvalSettings,
     TargetEvalSettings,
 )
-from capfilt.formats.paths import Inputs
-from capfilt.progress import SILENT, Progress
 
 if TYPE_CHECKING:
-    from capfilt.benchmark.measure import Benchmark
     from capfilt.evaluate.calibrate import Calibration
     from capfilt.evaluate.caption import CaptionEvaluation
     from capfilt.evaluate.filter import FilterEvaluation
     from capfilt.evaluate.retrieval import RetrievalEvaluation
     from capfilt.evaluate.targets import PseudoTargets
+    from capfilt.speed.measure import Benchmark
 
 
 def calibrate(
@@ -108,6 +108,6 @@ def bench(
 ) -> "Benchmark":
     """Images a second, beside plain transformers. `output` keeps the runs that were timed."""
     settings = BenchSettings.build(read_recipe(config), options)
-    from capfilt.benchmark.measure import benchmark
+    from capfilt.speed.measure import benchmark
 
     return benchmark(inputs, output, settings, progress)

@@ -5,9 +5,13 @@ from typing import Unpack
 from capfilt import options as o
 from capfilt.config import PathLike, read_recipe
 from capfilt.formats.paths import Inputs
+from capfilt.io.storage import Location
 from capfilt.progress import SILENT, Progress
-from capfilt.storage import Location
-from capfilt.train_config import CaptionerTuningSettings, FilterTuningSettings, PretrainSettings
+from capfilt.settings.training import (
+    CaptionerTuningSettings,
+    FilterTuningSettings,
+    PretrainSettings,
+)
 
 
 def pretrain(

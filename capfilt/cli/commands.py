@@ -12,7 +12,7 @@ from capfilt.cli.console import complain, out, print_json, progress_bars
 from capfilt.cli.flags import with_flags
 from capfilt.display import plain
 from capfilt.formats.writers import WRITERS
-from capfilt.rundir import REPORT_FILE
+from capfilt.rundir.state import REPORT_FILE
 from capfilt.stages.status import Status
 from capfilt.stages.summary import Summary
 

@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from capfilt import config, train_config
+from capfilt import config
 from capfilt.config import SettingsGroup, flag
+from capfilt.settings import training as train_config
 
 Command = Callable[..., None]
 

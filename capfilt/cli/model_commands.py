@@ -4,12 +4,13 @@ from typing import Annotated, Any
 
 import typer
 
-from capfilt import eval_config, train_config
 from capfilt.api import cycle, measuring, training
 from capfilt.cli import model_views as views
 from capfilt.cli.app import AsJson, Config, Inputs, app, eval_app, finetune_app
 from capfilt.cli.console import print_json, progress_bars
 from capfilt.cli.flags import with_flags
+from capfilt.settings import measuring as eval_config
+from capfilt.settings import training as train_config
 
 Output = Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")]
 

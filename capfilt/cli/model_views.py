@@ -9,12 +9,12 @@ from capfilt.cli.views import LONGEST_TEXT, table
 from capfilt.display import plain
 
 if TYPE_CHECKING:
-    from capfilt.benchmark.measure import Benchmark
     from capfilt.evaluate.calibrate import Calibration
     from capfilt.evaluate.caption import CaptionEvaluation
     from capfilt.evaluate.filter import FilterEvaluation
     from capfilt.evaluate.retrieval import RetrievalEvaluation
     from capfilt.evaluate.targets import PseudoTargets
+    from capfilt.speed.measure import Benchmark
 
 
 def speaks() -> bool:

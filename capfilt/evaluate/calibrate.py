@@ -11,14 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from capfilt import hub
 from capfilt.errors import UsageError
-from capfilt.eval_config import CalibrateSettings
 from capfilt.evaluate.filter import SWAPPED, TRUE, score_texts, swap
 from capfilt.evaluate.testset import DrawnSet
 from capfilt.formats.paths import Inputs
+from capfilt.io import hub
 from capfilt.progress import Progress
 from capfilt.selection.scores import in_another_script, probability
+from capfilt.settings.measuring import CalibrateSettings
 
 SHUFFLES = 3
 SHOWN = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)

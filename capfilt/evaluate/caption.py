@@ -8,17 +8,17 @@ from statistics import fmean
 
 import torch
 
-from capfilt import hub
+from capfilt.backends.blip.captioner import Captioner
+from capfilt.backends.blip.features import Encoder
+from capfilt.blip.models import EncodedImages
+from capfilt.blip.tokenizer import CAPTION_TOKENS
 from capfilt.errors import UsageError
-from capfilt.eval_config import CaptionEvalSettings
 from capfilt.evaluate.testset import TestSet
 from capfilt.formats.paths import Inputs
-from capfilt.inference.captioner import Captioner
-from capfilt.inference.features import Encoder
-from capfilt.inference.prefetch import Decoded
-from capfilt.model.blip import EncodedImages
-from capfilt.model.tokenizer import CAPTION_TOKENS
+from capfilt.io import hub
+from capfilt.io.prefetch import Decoded
 from capfilt.progress import Progress
+from capfilt.settings.measuring import CaptionEvalSettings
 
 # Near to the PTB tokenizer of the published figures, which needs Java.
 WORD = re.compile(r"\w+(?:[-./,]\w+)*|'\w+")

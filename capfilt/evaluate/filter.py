@@ -7,19 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from capfilt import hub
+from capfilt.backends.blip.features import Encoder
+from capfilt.backends.blip.scorer import Filter
 from capfilt.config import ScoreSettings
 from capfilt.errors import CapfiltError, UnusableSample, UsageError
-from capfilt.eval_config import EvalSettings
 from capfilt.evaluate.testset import TestSet
 from capfilt.formats.fields import MISSING, look_up, texts_in
 from capfilt.formats.paths import Inputs
-from capfilt.inference.features import Encoder
-from capfilt.inference.filter import Filter
-from capfilt.inference.prefetch import Decoded
+from capfilt.io import hub
+from capfilt.io.prefetch import Decoded
 from capfilt.progress import Progress
 from capfilt.records import Sample
 from capfilt.selection.scores import probability
+from capfilt.settings.measuring import EvalSettings
 
 TRUE, SWAPPED = "true", "swapped"
 

@@ -11,16 +11,16 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from capfilt import hub
+from capfilt.backends.blip.features import Encoder, FeatureCache
+from capfilt.backends.blip.scorer import Filter
+from capfilt.blip.models import RetrievalModel
 from capfilt.errors import CapfiltError, UsageError
-from capfilt.eval_config import RetrievalEvalSettings
 from capfilt.evaluate.testset import TestSet
 from capfilt.formats.paths import Inputs
-from capfilt.inference.features import Encoder, FeatureCache
-from capfilt.inference.filter import Filter
-from capfilt.inference.prefetch import batched
-from capfilt.model.blip import RetrievalModel
+from capfilt.io import hub
+from capfilt.io.prefetch import batched
 from capfilt.progress import Progress
+from capfilt.settings.measuring import RetrievalEvalSettings
 
 CUTS = (1, 5, 10)
 TEXTS_PER_BATCH = 256

@@ -7,19 +7,19 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from capfilt import hub
+from capfilt.backends.blip.features import Encoder
+from capfilt.backends.runtime import Runtime
+from capfilt.blip.joint import assemble, read_whole
+from capfilt.blip.models import JointModel
+from capfilt.blip.tokenizer import MATCH_TOKENS, Tokenizer
 from capfilt.config import InferenceSettings, ModelSettings, PathLike
 from capfilt.errors import UsageError
-from capfilt.eval_config import TargetEvalSettings
 from capfilt.evaluate.testset import TestSet
 from capfilt.formats.paths import Inputs
-from capfilt.inference.features import Encoder
-from capfilt.inference.prefetch import batched
-from capfilt.inference.runtime import Runtime
-from capfilt.model.blip import JointModel
-from capfilt.model.joint import assemble, read_whole
-from capfilt.model.tokenizer import MATCH_TOKENS, Tokenizer
+from capfilt.io import hub
+from capfilt.io.prefetch import batched
 from capfilt.progress import Progress
+from capfilt.settings.measuring import TargetEvalSettings
 
 TOP = 5
 

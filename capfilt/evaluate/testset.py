@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from itertools import islice
 
 from capfilt.errors import ShardError, UsageError, describe
-from capfilt.eval_config import TestSetSettings
 from capfilt.formats.paths import Inputs
 from capfilt.formats.reading import open_dataset, read_dataset, read_shard
-from capfilt.inference.prefetch import Decoded, decoded_batches
+from capfilt.io.prefetch import Decoded, decoded_batches
 from capfilt.progress import Progress
 from capfilt.records import Sample, Shard, evenly
+from capfilt.settings.measuring import TestSetSettings
 
 DRAWN_SHARDS = 8
 

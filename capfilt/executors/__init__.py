@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from capfilt.progress import Progress
 
-# A job that has been in hand at so many deaths of a worker is taken to be their cause.
+# A job fails once this many workers have died while doing it.
 ATTEMPTS = 3
 
 

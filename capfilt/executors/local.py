@@ -31,7 +31,7 @@ def run_each(
                 return
 
 
-def run_overlapped(
+def run_each_prepared(
     prepare: Callable[[Job], Prepared],
     finish: Callable[[Job, Prepared], object],
     jobs: Collection[Job],

@@ -16,14 +16,14 @@ def attempt(work: Callable[[], object]) -> Exception | None:
         if isinstance(error, OSError) and is_full_disk(error):
             return OSError(error.errno, error.strerror)
         # torch raises these, and after a CUDA error a process can't use its GPU again.
-        kind = SpentWorker if isinstance(error, RuntimeError) else ShardError
+        kind = BrokenWorker if isinstance(error, RuntimeError) else ShardError
         return kind(describe(error))
     return None
 
 
-class SpentWorker(ShardError):
+class BrokenWorker(ShardError):
     """A failure after which the worker has to be replaced."""
 
 
-def killer(detail: str) -> ShardError:
+def too_many_deaths(detail: str) -> ShardError:
     return ShardError(f"its worker died on each of {ATTEMPTS} attempts ({detail})")

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection, wait
 
 from capfilt.errors import CapfiltError, UsageError
 from capfilt.executors import ATTEMPTS, Seat, Worker, WorkerFactory, is_full_disk
-from capfilt.executors.outcome import SpentWorker, attempt, killer
+from capfilt.executors.outcome import BrokenWorker, attempt, too_many_deaths
 from capfilt.progress import Progress
 
 # A forked process could use neither CUDA nor its parent's thread pools.
@@ -63,7 +63,7 @@ class Pool:
             while self.waiting or any(child.job is not None for child in self.children):
                 readable = wait([child.pipe for child in self.children])
                 for child in [child for child in self.children if child.pipe in readable]:
-                    if failure := self.hear(child):
+                    if failure := self.receive(child):
                         yield failure
                         if is_full_disk(failure[1]):
                             return
@@ -79,18 +79,18 @@ class Pool:
         if child.upcoming is None and not self.waiting:
             return
         child.job = self.waiting.popleft() if child.upcoming is None else child.upcoming
-        # Near the end, holding a job back would leave others idle. A suspect runs alone, so that
-        # no job is blamed for the next one's input.
+        # Near the end, holding a job back would leave others idle. A job that has killed a
+        # worker runs alone, so that it is not blamed for the next one's input.
         plenty = len(self.waiting) >= len(self.children) and not self.deaths[child.job]
         child.upcoming, child.advanced = self.waiting.popleft() if plenty else None, 0.0
         with suppress(OSError):  # If it has just died, its pipe will say so.
             child.pipe.send((child.job, child.upcoming))
 
-    def hear(self, child: Child) -> tuple[int, Exception] | None:
+    def receive(self, child: Child) -> tuple[int, Exception] | None:
         try:
             kind, *details = child.pipe.recv()
         except (EOFError, OSError):
-            return self.bury(child)
+            return self.handle_death(child)
         if kind == "progress":
             child.advanced += details[0]
             self.progress.advance(*details)
@@ -100,13 +100,13 @@ class Pool:
             job, child.job, child.ready, (error,) = child.job, None, True, details
             if error and (job is None or isinstance(error, UsageError)):
                 raise error
-            if isinstance(error, SpentWorker):
+            if isinstance(error, BrokenWorker):
                 self.replace(child)
             if error and job is not None:
                 return job, error
         return None
 
-    def bury(self, child: Child) -> tuple[int, Exception] | None:
+    def handle_death(self, child: Child) -> tuple[int, Exception] | None:
         job, how = child.job, self.replace(child)
         self.failed_starts[child.seat] = 0 if child.ready else self.failed_starts[child.seat] + 1
         if self.failed_starts[child.seat] == ATTEMPTS:
@@ -121,7 +121,7 @@ class Pool:
         given_up = self.deaths[job] == ATTEMPTS
         self.progress.advance(given_up - child.advanced)
         if given_up:
-            return job, killer(how)
+            return job, too_many_deaths(how)
         self.waiting.append(job)
         return None
 

@@ -17,7 +17,7 @@ from unittest.mock import patch
 
 from capfilt.errors import CapfiltError, UsageError, describe
 from capfilt.executors import ATTEMPTS, Seat, WorkerFactory, is_full_disk
-from capfilt.executors.outcome import SpentWorker, attempt, killer
+from capfilt.executors.outcome import BrokenWorker, attempt, too_many_deaths
 from capfilt.progress import Progress
 
 Resources = dict[str, float]
@@ -42,7 +42,7 @@ class Actor(Progress, logging.Handler):
         self.lines: list[tuple[int, str]] = []
         log.addHandler(self)
         self.refusal = attempt(lambda: self.load(factory))
-        self.spent = False
+        self.is_broken = False
 
     def load(self, factory: WorkerFactory) -> None:
         # Ray shows an actor only the GPU, and as many threads, as it has been given.
@@ -55,10 +55,10 @@ class Actor(Progress, logging.Handler):
         self.lines.append((record.levelno, record.getMessage()))
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
-        if self.spent:
+        if self.is_broken:
             os._exit(1)  # Ray starts a new actor, and gives it this job.
         error = self.refusal or attempt(lambda: self.worker(int(row["job"])))
-        self.spent = isinstance(error, SpentWorker) and not self.refusal
+        self.is_broken = isinstance(error, BrokenWorker) and not self.refusal
         report = pickle.dumps((error, error is self.refusal, self.count, self.lines))
         self.count, self.lines = 0, []
         return {"job": row["job"], "report": report}
@@ -175,4 +175,4 @@ def run_on_ray(
                     return
     for job in sorted(unheard):
         progress.advance(1)
-        yield job, killer("Ray's logs say how")
+        yield job, too_many_deaths("Ray's logs say how")

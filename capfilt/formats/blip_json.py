@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from capfilt.formats.output import Add, Part, Writer
+from capfilt.formats.output import Add, OutputShard, Writer
 from capfilt.records import CleanSample
 
 ANNOTATIONS = "annotations.json"
@@ -12,30 +12,30 @@ ANNOTATIONS = "annotations.json"
 
 class BlipJsonWriter(Writer):
     @contextmanager
-    def open(self, part: Part) -> Iterator[Add]:
+    def open(self, output: OutputShard) -> Iterator[Add]:
         def add(sample: CleanSample) -> None:
             image = f"{sample.image_id}.{sample.suffix}"
-            if image not in part.files[-1:]:  # An image's pairs are adjacent.
+            if image not in output.files[-1:]:  # An image's pairs are adjacent.
                 (self.folder / image).write_bytes(sample.image or b"")
-                part.files.append(image)
+                output.files.append(image)
             for text in sample.texts:
                 rows.write(json.dumps({"image": image, "caption": text.text}).encode() + b"\n")
 
-        with part.fragment.publish() as rows:
+        with output.fragment.publish() as rows:
             yield add
 
-    def finish(self, parts: list[Part]) -> list[str]:
+    def finish(self, outputs: list[OutputShard]) -> list[str]:
         with (self.folder / ANNOTATIONS).publish() as array:
             array.write(b"[")
             separator = b"\n"
-            for part in parts:
-                for row in part.fragment.read_bytes().splitlines():
+            for output in outputs:
+                for row in output.fragment.read_bytes().splitlines():
                     array.write(separator + row)
                     separator = b",\n"
             array.write(b"\n]\n")
         return [ANNOTATIONS]
 
-    def instructions(self, parts: list[Part]) -> str:
+    def instructions(self, outputs: list[OutputShard]) -> str:
         return (
             f"List `{ANNOTATIONS}` under `train_file` in a BLIP or ALBEF pretraining config. "
             "Its image paths are relative to this folder, so train from here or put the folder in "

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from capfilt.errors import ShardError
-from capfilt.formats.output import Add, Part, Writer
+from capfilt.formats.output import Add, OutputShard, Writer
 from capfilt.records import CleanSample, Sample
 
 UIDS = "uids.npy"
@@ -23,7 +23,7 @@ class DataCompWriter(Writer):
     hint = "(a subset has no texts: select it with --policy web)"
 
     @contextmanager
-    def open(self, part: Part) -> Iterator[Add]:
+    def open(self, output: OutputShard) -> Iterator[Add]:
         def add(sample: CleanSample) -> None:
             if not (own := uid(sample.source)):
                 raise ShardError(
@@ -31,17 +31,19 @@ class DataCompWriter(Writer):
                 )
             uids.write(own)
 
-        with part.fragment.publish() as uids:
+        with output.fragment.publish() as uids:
             yield add
 
-    def finish(self, parts: list[Part]) -> list[str]:
+    def finish(self, outputs: list[OutputShard]) -> list[str]:
         # As big-endian bytes, uids sort as their halves do, and much faster.
-        ordered = np.unique(np.frombuffer(b"".join(p.fragment.read_bytes() for p in parts), "S16"))
+        ordered = np.unique(
+            np.frombuffer(b"".join(p.fragment.read_bytes() for p in outputs), "S16")
+        )
         with (self.folder / UIDS).publish() as file:
             np.save(file, ordered.view(">u8,>u8").astype("u8,u8"))
         return [UIDS]
 
-    def instructions(self, parts: list[Part]) -> str:
+    def instructions(self, outputs: list[OutputShard]) -> str:
         return (
             f"Pass `{UIDS}` to DataComp's `resharder.py` as the subset. A subset names images, "
             "not texts: it can't carry synthetic captions, so select it with `--policy web`."

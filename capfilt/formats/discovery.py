@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from capfilt import images
 from capfilt.config import InputSettings
 from capfilt.errors import ShardError, UsageError
 from capfilt.formats import folder, manifest, parquet, paths, webdataset
 from capfilt.formats.grouping import stem, suffix
 from capfilt.formats.paths import Inputs
+from capfilt.io import images
+from capfilt.io.storage import FileInfo, Location
 from capfilt.records import Entry, Layout, Shard, fingerprint
-from capfilt.storage import FileInfo, Location
 
 
 def find_shards(

@@ -5,15 +5,15 @@ import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
-from capfilt import images
 from capfilt.config import InputSettings, ReadSettings
 from capfilt.errors import UsageError
 from capfilt.formats import manifest
 from capfilt.formats.fields import SIDECARS, TOO_LARGE, Record, match
 from capfilt.formats.grouping import stem, suffix
-from capfilt.formats.output import Add, Part, Writer
+from capfilt.formats.output import Add, OutputShard, Writer
+from capfilt.io import images
+from capfilt.io.storage import FileInfo, Location
 from capfilt.records import CleanSample, Entry, Shard
-from capfilt.storage import FileInfo, Location
 
 METADATA = "metadata.jsonl"
 METADATA_NAMES = (METADATA, "metadata.csv", "metadata.parquet")
@@ -86,25 +86,25 @@ class FolderWriter(Writer):
     hint = "(for kohya's trainers, pass --caption_extension=.txt)"
 
     @contextmanager
-    def open(self, part: Part) -> Iterator[Add]:
+    def open(self, output: OutputShard) -> Iterator[Add]:
         def add(sample: CleanSample) -> None:
             image, sidecar = f"{sample.id}.{sample.suffix}", f"{sample.id}.txt"
             (self.folder / image).write_bytes(sample.image or b"")
             (self.folder / sidecar).write_bytes(" ".join(sample.main.text.split()).encode())
             rows.write(self.describe_as_json(sample, file_name=image) + b"\n")
-            part.files.extend((image, sidecar))
+            output.files.extend((image, sidecar))
 
-        with part.fragment.publish() as rows:
+        with output.fragment.publish() as rows:
             yield add
 
-    def finish(self, parts: list[Part]) -> list[str]:
+    def finish(self, outputs: list[OutputShard]) -> list[str]:
         with (self.folder / METADATA).publish() as metadata:
-            for part in parts:
-                with part.fragment.open() as rows:
+            for output in outputs:
+                with output.fragment.open() as rows:
                     shutil.copyfileobj(rows, metadata)
         return [METADATA]
 
-    def instructions(self, parts: list[Part]) -> str:
+    def instructions(self, outputs: list[OutputShard]) -> str:
         return (
             'From this folder:\n\n```python\ndatasets.load_dataset("imagefolder", data_dir=".", '
             'split="train")\n```\n\nFor kohya\'s trainers, make this folder the `image_dir` of a '

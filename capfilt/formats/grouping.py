@@ -12,7 +12,7 @@ from capfilt.errors import ShardError
 from capfilt.formats.fields import SIDECARS
 from capfilt.formats.paths import is_hidden
 from capfilt.formats.tar import Member
-from capfilt.images import SUFFIXES
+from capfilt.io.images import SUFFIXES
 
 # In `frame.0001.jpg` onward a whole tar is one family, and a stream can't hold that in memory.
 LARGE_FAMILY = 64

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from capfilt.formats.fields import printable
+from capfilt.io.storage import Location
 from capfilt.records import Shard
-from capfilt.storage import Location
 
 
 def number_shards(found: Iterable[Shard], earlier: Sequence[Shard] = ()) -> list[Shard]:

@@ -8,19 +8,19 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from capfilt.config import ExportSettings
+from capfilt.io.storage import Location
 from capfilt.records import CleanSample
-from capfilt.storage import Location
 
 Add = Callable[[CleanSample], None]
 
 
 @dataclass(frozen=True)
-class Part:
+class OutputShard:
     """One writer's output for one output shard."""
 
     name: str
     fragment: Location
-    """Where it may leave its rows of a file that covers all parts."""
+    """Where it may leave its rows of a file that covers all output shards."""
     files: list[str]
     """Filled in by the writer."""
     samples: int
@@ -38,15 +38,15 @@ class Writer(ABC):
     """What a user should be told at the end of an export."""
 
     @abstractmethod
-    def open(self, part: Part) -> AbstractContextManager[Add]:
-        """Write a part, which is published only if the block ends well."""
+    def open(self, output: OutputShard) -> AbstractContextManager[Add]:
+        """Write an output shard, which is published only if the block ends well."""
 
-    def finish(self, parts: list[Part]) -> list[str]:
-        """Write the files that cover all parts, and name them."""
+    def finish(self, outputs: list[OutputShard]) -> list[str]:
+        """Write the files that cover all output shards, and name them."""
         return []
 
     @abstractmethod
-    def instructions(self, parts: list[Part]) -> str:
+    def instructions(self, outputs: list[OutputShard]) -> str:
         """How to load the data, in Markdown."""
 
     def card_header(self) -> str:

@@ -9,15 +9,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from capfilt import images
 from capfilt.config import AUTO, InputSettings, ReadSettings
 from capfilt.errors import ShardError
 from capfilt.formats import fields
 from capfilt.formats.fields import Record
-from capfilt.formats.output import Add, Part, Writer, data_files
+from capfilt.formats.output import Add, OutputShard, Writer, data_files
+from capfilt.io import images
+from capfilt.io.storage import Location
 from capfilt.records import CleanSample, Shard
-from capfilt.storage import Location
-from capfilt.tables import iterate_rows, write_rows
+from capfilt.rundir.tables import iterate_rows, write_rows
 
 IMAGE_COLUMNS = ("image", "img", "image_bytes", *images.SUFFIXES)
 KEY_COLUMNS = ("key", "__key__", "uid", "id", "image_id")
@@ -111,7 +111,7 @@ def read_rows(file: pq.ParquetFile, start: int, stop: int) -> Iterator[dict[str,
 
 class ParquetWriter(Writer):
     @contextmanager
-    def open(self, part: Part) -> Iterator[Add]:
+    def open(self, output: OutputShard) -> Iterator[Add]:
         def add(sample: CleanSample) -> None:
             row = self.describe(sample, unscored=None)
             size = len(row["metadata"]) + len(row["text"])
@@ -122,8 +122,8 @@ class ParquetWriter(Writer):
                 size += len(sample.image) + sum(map(len, extras.values()))
             rows.add(row, size)
 
-        part.files.append(f"{part.name}.parquet")
-        with write_rows(self.folder / part.files[0], self.schema()) as rows:
+        output.files.append(f"{output.name}.parquet")
+        with write_rows(self.folder / output.files[0], self.schema()) as rows:
             yield add
 
     def schema(self) -> pa.Schema:
@@ -152,5 +152,5 @@ class ParquetWriter(Writer):
     def card_header(self) -> str:
         return data_files("*.parquet")
 
-    def instructions(self, parts: list[Part]) -> str:
+    def instructions(self, outputs: list[OutputShard]) -> str:
         return 'From this folder:\n\n```python\ndatasets.load_dataset(".", split="train")\n```'

@@ -12,8 +12,8 @@ from braceexpand import braceexpand
 
 from capfilt.config import PathLike
 from capfilt.errors import UsageError
-from capfilt.rundir import RESULTS, STATE_FILE
-from capfilt.storage import FileInfo, Location, for_each
+from capfilt.io.storage import FileInfo, Location, for_each
+from capfilt.rundir.state import RESULTS, STATE_FILE
 
 Inputs = PathLike | Sequence[PathLike]
 

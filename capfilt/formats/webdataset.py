@@ -11,9 +11,9 @@ from capfilt.config import ReadSettings
 from capfilt.errors import DamagedShard
 from capfilt.formats import grouping, tar
 from capfilt.formats.fields import TOO_LARGE, Record, printable
-from capfilt.formats.output import Add, Part, Writer, data_files
+from capfilt.formats.output import Add, OutputShard, Writer, data_files
+from capfilt.io.storage import Location
 from capfilt.records import CleanSample, Shard
-from capfilt.storage import Location
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
 GZIP_MAGIC = b"\x1f\x8b"
@@ -79,12 +79,12 @@ def to_record(
 
 class WebDatasetWriter(Writer):
     @contextmanager
-    def open(self, part: Part) -> Iterator[Add]:
+    def open(self, output: OutputShard) -> Iterator[Add]:
         from webdataset import TarWriter  # It imports torch.
 
-        part.files.append(f"{part.name}.tar")
+        output.files.append(f"{output.name}.tar")
         with (
-            (self.folder / part.files[0]).publish() as file,
+            (self.folder / output.files[0]).publish() as file,
             TarWriter(file, "", "", 0o644, encoder=False, keep_meta=True, mtime=0) as writer,
         ):
             writer.tarstream.format = tarfile.GNU_FORMAT  # TarWriter ignores its `format` argument.
@@ -98,15 +98,15 @@ class WebDatasetWriter(Writer):
             members["jpg"] = sample.image
         return members
 
-    def finish(self, parts: list[Part]) -> list[str]:
-        (self.folder / SIZES).write_json({part.files[0]: part.samples for part in parts})
+    def finish(self, outputs: list[OutputShard]) -> list[str]:
+        (self.folder / SIZES).write_json({output.files[0]: output.samples for output in outputs})
         return [SIZES]
 
     def card_header(self) -> str:
         return data_files("*.tar")
 
-    def instructions(self, parts: list[Part]) -> str:
-        shards = brace_ranges([part.name for part in parts])
+    def instructions(self, outputs: list[OutputShard]) -> str:
+        shards = brace_ranges([output.name for output in outputs])
         return (
             "From this folder:\n\n```python\n"
             f'webdataset.WebDataset("{shards}", shardshuffle=False)\n'

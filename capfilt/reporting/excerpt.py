@@ -1,4 +1,4 @@
-"""What the report learns from a part of a run, whose size does not grow with it."""
+"""What the report learns from a sample of a run's decisions, however large the run."""
 
 import re
 from collections import Counter
@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from capfilt.records import SYNTHETIC, WEB, evenly
 from capfilt.reporting.census import checksums, occurrences
-from capfilt.rundir import RunDir
+from capfilt.rundir.state import RunDir
+from capfilt.rundir.tables import iterate_rows, read_table
 from capfilt.selection.scores import comparable
 from capfilt.stages.select import Selected
-from capfilt.tables import iterate_rows, read_table
 
 MOST_SHARDS, MOST_ROWS = 50, 50_000
 SUSPECTS = 100
@@ -53,11 +53,11 @@ class Excerpt:
         """By an image's checksum."""
         self.is_whole = len(selection) <= MOST_SHARDS
         images, texts = Counter[str](), Counter[str]()
-        for selected, part in self._parts(run, evenly(selection, MOST_SHARDS)):
-            images.update(own := occurrences(checksums(part)))
-            texts.update(occurrences(comparable(part["text"])))
+        for selected, rows in self._first_rows(run, evenly(selection, MOST_SHARDS)):
+            images.update(own := occurrences(checksums(rows)))
+            texts.update(occurrences(comparable(rows["text"])))
             self.found_in = dict.fromkeys(own, selected) | self.found_in
-            for row in iterate_rows(part.select(["source", "text", "kept"])):
+            for row in iterate_rows(rows.select(["source", "text", "kept"])):
                 words = re.findall(r"\w+", (row["text"] or "")[:LONGEST_TEXT].lower())
                 if row["source"] == WEB:
                     self.before.add(words)
@@ -67,11 +67,13 @@ class Excerpt:
         self.common_images = [image for image, _ in images.most_common(SUSPECTS)]
         self.common_texts = [text for text, _ in texts.most_common(SUSPECTS)]
 
-    def _parts(self, run: RunDir, shards: list[Selected]) -> Iterator[tuple[Selected, pa.Table]]:
+    def _first_rows(
+        self, run: RunDir, shards: list[Selected]
+    ) -> Iterator[tuple[Selected, pa.Table]]:
         room = MOST_ROWS
         for done, selected in enumerate(shards):
             decisions = read_table(selected.decisions(run))[0]
-            part = decisions.slice(0, room // (len(shards) - done))
-            room -= len(part)
-            self.is_whole &= len(part) == len(decisions)
-            yield selected, part
+            rows = decisions.slice(0, room // (len(shards) - done))
+            room -= len(rows)
+            self.is_whole &= len(rows) == len(decisions)
+            yield selected, rows

@@ -10,14 +10,14 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from capfilt import images
 from capfilt.config import SelectSettings
 from capfilt.errors import CapfiltError, UnusableSample, describe
 from capfilt.formats.reading import read_shard
+from capfilt.io import images
 from capfilt.records import SYNTHETIC, WEB, evenly
-from capfilt.rundir import RunDir
+from capfilt.rundir.state import RunDir
+from capfilt.rundir.tables import iterate_rows, read_table
 from capfilt.stages.select import Selected
-from capfilt.tables import iterate_rows, read_table
 
 # Whether a web text is kept, and a caption.
 FATES = {

@@ -16,10 +16,10 @@ from capfilt.records import SYNTHETIC, WEB, fingerprint
 from capfilt.reporting.census import Census
 from capfilt.reporting.excerpt import Excerpt
 from capfilt.reporting.galleries import add_pictures, card_of_image, choose_cards
-from capfilt.rundir import REPORT_FILE, RunDir
+from capfilt.rundir.state import REPORT_FILE, RunDir
+from capfilt.rundir.tables import read_table
 from capfilt.stages.select import Selected
 from capfilt.stages.summary import Summary
-from capfilt.tables import read_table
 
 ASSETS = Path(__file__).parent
 REPEATS_SHOWN = 12

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from capfilt.config import SelectSettings
 from capfilt.records import HUMAN, SYNTHETIC, WEB
+from capfilt.rundir.tables import DECISIONS
 from capfilt.selection import reasons
 from capfilt.selection.scores import WORD, Mask, Numbers, Scores, count, field_name, is_source
-from capfilt.tables import DECISIONS
 
 
 class Verdicts:

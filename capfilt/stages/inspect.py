@@ -10,7 +10,7 @@ from capfilt.formats.discovery import find_shards
 from capfilt.formats.numbering import number_shards
 from capfilt.formats.paths import Inputs
 from capfilt.formats.reading import check_fields, read_shard
-from capfilt.inference.prefetch import decode
+from capfilt.io.prefetch import decode
 
 SHARDS = 10
 SAMPLES_PER_SHARD = 100

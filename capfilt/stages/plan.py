@@ -8,9 +8,9 @@ from capfilt.formats.discovery import find_shards
 from capfilt.formats.numbering import number_shards
 from capfilt.formats.paths import Inputs, refuse_results
 from capfilt.formats.reading import check_fields
+from capfilt.io.storage import Location
 from capfilt.records import Shard
-from capfilt.rundir import RunDir
-from capfilt.storage import Location
+from capfilt.rundir.state import RunDir
 
 
 def plan_inputs(run: RunDir, inputs: Inputs, prune: bool) -> None:

@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from capfilt.config import SelectSettings
-from capfilt.executors.local import run_overlapped
-from capfilt.images import checksum
+from capfilt.executors.local import run_each_prepared
+from capfilt.io.images import checksum
+from capfilt.io.storage import Location
 from capfilt.progress import Progress
-from capfilt.receipts import Receipt
 from capfilt.records import Shard, fingerprint
-from capfilt.rundir import Pass, RunDir
+from capfilt.rundir.receipts import Receipt
+from capfilt.rundir.state import Pass, RunDir
+from capfilt.rundir.tables import to_bytes
 from capfilt.selection.rules import Verdicts
 from capfilt.selection.tally import tally
 from capfilt.stages.stored_scores import read_scores
-from capfilt.storage import Location
-from capfilt.tables import to_bytes
 
 if TYPE_CHECKING:
     from capfilt.selection.whole_run import Comparison
 
-Parts = dict[str, tuple[Shard, Pass]]
+ScoredShards = dict[str, tuple[Shard, Pass]]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class Selected:
         return run.decisions.folder / self.receipt["files"][0]
 
 
-def wanted(run: RunDir) -> Parts:
+def wanted(run: RunDir) -> ScoredShards:
+    """Each scored shard, under the id that its decisions have with the current rules."""
     settings, scored = run.settings, run.scored()
     rule: list[object] = [settings.policy, settings.threshold]
     # Rules that are not in use are left out, so that a new one outdates no stored decision.
@@ -55,8 +56,8 @@ def wanted(run: RunDir) -> Parts:
 
 def selected(run: RunDir) -> list[Selected]:
     """The shards whose decisions are current."""
-    parts = wanted(run)
-    return [Selected(*parts[part], r) for part, r in run.decisions.finished(parts).items()]
+    shards = wanted(run)
+    return [Selected(*shards[id], r) for id, r in run.decisions.finished(shards).items()]
 
 
 def decide_shard(
@@ -77,25 +78,25 @@ def preview(run: RunDir) -> list[Selected]:
 
 
 def select(run: RunDir, progress: Progress) -> list[Selected]:
-    parts, comparison = wanted(run), None
-    done = run.decisions.finished(parts)
-    if run.settings.compares_shards and len(done) < len(parts):
+    shards, comparison = wanted(run), None
+    done = run.decisions.finished(shards)
+    if run.settings.compares_shards and len(done) < len(shards):
         done = {}  # They may have been decided without a shard that could not be read.
     run.decisions.keep_only(done)
     run.clear_failures("select", run.shards)
 
-    def decide(part: str) -> tuple[bytes, Receipt]:
-        decisions, counts = decide_shard(run, *parts[part], comparison)
+    def decide(id: str) -> tuple[bytes, Receipt]:
+        decisions, counts = decide_shard(run, *shards[id], comparison)
         return to_bytes(decisions), counts
 
-    def store(part: str, decided: tuple[bytes, Receipt]) -> None:
-        name, (data, counts) = f"{parts[part][0].stem}.parquet", decided
+    def store(id: str, decided: tuple[bytes, Receipt]) -> None:
+        name, (data, counts) = f"{shards[id][0].stem}.parquet", decided
         (run.decisions.folder / name).write_bytes(data)
         receipt = {"files": [name], "checksum": checksum(data)}
-        done[part] = run.decisions.record(part, receipt | counts)
-        progress.advance(1, done[part]["samples_read"])
+        done[id] = run.decisions.record(id, receipt | counts)
+        progress.advance(1, done[id]["samples_read"])
 
-    todo = {part: parts[part] for part in parts if part not in done}
+    todo = {id: shards[id] for id in shards if id not in done}
     with ExitStack() as stack:
         if todo and run.settings.compares_shards:
             from capfilt.selection.whole_run import comparing  # It imports DuckDB.
@@ -104,27 +105,29 @@ def select(run: RunDir, progress: Progress) -> list[Selected]:
             todo = compare(run, todo, comparison, progress)
         if todo:
             progress.start("selecting", len(todo))
-        for part, error in run_overlapped(decide, store, todo):
-            run.record_failure("select", parts[part][0], error)
-    return [Selected(*parts[part], done[part]) for part in parts if part in done]
+        for id, error in run_each_prepared(decide, store, todo):
+            run.record_failure("select", shards[id][0], error)
+    return [Selected(*shards[id], done[id]) for id in shards if id in done]
 
 
-def compare(run: RunDir, parts: Parts, comparison: "Comparison", progress: Progress) -> Parts:
-    """Returns the parts that could take part."""
+def compare(
+    run: RunDir, shards: ScoredShards, comparison: "Comparison", progress: Progress
+) -> ScoredShards:
+    """Returns the shards that could be read."""
     compared = {}
 
-    def read(part: str) -> pa.Table:
-        shard, of = parts[part]
+    def read(id: str) -> pa.Table:
+        shard, of = shards[id]
         scores = read_scores(run, shard, of)[0]
         return comparison.entries(shard.index, Verdicts(scores, run.settings))
 
-    def add(part: str, entries: pa.Table) -> None:
+    def add(id: str, entries: pa.Table) -> None:
         comparison.add(entries)
-        compared[part] = parts[part]
+        compared[id] = shards[id]
         progress.advance(1, len(entries))
 
-    progress.start("comparing the shards", len(parts), "texts")
-    for part, error in run_overlapped(read, add, parts):
-        run.record_failure("select", parts[part][0], error)
+    progress.start("comparing the shards", len(shards), "texts")
+    for id, error in run_each_prepared(read, add, shards):
+        run.record_failure("select", shards[id][0], error)
     comparison.settle()
     return compared

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from capfilt.rundir import RunDir
-from capfilt.stages.export import Export
+from capfilt.rundir.state import RunDir
+from capfilt.rundir.tables import read_table
+from capfilt.stages.export.stage import Export
 from capfilt.stages.select import selected
-from capfilt.tables import read_table
 
 RECENT_SHARDS = 10
 

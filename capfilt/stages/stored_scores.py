@@ -12,9 +12,9 @@ from capfilt.errors import ChangedInput, UsageError
 from capfilt.formats.fields import numeric_fields
 from capfilt.formats.reading import first_samples, read_shard
 from capfilt.records import Shard
-from capfilt.rundir import Pass, RunDir
+from capfilt.rundir.state import Pass, RunDir
+from capfilt.rundir.tables import ANNOTATIONS, read_table
 from capfilt.selection.scores import field_name
-from capfilt.tables import ANNOTATIONS, read_table
 
 NAMED_FIELDS = 40
 

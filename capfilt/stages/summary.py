@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from capfilt.rundir import FORMAT_VERSION, RunDir
+from capfilt.rundir.state import FORMAT_VERSION, RunDir
 from capfilt.stages.select import Selected
 from capfilt.stages.trial import Estimate, estimate
 

@@ -7,9 +7,9 @@ from itertools import islice
 from capfilt.errors import ShardError, UsageError
 from capfilt.formats.reading import read_shard
 from capfilt.records import Shard
-from capfilt.rundir import Pass, RunDir
+from capfilt.rundir.state import Pass, RunDir
+from capfilt.rundir.tables import read_table
 from capfilt.stages.select import Selected
-from capfilt.tables import read_table
 
 PROBED_SAMPLES = 100
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from capfilt.errors import UsageError, describe
+from capfilt.io.storage import UNFINISHED, Location
 from capfilt.records import fingerprint
-from capfilt.storage import UNFINISHED, Location
 
 FORMAT_VERSION = 1
 FILE = "checkpoint.pt"

@@ -11,17 +11,17 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from capfilt import locks
+from capfilt.backends.blip.features import FeatureCache
+from capfilt.backends.runtime import Runtime
+from capfilt.blip.med import TextBlock
+from capfilt.blip.vit import VisionBlock, VisionTower
 from capfilt.config import Precision
 from capfilt.errors import UsageError
-from capfilt.inference.features import FeatureCache
-from capfilt.inference.runtime import Runtime
-from capfilt.model.med import TextBlock
-from capfilt.model.vit import VisionBlock, VisionTower
+from capfilt.io.storage import Location
 from capfilt.progress import SILENT, Progress
-from capfilt.storage import Location
+from capfilt.rundir import locks
+from capfilt.settings.training import TrainSettings
 from capfilt.train.ranks import Ranks, joined
-from capfilt.train_config import TrainSettings
 
 Given = TypeVar("Given", bound=TrainSettings, covariant=True)
 Own = TypeVar("Own", bound=TrainSettings)

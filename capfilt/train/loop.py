@@ -13,12 +13,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from capfilt.backends.runtime import DTYPES
 from capfilt.errors import CapfiltError
-from capfilt.inference.runtime import DTYPES
 from capfilt.records import fingerprint
+from capfilt.settings.training import TrainSettings
 from capfilt.train import checkpoints
 from capfilt.train.job import Job
-from capfilt.train_config import TrainSettings
 
 Batch = TypeVar("Batch")
 Metrics = dict[str, float]

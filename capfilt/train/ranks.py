@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
+from capfilt.backends.runtime import Runtime
 from capfilt.config import InferenceSettings, ModelSettings
-from capfilt.inference.runtime import Runtime
 
 T = TypeVar("T")
 

@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 from torch import nn
 from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
-from capfilt import hub
+from capfilt.blip.joint import Blueprint, assemble, read_whole
+from capfilt.blip.med import TextConfig
+from capfilt.blip.models import Blip, JointModel
+from capfilt.blip.pretrained import HEAD_WIDTH, State, read_text_tower, read_vision_tower
+from capfilt.blip.tokenizer import Tokenizer
+from capfilt.blip.vit import VisionBlock, VisionConfig
 from capfilt.errors import UsageError
-from capfilt.model.blip import Blip, JointModel
-from capfilt.model.joint import Blueprint, assemble, read_whole
-from capfilt.model.med import TextConfig
-from capfilt.model.pretrained import HEAD_WIDTH, State, read_text_tower, read_vision_tower
-from capfilt.model.tokenizer import Tokenizer
-from capfilt.model.vit import VisionBlock, VisionConfig
-from capfilt.train.corpus import Corpus
+from capfilt.io import hub
+from capfilt.settings.training import PretrainSettings, TrainSettings
+from capfilt.train.data.corpus import Corpus
 from capfilt.train.job import Job
-from capfilt.train_config import PretrainSettings, TrainSettings
 
 BERT = "google-bert/bert-base-uncased"
 PRETRAINING_SIZE = 224

@@ -2,30 +2,31 @@
 
 from typing import Any
 
-from capfilt import hub
+from capfilt.backends.blip.likelihood import LikelihoodRatio
+from capfilt.blip import adapter
+from capfilt.blip.export import export_model
+from capfilt.blip.huggingface import load_caption_model, read_state
+from capfilt.blip.models import Blip, CaptionModel, MatchModel
+from capfilt.blip.tokenizer import CAPTION_TOKENS, MATCH_TOKENS, Tokenizer
 from capfilt.errors import UsageError
 from capfilt.formats.paths import Inputs
-from capfilt.inference.likelihood import LikelihoodRatio
-from capfilt.model import adapter
-from capfilt.model.blip import Blip, CaptionModel, MatchModel
-from capfilt.model.export import export_model
-from capfilt.model.huggingface import load_caption_model, read_state
-from capfilt.model.tokenizer import CAPTION_TOKENS, MATCH_TOKENS, Tokenizer
-from capfilt.train import start
-from capfilt.train.adapter_filter import MatchTask
-from capfilt.train.batches import Loader
-from capfilt.train.corpus import Corpus
-from capfilt.train.fusing import fit_fusion
-from capfilt.train.job import Job
-from capfilt.train.loop import Metrics, Task, Trainer
-from capfilt.train.tasks import CaptionTask, JointTask, Objectives
-from capfilt.train_config import (
+from capfilt.io import hub
+from capfilt.settings.training import (
     CaptionerTuningSettings,
     FilterTuningSettings,
     FinetuneSettings,
     PretrainSettings,
     TrainSettings,
 )
+from capfilt.train import start
+from capfilt.train.data.batches import Loader
+from capfilt.train.data.corpus import Corpus
+from capfilt.train.job import Job
+from capfilt.train.loop import Metrics, Task, Trainer
+from capfilt.train.tasks.adapter_filter import MatchTask
+from capfilt.train.tasks.caption import CaptionTask
+from capfilt.train.tasks.joint import JointTask, Objectives
+from capfilt.train.tasks.likelihood_weights import fit_fusion
 
 
 def pretrain(inputs: Inputs, job: Job[PretrainSettings]) -> Metrics:

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import capfilt
-from capfilt import images
+from capfilt.io import images
 from tests import helpers
 from tests.helpers import ROOT, encode, picture, write
 from tests.servers import serve

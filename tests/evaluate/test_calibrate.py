@@ -3,8 +3,8 @@ import json
 import pytest
 
 import capfilt
-from capfilt.eval_config import CalibrateSettings
 from capfilt.evaluate.testset import DrawnSet
+from capfilt.settings.measuring import CalibrateSettings
 from tests import helpers
 
 

@@ -5,8 +5,8 @@ import torch
 
 import capfilt
 from capfilt import Captioner
+from capfilt.backends.runtime import to_pixels
 from capfilt.evaluate import caption
-from capfilt.inference.runtime import to_pixels
 from tests import helpers
 
 

@@ -9,7 +9,7 @@ import pytest
 import capfilt
 from capfilt.errors import UsageError
 from capfilt.executors import ray
-from capfilt.stages import dispatch
+from capfilt.stages.annotate import dispatch
 from tests import helpers
 from tests.executors.toys import Saboteur
 from tests.helpers import decisions

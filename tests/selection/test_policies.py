@@ -4,10 +4,10 @@ import pyarrow as pa
 import pytest
 
 from capfilt.config import SelectSettings
+from capfilt.rundir.tables import ANNOTATIONS
 from capfilt.selection.reasons import BELOW_THRESHOLD, NOT_CHOSEN
 from capfilt.selection.rules import Verdicts
 from capfilt.selection.tally import tally
-from capfilt.tables import ANNOTATIONS
 
 # A text's name gives its sample and its source.
 MARGINS = {

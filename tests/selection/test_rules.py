@@ -3,10 +3,10 @@ import pytest
 
 from capfilt.config import SelectSettings, Settings
 from capfilt.errors import UsageError
+from capfilt.rundir.tables import ANNOTATIONS
 from capfilt.selection import reasons
 from capfilt.selection.rules import Verdicts
 from capfilt.selection.tally import tally
-from capfilt.tables import ANNOTATIONS
 
 ROW = {"source": "web", "text": "a red dog", "margin": 3, "width": 200, "height": 100}
 

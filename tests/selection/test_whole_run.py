@@ -7,10 +7,10 @@ import pyarrow as pa
 import pytest
 
 from capfilt.config import SelectSettings
+from capfilt.rundir.tables import ANNOTATIONS
 from capfilt.selection import reasons, whole_run
 from capfilt.selection.rules import Verdicts
 from capfilt.selection.whole_run import comparing
-from capfilt.tables import ANNOTATIONS
 
 
 def random_rows(seed):

@@ -13,7 +13,7 @@ import webdataset
 from PIL import Image
 
 import capfilt
-from capfilt import images
+from capfilt.io import images
 from tests import helpers
 from tests.helpers import decisions, encode, jpeg, picture, tar_samples, write, write_tar
 
@@ -128,7 +128,7 @@ def test_the_card(exported, format, captioner):
 
 
 def test_parquet_row_groups_are_bounded(data, run, models, monkeypatch):
-    monkeypatch.setattr("capfilt.tables.GROUP_BYTES", 3 * len(jpeg(0)))
+    monkeypatch.setattr("capfilt.rundir.tables.GROUP_BYTES", 3 * len(jpeg(0)))
     capfilt.run(data, run, threshold=0, format="parquet", **models)
     assert pq.ParquetFile(run / "parquet/00000.parquet").num_row_groups >= 3
 

@@ -3,8 +3,9 @@ import subprocess
 import pytest
 
 import capfilt
-from capfilt import UsageError, locks
-from capfilt.storage import Location
+from capfilt import UsageError
+from capfilt.io.storage import Location
+from capfilt.rundir import locks
 from tests import helpers
 from tests.helpers import results
 

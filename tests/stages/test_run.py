@@ -6,10 +6,10 @@ import pytest
 
 import capfilt
 from capfilt import UsageError
-from capfilt.inference.captioner import Captioner
-from capfilt.inference.filter import Filter
-from capfilt.rundir import RunDir
-from capfilt.storage import Location
+from capfilt.backends.blip.captioner import Captioner
+from capfilt.backends.blip.scorer import Filter
+from capfilt.io.storage import Location
+from capfilt.rundir.state import RunDir
 from tests import helpers, tiny
 from tests.helpers import (
     decisions,

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 import capfilt
-from capfilt.storage import Location
+from capfilt.io.storage import Location
 from tests import helpers
 from tests.children import events, run_child
 from tests.helpers import decisions, jpeg, png_claiming, results, write, write_tar

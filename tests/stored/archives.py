@@ -35,8 +35,8 @@ def mounted(folder):
     memory = fsspec.filesystem("memory")
     memory.put(f"{folder}/inputs/", f"{INPUTS}/", recursive=True)
     with (
-        mock.patch("capfilt.storage.VERSION_KEYS", ()),
-        mock.patch("capfilt.hub.download", lambda name, revision: folder / name),
+        mock.patch("capfilt.io.storage.VERSION_KEYS", ()),
+        mock.patch("capfilt.io.hub.download", lambda name, revision: folder / name),
     ):
         yield
     memory.rm(INPUTS, recursive=True)

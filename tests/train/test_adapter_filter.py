@@ -6,10 +6,11 @@ import torch
 from safetensors.torch import load_file
 
 import capfilt
-from capfilt import Captioner, Filter, hub
+from capfilt import Captioner, Filter
 from capfilt.config import CaptionSettings, ScoreSettings
-from capfilt.train.adapter_filter import MatchTask
-from capfilt.train.pairing import TrainingImage, pair_up
+from capfilt.io import hub
+from capfilt.train.filter_data.pairing import TrainingImage, pair_up
+from capfilt.train.tasks.adapter_filter import MatchTask
 from tests import tiny
 from tests.helpers import picture, write_colour_squares
 

@@ -7,12 +7,12 @@ import torch
 from transformers import BlipForConditionalGeneration, BlipImageProcessorPil
 
 import capfilt
-from capfilt.train.edits import falsify
-from capfilt.train.fusing import logistic_regression
-from capfilt.train.lessons import lesson
-from capfilt.train.pairing import Example, TrainingImage, words
-from capfilt.train.web_text import junk, restyle
-from capfilt.train_config import FilterTuningSettings
+from capfilt.settings.training import FilterTuningSettings
+from capfilt.train.filter_data.edits import falsify
+from capfilt.train.filter_data.lessons import lesson
+from capfilt.train.filter_data.pairing import Example, TrainingImage, words
+from capfilt.train.filter_data.web_text import junk, restyle
+from capfilt.train.tasks.likelihood_weights import logistic_regression
 from tests import helpers
 
 DOG = TrainingImage("1", ("A brown dog runs on the beach .", "A tan puppy near a white boat ."))

@@ -12,7 +12,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import capfilt
 from capfilt.train.loop import Schedule, Trainer
-from capfilt.train.tasks import CaptionTask, JointTask
+from capfilt.train.tasks.caption import CaptionTask
+from capfilt.train.tasks.joint import JointTask
 from tests import helpers, tiny
 from tests.children import events, run_child
 

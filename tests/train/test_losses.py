@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 import torch
 
-from capfilt.train import losses
-from capfilt.train.momentum import Embedded, Queue
+from capfilt.train.tasks import losses
+from capfilt.train.tasks.momentum import Embedded, Queue
 
 TEXTS = ["a red square", "a blue square a square", "green", "a yellow square", "a red"]
 IDS = [7, 8, 7, 9, 10]

@@ -8,10 +8,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import capfilt
-from capfilt import Captioner, Filter, UsageError, hub
-from capfilt.model.huggingface import load_caption_model, load_retrieval_model
+from capfilt import Captioner, Filter, UsageError
+from capfilt.blip.huggingface import load_caption_model, load_retrieval_model
+from capfilt.io import hub
+from capfilt.settings.training import PretrainSettings
 from capfilt.train import start
-from capfilt.train_config import PretrainSettings
 from tests import tiny
 
 PIXELS = torch.randint(

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 import capfilt
-from capfilt.train import augment
+from capfilt.train.data import augment
+from capfilt.train.data.stream import Cursor, Source, mixed
 from capfilt.train.ranks import Ranks
-from capfilt.train.stream import Cursor, Source, mixed
 from tests import helpers
 
 

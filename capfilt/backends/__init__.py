@@ -1,0 +1,1 @@
+"""The model boundary. Nothing above this package knows which model it runs."""

@@ -1,0 +1,1 @@
+"""Runs capfilt's own BLIP, with one ViT pass for the captioner and the filter."""

@@ -1,0 +1,97 @@
+"""Decoding loops. Lengths and scores count as in transformers' `generate`.
+
+Shapes: B images, N sequences of each, T tokens, V vocabulary. Results are [B, N, max_length], and
+whatever follows a sequence's first end token means nothing.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from capfilt.backends.sampling import penalize_repeats
+from capfilt.blip.med import DecodingCache
+from capfilt.blip.models import CaptionModel, EncodedImages
+
+# (logits [B * N, V], position) -> tokens [B * N]
+Chooser = Callable[[Tensor, int], Tensor]
+
+
+@dataclass(frozen=True)
+class Rules:
+    prompt: tuple[int, ...]
+    end: int
+    min_length: int
+    max_length: int
+    repetition_penalty: float
+    check_every: int
+    """Tokens between looks at whether all have ended, or 0 for none. A look waits for the GPU."""
+
+    def checks_at(self, length: int) -> bool:
+        return self.check_every > 0 and length % self.check_every == 0
+
+    def apply(self, scores: Tensor, tokens: Tensor) -> Tensor:
+        scores = penalize_repeats(scores, tokens, self.repetition_penalty)
+        if tokens.shape[1] < self.min_length:
+            scores[:, self.end].fill_(-torch.inf)
+        return scores
+
+
+def begin(
+    model: CaptionModel, images: EncodedImages, rules: Rules, per_image: int
+) -> tuple[Tensor, DecodingCache]:
+    rows = len(images.features) * per_image
+    tokens = torch.full((rows, rules.max_length), rules.end, device=model.device)
+    for position, token in enumerate(rules.prompt):  # A graph can't hold a copy from the host.
+        tokens[:, position].fill_(token)
+    return tokens, DecodingCache(model.text.config, rows, rules.max_length, images.features)
+
+
+def decode_stepwise(
+    model: CaptionModel, images: EncodedImages, rules: Rules, per_image: int, choose: Chooser
+) -> Tensor:
+    """Greedy decoding and sampling: every sequence grows by its own choices."""
+    tokens, cache = begin(model, images, rules, per_image)
+    ended = tokens.new_zeros(len(tokens), dtype=torch.bool)
+    for length in range(len(rules.prompt), rules.max_length):
+        so_far = tokens[:, :length]
+        logits = rules.apply(model.next_logits(so_far, images, cache), so_far)
+        tokens[:, length] = choose(logits, length)
+        ended |= tokens[:, length] == rules.end
+        if rules.checks_at(length) and ended.all():
+            break
+    return tokens.unflatten(0, (-1, per_image))
+
+
+def decode_beams(model: CaptionModel, images: EncodedImages, rules: Rules, beams: int) -> Tensor:
+    """The finished sequences with the best mean log-probability, best first."""
+    tokens, cache = begin(model, images, rules, beams)
+    count = len(images.features)
+    image = torch.arange(count, device=model.device)[:, None]
+    totals = torch.full((count, beams), -torch.inf, device=model.device)
+    best, best_means = tokens.unflatten(0, (count, beams)).clone(), totals.clone()
+    totals[:, 0].fill_(0)  # The beams start out alike, so only one may branch.
+    improving = torch.ones_like(image, dtype=torch.bool)
+
+    for written, length in enumerate(range(len(rules.prompt), rules.max_length), start=1):
+        so_far = tokens[:, :length]
+        steps = rules.apply(model.next_logits(so_far, images, cache).log_softmax(-1), so_far)
+        # Twice the beams, so that enough go on even if every beam's best move is to end.
+        top = (totals.view(-1, 1) + steps).view(count, -1).topk(2 * beams)
+        parents = image * beams + top.indices // steps.shape[1]
+        candidates = tokens[parents]
+        candidates[..., length] = top.indices % steps.shape[1]
+        ended = (candidates[..., length] == rules.end) | (length + 1 == rules.max_length)
+
+        means = torch.where(ended & improving, top.values / written, -torch.inf)[:, :beams]
+        best_means, order = torch.cat([best_means, means], 1).topk(beams)
+        best = torch.cat([best, candidates[:, :beams]], 1)[image, order]
+
+        totals, order = top.values.masked_fill(ended, -torch.inf).topk(beams)
+        improving &= totals[:, :1] / written > best_means[:, -1:]
+        if rules.checks_at(length) and not improving.any():
+            break
+        tokens = candidates[image, order].flatten(0, 1)
+        cache.reorder(parents[image, order].flatten())
+    return best

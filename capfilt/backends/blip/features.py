@@ -1,0 +1,80 @@
+"""A frozen ViT's output, kept on disk so that each image passes through it once."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+import torch
+from safetensors.torch import load, save
+from torch import Tensor
+
+from capfilt.backends.runtime import Runtime
+from capfilt.blip.huggingface import read_state
+from capfilt.blip.models import Blip, EncodedImages
+from capfilt.blip.vit import VisionTower
+from capfilt.io.hub import Checkpoint
+from capfilt.io.prefetch import Decoded
+from capfilt.io.storage import Location
+from capfilt.records import fingerprint
+
+FORMAT_VERSION = 1
+
+
+class FeatureCache:
+    """One fp16 file an image, named by its checksum, in a folder named by all else that matters."""
+
+    def __init__(
+        self, root: Location, vision: VisionTower, state: Mapping[str, Tensor], runtime: Runtime
+    ) -> None:
+        """Only the tower's part of `state` counts, so all models built on it share its features."""
+        self.vision, self.runtime, self.size = vision, runtime, vision.config.image_size
+        digest = hashlib.sha256()
+        for name in sorted(name for name in state if name.startswith("vision.")):
+            digest.update(state[name].detach().cpu().flatten().view(torch.uint8).numpy().data)
+        tower = fingerprint(digest.hexdigest(), asdict(vision.config))
+        self.folder = root / f"{tower}-{self.size}px-{runtime.precision}-v{FORMAT_VERSION}"
+        self.refresh()
+
+    def refresh(self) -> None:
+        self.present = self.folder.names()
+
+    def __contains__(self, checksum: str | None) -> bool:
+        return file(checksum) in self.present
+
+    @torch.no_grad()
+    def add(self, images: Sequence[Decoded]) -> None:
+        if new := {file(image.checksum): image for image in images if image.checksum not in self}:
+            pixels = [image.pixels[self.size] for image in new.values()]
+            features = self.runtime.features(self.vision, pixels)
+            for name, own in zip(new, features.half().cpu(), strict=True):
+                (self.folder / name).write_bytes(save({"features": own}))
+                self.present.add(name)
+
+    def load(self, checksums: Sequence[str | None]) -> Tensor:
+        files = [(self.folder / file(checksum)).read_bytes() for checksum in checksums]
+        return torch.stack([load(data)["features"].float() for data in files])
+
+
+def file(checksum: str | None) -> str:
+    return f"{checksum}.safetensors"
+
+
+class Encoder:
+    """Encodes images for a model, by way of the cache folder if one is named."""
+
+    def __init__(self, model: Blip, backbone: Checkpoint, runtime: Runtime, cache: str) -> None:
+        self.model, self.runtime, self.size = model, runtime, model.vision.config.image_size
+        self.cache = None
+        if cache:
+            state = read_state(backbone)
+            self.cache = FeatureCache(Location.of(cache), model.vision, state, runtime)
+
+    def __call__(self, batch: Sequence[Decoded]) -> EncodedImages:
+        return self.model.encode_features(self.features(batch))
+
+    def features(self, batch: Sequence[Decoded]) -> Tensor:
+        vision = self.model.vision
+        if not self.cache:
+            return self.runtime.features(vision, [image.pixels[self.size] for image in batch])
+        self.cache.add(batch)
+        return self.cache.load([image.checksum for image in batch]).to(vision.positions)

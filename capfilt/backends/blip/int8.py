@@ -1,0 +1,112 @@
+"""Converts a model to int8: once, on a few photos, and from then on out of a cache.
+
+A few of BLIP's channels are far larger than the rest, and would leave those only a step or two of
+the 8 bits. So each layer moves part of its inputs' unevenness into its weights (SmoothQuant, Xiao
+et al. 2023). How much suits a layer varies, and is found by trying.
+
+Shapes: R rows (tokens), K inputs.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from huggingface_hub import cached_assets_path
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from capfilt.backends.blip.photos import CAPTIONS, photos
+from capfilt.backends.runtime import stack, to_pixels
+from capfilt.blip import onednn
+from capfilt.blip.models import Blip, CaptionModel
+from capfilt.blip.onednn import Int8Linear, Int8Weights
+from capfilt.blip.tokenizer import MATCH_TOKENS, Tokenizer
+from capfilt.errors import UsageError, describe
+from capfilt.io.storage import Location
+
+FORMAT_VERSION = 1
+STRENGTHS = (0, 0.25, 0.5)
+TRIAL_ROWS = 256
+
+
+def convert_to_int8(model: Blip, tokenizer: Tokenizer, identity: str) -> None:
+    """Replace each `nn.Linear`. `identity` covers the weights."""
+    size = model.vision.config.image_size
+    path = cached_assets_path("capfilt", "int8", f"v{FORMAT_VERSION}") / f"{identity}-{size}px"
+    # Workers that start together must end up with the same weights.
+    with FileLock(path.with_suffix(".lock")):
+        if not (path := path.with_suffix(".safetensors")).exists():
+            Location.of(path).write_bytes(save(calibrate(model, tokenizer)))
+    stored = read_cached(path)
+
+    def int8(name: str, layer: nn.Linear) -> nn.Module:
+        if f"{name}.codes" not in stored:  # The ITC projections, which calibrating leaves unused.
+            return layer
+        parts = (stored[f"{name}.{part}"].clone() for part in Int8Weights._fields)
+        return Int8Linear(layer, Int8Weights(*parts))
+
+    onednn.replace_linears(model, int8)
+
+
+def read_cached(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except Exception as error:
+        raise UsageError(f"{path} is damaged ({describe(error)}); delete it") from error
+
+
+@torch.no_grad()
+def calibrate(model: Blip, tokenizer: Tokenizer) -> dict[str, Tensor]:
+    found: dict[str, Tensor] = {}
+
+    def fit(name: str, layer: nn.Linear, inputs: tuple[Tensor]) -> None:
+        rows = inputs[0].flatten(0, -2)
+        best = min(smoothings(layer, rows), key=lambda way: trial_error(layer, rows, *way))
+        weights = onednn.quantize_weights(layer.weight, layer.bias, *best)
+        found.update({f"{name}.{part}": value for part, value in weights._asdict().items()})
+
+    layers = onednn.linears(model).items()
+    hooks = [layer.register_forward_pre_hook(partial(fit, name)) for name, layer in layers]
+    images = model.encode_images(stack(to_pixels(photos(), model.vision.config.image_size)))
+    limit = min(MATCH_TOKENS, model.text.config.max_positions)
+    if isinstance(model, CaptionModel):
+        model(tokenizer.batch(CAPTIONS, tokenizer.dec, limit)[0], images)
+    else:
+        model(*tokenizer.batch(CAPTIONS, tokenizer.cls, limit), images)
+    for hook in hooks:
+        hook.remove()
+    return found
+
+
+def smoothings(layer: nn.Linear, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Candidates for each channel's centre [K] and spread [K]."""
+    weight_sizes = floored(layer.weight.square().mean(0).sqrt())
+    # By the median, and by rows scaled alike, so that a few huge tokens don't speak for all.
+    for centre, strength in product(
+        (torch.zeros(rows.shape[1]), sparse(rows).median(0)[0]), STRENGTHS
+    ):
+        sizes = floored(nn.functional.normalize(rows - centre).square().mean(0).sqrt())
+        yield centre, (sizes / weight_sizes) ** strength
+
+
+def trial_error(layer: nn.Linear, rows: Tensor, centre: Tensor, spread: Tensor) -> float:
+    """The mean relative error of a token's output, on some of the rows and outputs."""
+    rows, weight = sparse(rows), sparse(layer.weight)
+    trial = onednn.quantize_weights(weight, torch.zeros(len(weight)), centre, spread)
+    codes, steps = onednn.quantize_rows(rows * trial.gain + trial.offset)
+    rounded = (codes.float() - onednn.ZERO_POINT) @ trial.codes.float().T * steps * trial.steps
+    exact = rows @ weight.T
+    errors = (rounded + trial.bias - exact).norm(dim=1) / exact.norm(dim=1).clamp(min=onednn.TINY)
+    return errors.mean().item()
+
+
+def sparse(rows: Tensor) -> Tensor:
+    return rows[:: max(1, len(rows) // TRIAL_ROWS)]
+
+
+def floored(sizes: Tensor) -> Tensor:
+    """A channel that is quiet on these photos may not be so on others."""
+    return sizes.clamp(min=sizes.median().item() / 4 + onednn.TINY)

@@ -1,0 +1,178 @@
+"""Where a model runs, in which precision, and how many images it takes at a time."""
+
+import ctypes
+import logging
+import os
+import platform
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from capfilt.blip.models import Blip, EncodedImages
+from capfilt.blip.vit import VisionTower
+from capfilt.config import AUTO, InferenceSettings, Precision
+from capfilt.errors import UsageError
+from capfilt.io import images
+from capfilt.io.images import Pixels
+
+Model = TypeVar("Model", bound=Blip)
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+ImageLike = Image.Image | bytes | str | os.PathLike[str]
+
+# Around its linear layers, an int8 model computes in fp32.
+DTYPES = {
+    "fp32": torch.float32,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "int8": torch.float32,
+}
+CPU_BATCH_SIZE = 16
+LARGEST_GPU_BATCH = 256
+GPU_BYTES_PER_IMAGE = 2**28
+# Tokens per ViT pass. A CPU is fastest while they stay in its caches. A GPU works on one part of a
+# batch while the next is copied.
+VIT_TOKENS = {"cpu": 1200, "cuda": 40_000}
+# M_TRIM_THRESHOLD, and M_MMAP_THRESHOLD at its largest.
+MALLOC_OPTIONS = {-1: 2**28, -3: 2**25}
+# oneDNN's own cache, and that of torch's bridge to it.
+KERNEL_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "128", "LRU_CACHE_CAPACITY": "128"}
+
+log = logging.getLogger("capfilt")
+
+
+@dataclass
+class Runtime:
+    settings: InferenceSettings
+    device: torch.device
+    precision: Precision
+    batch_size: int
+
+    @staticmethod
+    def choose(settings: InferenceSettings) -> "Runtime":
+        device = choose_device(settings.device)
+        precision = choose_precision(settings, device)
+        if precision == "int8" and not has_onednn(device):
+            raise UsageError("int8 needs an x86 CPU; give --device cpu, or another --precision")
+        if device.type == "cpu":
+            reuse_freed_memory()
+            limit_kernel_caches()
+        else:  # cuDNN's attention makes a plan for each shape, and every token is a new one.
+            torch.backends.cuda.enable_cudnn_sdp(False)
+        return Runtime(settings, device, precision, settings.batch_size or fitting_batch(device))
+
+    def place(self, model: Model) -> Model:
+        vision = model.vision
+        size = self.settings.size_for(vision.config.image_size)
+        if size % vision.config.patch_size and size != vision.config.image_size:
+            patch = vision.config.patch_size
+            raise UsageError(f"--image-size must be a multiple of the model's {patch} px patch")
+        vision.resize(size)
+        return model.to(self.device, DTYPES[self.precision]).requires_grad_(False)
+
+    def upload(self, tensor: Tensor) -> Tensor:
+        """From pinned memory, the copy does not wait for the work that the GPU has queued."""
+        if self.device.type == "cuda":
+            tensor = tensor.pin_memory()
+        return tensor.to(self.device, non_blocking=True)
+
+    def features(self, vision: VisionTower, pixels: Sequence[Pixels]) -> Tensor:
+        step = max(1, VIT_TOKENS[self.device.type] // vision.config.tokens)
+        parts = (pixels[start : start + step] for start in range(0, len(pixels), step))
+        return torch.cat([vision(self.upload(stack(part))) for part in parts])
+
+    def encode(self, model: Blip, pixels: Sequence[Pixels]) -> EncodedImages:
+        return model.encode_features(self.features(model.vision, pixels))
+
+    def in_batches(
+        self, items: Sequence[Item], work: Callable[[Sequence[Item]], Result]
+    ) -> list[Result]:
+        """Each batch's result. When the device runs out of memory, batches are halved for good."""
+        results, start = [], 0
+        while batch := items[start : start + self.batch_size]:
+            try:
+                results.append(work(batch))
+                start += len(batch)
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise
+                self.batch_size = len(batch) // 2
+                log.warning("out of memory; going on with --batch-size %d", self.batch_size)
+        return results
+
+    def wait(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+
+
+def reuse_freed_memory() -> None:
+    """glibc would hand each layer's activations back to the system, and fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
+
+
+def limit_kernel_caches() -> None:
+    """Each count of tokens gets its own kernels, and the default 1,024 of them take 150 MB."""
+    for name, capacity in KERNEL_CACHES.items():
+        os.environ.setdefault(name, capacity)
+
+
+def count_gpus() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def choose_device(name: str) -> torch.device:
+    gpus = count_gpus()
+    present = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
+    if name == AUTO:
+        return torch.device("cuda" if gpus else "cpu")
+    if name not in present:
+        raise UsageError(f"there is no --device {name} here; choose from {', '.join(present)}")
+    return torch.device(name)
+
+
+def choose_precision(settings: InferenceSettings, device: torch.device) -> Precision:
+    if settings.precision != "auto":
+        return settings.precision
+    if device.type == "cuda":
+        # Older cards only emulate bf16. Without any here, the choice is for a cluster's.
+        is_old = count_gpus() and torch.cuda.get_device_capability(device)[0] < 8
+        return "fp16" if is_old else "bf16"
+    if not (settings.fast and has_onednn(device)):
+        return "fp32"
+    features = torch.cpu.get_capabilities()
+    return "bf16" if features.get("amx_bf16") or features.get("avx512_bf16") else "int8"
+
+
+def has_onednn(device: torch.device) -> bool:
+    on_x86 = torch.cpu.get_capabilities()["architecture"] == "x86_64"
+    return device.type == "cpu" and on_x86 and torch.backends.mkldnn.is_available()
+
+
+def fitting_batch(device: torch.device) -> int:
+    if device.type == "cpu":
+        return CPU_BATCH_SIZE
+    # By the card's size, not by what is free, so that a resumed run makes the same batches.
+    room = torch.cuda.get_device_properties(device).total_memory // GPU_BYTES_PER_IMAGE
+    return min(LARGEST_GPU_BATCH, max(8, room // 8 * 8))
+
+
+def stack(pixels: Sequence[Pixels]) -> Tensor:
+    return torch.from_numpy(np.stack(pixels))
+
+
+def to_pixels(pictures: Sequence[ImageLike], size: int) -> list[Pixels]:
+    return [images.squash(view(picture), size) for picture in pictures]
+
+
+def view(picture: ImageLike) -> Image.Image:
+    if isinstance(picture, Image.Image):
+        return images.as_viewed(picture)
+    return images.decode(picture if isinstance(picture, bytes) else Path(picture).read_bytes())

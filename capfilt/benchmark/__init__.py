@@ -1,1 +1,0 @@
-"""`capfilt bench`: our speed beside plain transformers, part by part."""

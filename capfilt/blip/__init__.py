@@ -1,0 +1,1 @@
+"""The BLIP and ALBEF networks, and the reading and writing of their checkpoints."""

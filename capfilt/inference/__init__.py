@@ -1,1 +1,0 @@
-"""Captioning and scoring: the models, their decoding, and the batches that feed them."""

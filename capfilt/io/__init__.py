@@ -1,0 +1,1 @@
+"""Bytes in and out: files local or remote, model files, and images."""

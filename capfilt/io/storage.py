@@ -1,0 +1,207 @@
+"""All file access, local or remote, through fsspec. A file appears only once it is whole."""
+
+import io
+import json
+import os
+import posixpath
+import secrets
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
+
+import fsspec
+
+from capfilt.errors import UsageError, describe
+from capfilt.io.remote import HTTP_PROTOCOLS, ResumingReader, with_retries
+
+T = TypeVar("T")
+
+UNFINISHED = ".unfinished-"
+REQUESTS_AT_ONCE = 16
+# What each file system calls the thing that changes with a file's contents, best first.
+VERSION_KEYS = ("ETag", "etag", "blob_id", "generation", "mtime", "Last-Modified", "created")
+
+
+@cache
+def filesystem(protocol: str) -> Any:
+    try:
+        options: dict[str, Any] = {}
+        if protocol in HTTP_PROTOCOLS:
+            from aiohttp import ClientTimeout
+
+            # By default a download has five minutes in all, but a shard is read at model speed.
+            options["timeout"] = ClientTimeout(sock_connect=30, sock_read=60)
+        return fsspec.filesystem(protocol, **options)
+    except (ImportError, ValueError) as error:
+        raise UsageError(
+            f"can't use {protocol}:// paths ({describe(error)}); "
+            "the extra `remote` brings s3:// and https://"
+        ) from error
+
+
+class FileInfo(NamedTuple):
+    location: "Location"
+    is_folder: bool
+    size: int | None
+    version: str
+
+    def listed(self) -> tuple[str, int, str]:
+        return self.location.url, self.size or 0, self.version
+
+
+@dataclass(frozen=True)
+class Location:
+    url: str
+    """An absolute local path, or a URL."""
+
+    @staticmethod
+    def of(path: str | os.PathLike[str]) -> "Location":
+        text = os.fspath(path).removeprefix("file://")
+        if text.startswith("pipe:"):
+            raise UsageError(
+                f"capfilt runs no commands, so it can't read {text}; give a path or URL"
+            )
+        if "://" in text:
+            return Location(text.rstrip("/"))
+        return Location(os.path.abspath(os.path.expanduser(text)).replace(os.sep, "/"))
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(posixpath.join(self.url, name))
+
+    @property
+    def protocol(self) -> str:
+        return self.url.partition("://")[0] if "://" in self.url else "file"
+
+    @property
+    def is_local(self) -> bool:
+        return self.protocol == "file"
+
+    @property
+    def is_http(self) -> bool:
+        return self.protocol in HTTP_PROTOCOLS
+
+    @property
+    def name(self) -> str:
+        return self._without_query().rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self._without_query().rpartition("/")[0] or "/")
+
+    def is_within(self, other: "Location") -> bool:
+        inner, outer = (os.path.realpath(at.url) if at.is_local else at.url for at in (self, other))
+        return f"{inner}/".startswith(f"{outer}/")
+
+    def info(self) -> FileInfo | None:
+        try:
+            return self._describe(self._fresh(lambda fs: fs.info(self.url)))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def children(self) -> dict[str, FileInfo]:
+        """A folder's contents by name, sorted; nothing if it does not exist."""
+        found = {}
+        for details in self._list(detail=True):
+            child = self / details["name"].rstrip("/").rpartition("/")[2]
+            found[child.name] = child._followed(details)
+        return dict(sorted(found.items()))
+
+    def names(self) -> set[str]:
+        return {path.rstrip("/").rpartition("/")[2] for path in self._list(detail=False)}
+
+    def glob(self) -> list[FileInfo]:
+        matches = self._fresh(lambda fs: fs.glob(self.url, detail=True))
+        found = []
+        for path, details in sorted(matches.items()):
+            match = Location(path if self.is_local else f"{self.protocol}://{path}")
+            found.append(match._followed(details))
+        return found
+
+    def open(self) -> io.BufferedReader:
+        if self.is_local:
+            return open(self.url, "rb")
+        if not (info := self.info()):
+            raise FileNotFoundError(self.url)
+        reader = ResumingReader(filesystem(self.protocol), self.url, info.size)
+        return io.BufferedReader(reader, 2**20)
+
+    def read_bytes(self) -> bytes:
+        return self._call(lambda fs: fs.cat_file(self.url))
+
+    def read_json(self) -> Any:
+        return json.loads(self.read_bytes())
+
+    @contextmanager
+    def publish(self) -> Iterator[BinaryIO]:
+        """A file to write, which takes this name only if the block ends well."""
+        if not self.is_local:
+            # An object store shows an object only once its upload is complete.
+            with tempfile.NamedTemporaryFile(prefix="capfilt-") as spool:
+                yield cast(BinaryIO, spool)
+                spool.flush()
+                self._call(lambda fs: fs.put_file(spool.name, self.url))
+            return
+        os.makedirs(self.parent.url, exist_ok=True)
+        temporary = self.parent / f"{UNFINISHED}{secrets.token_hex(8)}"
+        try:
+            with open(temporary.url, "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(temporary.url, self.url)
+        except BaseException:
+            temporary.remove()
+            raise
+
+    def write_bytes(self, data: bytes) -> None:
+        with self.publish() as file:
+            file.write(data)
+
+    def write_json(self, value: Any, indent: int | None = 2) -> None:
+        self.write_bytes(json.dumps(value, indent=indent).encode() + b"\n")
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            self._call(lambda fs: fs.rm_file(self.url))
+
+    def _list(self, detail: bool) -> list[Any]:
+        try:
+            return self._fresh(lambda fs: fs.ls(self.url, detail=detail))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def _describe(self, details: dict[str, Any]) -> FileInfo:
+        mark = next((details[key] for key in VERSION_KEYS if details.get(key)), "")
+        size = details.get("size")
+        return FileInfo(self, details["type"] == "directory", size, f"{size}:{mark}")
+
+    def _followed(self, details: dict[str, Any]) -> FileInfo:
+        """A dead link stays in the listing, so that reading it fails and nothing goes missing."""
+        return (self.info() if details.get("islink") else None) or self._describe(details)
+
+    def _without_query(self) -> str:
+        return self.url.partition("?")[0] if self.is_http else self.url
+
+    def _call(self, action: Callable[[Any], T]) -> T:
+        fs = filesystem(self.protocol)
+        return action(fs) if self.is_local else with_retries(self.url, lambda: action(fs))
+
+    def _fresh(self, action: Callable[[Any], T]) -> T:
+        if not self.is_local:
+            filesystem(self.protocol).invalidate_cache()
+        return self._call(action)
+
+
+def for_each(action: Callable[[Location], T], locations: Sequence[Location]) -> list[T]:
+    """Many small operations. Remote ones mostly wait, so they overlap."""
+    if all(location.is_local for location in locations):
+        return list(map(action, locations))
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(action, locations))

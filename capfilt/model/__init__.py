@@ -1,1 +1,0 @@
-"""One small BLIP, for inference and training alike."""

@@ -1,0 +1,74 @@
+"""How a model pass takes up a run directory: as the whole job, or as one part of many."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from capfilt.errors import UsageError
+from capfilt.rundir import locks
+from capfilt.rundir.state import STATE_FILE, RunDir
+
+log = logging.getLogger("capfilt")
+
+
+@contextmanager
+def as_whole(run: RunDir) -> Iterator[None]:
+    """Settings that the models refuse are not left on record for the next command to inherit."""
+    undo = save(run)
+    run.remove_unfinished()
+    try:
+        yield
+    except UsageError:
+        undo()
+        raise
+    run.remove_unfinished()
+
+
+@contextmanager
+def as_part(run: RunDir) -> Iterator[None]:
+    """Leaves `run` with this part's shards alone, so it must not be saved again."""
+    index, parts = run.settings.share
+    with ExitStack() as claim:
+        with locks.turn(run.root):
+            check_agreement(run, RunDir(run.root))
+            claim.enter_context(locks.one_part(run.root, index, parts))
+            undo = save(run)
+        run.shards = [s for s in run.shards if s.index % parts == index and not s.trusted]
+        try:
+            yield
+        except UsageError:
+            with locks.turn(run.root):
+                claim.close()
+                if not locks.has_running_parts(run.root):
+                    undo()
+            raise
+
+
+def save(run: RunDir) -> Callable[[], None]:
+    """Returns what puts the earlier settings back."""
+    state = run.root / STATE_FILE
+    undo = partial(state.write_bytes, state.read_bytes()) if run.exists else state.remove
+    run.save()
+    return undo
+
+
+def check_agreement(ours: RunDir, theirs: RunDir) -> None:
+    if not disagree(ours, theirs):
+        return
+    if locks.has_running_parts(ours.root):
+        raise UsageError(
+            f"other parts are working in {ours.root} on other inputs, models or settings; "
+            "give all parts the same command, with --precision if their machines differ"
+        )
+    done, still = ({shard for shard, _ in run.scored()} for run in (theirs, ours))
+    if undone := done - still:
+        log.warning("this part's settings leave %d finished shards to do again", len(undone))
+
+
+def disagree(ours: RunDir, theirs: RunDir) -> bool:
+    passes = ((ours.captions, theirs.captions), (ours.scores, theirs.scores))
+    return ours.shards != theirs.shards or any(
+        one and other and (one.fingerprint, one.reading) != (other.fingerprint, other.reading)
+        for one, other in passes
+    )

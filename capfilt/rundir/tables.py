@@ -1,0 +1,95 @@
+"""The Parquet tables of a run: one row per (sample, text), or one for a sample without any."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from capfilt.io.storage import Location
+
+# Captions (whose scores are null) and scores. Format version 1 ends with `problem`.
+ANNOTATIONS = pa.schema(
+    {
+        "position": pa.int64(),
+        "key": pa.string(),
+        "checksum": pa.string(),
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "source": pa.string(),
+        "text": pa.string(),
+        "margin": pa.float32(),
+        "problem": pa.string(),
+        "likelihood": pa.float32(),
+        "itc": pa.float32(),
+        "fields": pa.map_(pa.string(), pa.float64()),
+    }
+)
+DECISIONS = pa.schema(
+    {
+        "shard": pa.string(),
+        "position": pa.int64(),
+        "key": pa.string(),
+        "source": pa.string(),
+        "text": pa.string(),
+        "itm": pa.float64(),
+        "kept": pa.bool_(),
+        "reason": pa.string(),
+        "margin": pa.float32(),
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "checksum": pa.string(),
+    }
+)
+GROUP_ROWS = 10_000
+GROUP_BYTES = 32 * 2**20
+
+
+class RowWriter:
+    """Takes rows one by one, and holds no more than a row group of them."""
+
+    def __init__(self, writer: pq.ParquetWriter) -> None:
+        self._writer = writer
+        self._rows: list[dict[str, Any]] = []
+        self._bytes = 0
+
+    def add(self, row: dict[str, Any], size: int = 0) -> None:
+        self._rows.append(row)
+        self._bytes += size
+        if len(self._rows) >= GROUP_ROWS or self._bytes >= GROUP_BYTES:
+            self.flush()
+
+    def annotate(self, notes: dict[str, str]) -> None:
+        self._writer.add_key_value_metadata(notes)
+
+    def flush(self) -> None:
+        if self._rows:
+            self._writer.write_table(pa.Table.from_pylist(self._rows, self._writer.schema))
+            self._rows, self._bytes = [], 0
+
+
+@contextmanager
+def write_rows(location: Location, schema: pa.Schema) -> Iterator[RowWriter]:
+    with location.publish() as file, pq.ParquetWriter(file, schema) as writer:
+        rows = RowWriter(writer)
+        yield rows
+        rows.flush()
+
+
+def to_bytes(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink)
+    return sink.getvalue().to_pybytes()
+
+
+def read_table(location: Location) -> tuple[pa.Table, dict[str, str]]:
+    """A table, and the notes that its writer left with it."""
+    file = pq.ParquetFile(pa.BufferReader(location.read_bytes()))
+    notes = {key.decode(): value.decode() for key, value in (file.metadata.metadata or {}).items()}
+    return file.read(use_threads=False), notes
+
+
+def iterate_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
+    for batch in table.to_batches(1000):
+        yield from batch.to_pylist()

@@ -1,0 +1,1 @@
+"""Every setting, declared once with its default, limits and help. Flags and recipe keys follow."""

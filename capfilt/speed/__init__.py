@@ -1,0 +1,1 @@
+"""`capfilt bench`: our speed beside plain transformers, step by step."""

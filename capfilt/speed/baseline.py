@@ -1,0 +1,142 @@
+"""The same job in plain transformers, done as a careful user would: batched, without gradients,
+and with the images prepared on threads."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+from typing import Any, ClassVar
+
+import torch
+import transformers
+from torch import Tensor
+
+from capfilt.backends.runtime import DTYPES, Runtime
+from capfilt.blip.huggingface import read_normalization
+from capfilt.blip.tokenizer import MATCH_TOKENS
+from capfilt.config import CaptionSettings
+from capfilt.io import hub, images
+from capfilt.io.prefetch import Ahead, batched
+from capfilt.records import Sample
+
+
+def precision_of(runtime: Runtime) -> str:
+    return runtime.precision if runtime.device.type == "cuda" else "fp32"
+
+
+class Baseline:
+    def __init__(
+        self,
+        captioner: hub.Checkpoint,
+        itm: hub.Checkpoint,
+        settings: CaptionSettings,
+        runtime: Runtime,
+    ) -> None:
+        self.settings, self.runtime = settings, runtime
+        self.precision = precision_of(runtime)
+        self.captioner = self.load(transformers.BlipForConditionalGeneration, captioner)
+        self.filter = self.load(transformers.BlipForImageTextRetrieval, itm)
+        self.tokenizer = transformers.BertTokenizer.from_pretrained(captioner.folder)
+        self.image_size, self.filter_size = captioner.image_size, itm.image_size
+        mean, std = read_normalization(captioner.folder)
+        self.processor = transformers.BlipImageProcessorPil(image_mean=mean, image_std=std)
+
+    def load(self, kind: Any, checkpoint: hub.Checkpoint) -> Any:
+        model = kind.from_pretrained(checkpoint.folder, dtype=DTYPES[self.precision])
+        return model.to(self.runtime.device)
+
+    def rate(self, samples: Sequence[Sample], batch_size: int) -> float:
+        """Images a second, or 0 if the batch does not fit."""
+        started = time.perf_counter()
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            prepared = (
+                (batch, list(pool.map(self.prepare, batch)))
+                for batch in batched(samples, batch_size)
+            )
+            try:
+                for batch, pixels in Ahead(prepared):
+                    self.clean(batch, pixels)
+            except torch.OutOfMemoryError:
+                return 0
+        return len(samples) / (time.perf_counter() - started)
+
+    def prepare(self, sample: Sample) -> dict[int, Tensor]:
+        picture = images.decode(sample.image or b"")
+        return {
+            size: self.processor(
+                picture, size={"height": size, "width": size}, return_tensors="pt"
+            ).pixel_values
+            for size in {self.image_size, self.filter_size}
+        }
+
+    @torch.inference_mode()
+    def clean(self, batch: list[Sample], prepared: list[dict[int, Tensor]]) -> list[list[float]]:
+        """The ITM logits of the web texts, then those of each round of captions."""
+        device, count = self.runtime.device, self.settings.num_captions
+        pixels = {
+            size: torch.cat([own[size] for own in prepared]).to(device, DTYPES[self.precision])
+            for size in prepared[0]
+        }
+        captions = self.caption(pixels[self.image_size])
+        logits = []
+        for texts in [s.texts[0] for s in batch], *(captions[i::count] for i in range(count)):
+            words = self.tokenizer(
+                texts, padding=True, truncation=True, max_length=MATCH_TOKENS, return_tensors="pt"
+            ).to(device)
+            scored = self.filter(
+                words.input_ids, pixels[self.filter_size], True, words.attention_mask
+            )
+            logits += scored.itm_score.tolist()
+        return logits
+
+    def caption(self, pixels: Tensor) -> list[str]:
+        settings = self.settings
+        ways: dict[str, dict[str, Any]] = {
+            "greedy": {},
+            "beam": {"num_beams": max(settings.num_beams, settings.num_captions)},
+            "nucleus": {
+                "do_sample": True,
+                "top_p": settings.top_p,
+                "top_k": settings.top_k,
+                "temperature": settings.temperature,
+            },
+        }
+        prompt = self.tokenizer([settings.prompt] * len(pixels), return_tensors="pt").input_ids
+        tokens = self.captioner.generate(
+            pixels,
+            prompt.to(pixels.device),
+            min_length=settings.min_length,
+            max_length=settings.max_length,
+            repetition_penalty=settings.penalty,
+            num_return_sequences=settings.num_captions,
+            **ways[settings.decoding],
+        )
+        return self.tokenizer.batch_decode(
+            tokens[:, prompt.shape[1] - 1 :], skip_special_tokens=True
+        )
+
+
+class BaselineProcess(ProcessPoolExecutor):
+    """A `Baseline` in its own process, since ours has capfilt's settings of malloc and cuDNN."""
+
+    in_child: ClassVar[Baseline]
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(1, get_context("spawn"))
+        self.loading = self.submit(self._load, torch.get_num_threads(), *arguments)
+
+    def rate(self, samples: Sequence[Sample], batch_size: int) -> float:
+        self.loading.result()
+        return self.submit(self._rate, samples, batch_size).result()
+
+    @classmethod
+    def _load(cls, threads: int, *arguments: Any) -> None:
+        torch.set_num_threads(threads)
+        transformers.logging.disable_progress_bar()
+        cls.in_child = Baseline(*arguments)
+
+    @classmethod
+    def _rate(cls, samples: Sequence[Sample], batch_size: int) -> float:
+        rate = cls.in_child.rate(samples, batch_size)
+        torch.cuda.empty_cache()  # The GPU is the other process's next.
+        return rate

@@ -1,0 +1,65 @@
+"""Checkpoints that cost what the real ones do, and need no download."""
+
+import shutil
+from pathlib import Path
+
+import torch
+import transformers
+
+from capfilt.blip import adapter
+from capfilt.blip.fusion import Fusion
+from capfilt.blip.huggingface import load_caption_model
+from capfilt.blip.models import MatchModel
+from capfilt.io import hub
+from capfilt.io.storage import Location
+
+# The shapes of Salesforce/blip-image-captioning-large.
+VISION = {
+    "hidden_size": 1024,
+    "intermediate_size": 4096,
+    "num_hidden_layers": 24,
+    "num_attention_heads": 16,
+    "initializer_range": 0.02,
+}
+TEXT = {"num_attention_heads": 12, "vocab_size": 30524}
+SPECIAL_TOKENS = {0: "[PAD]", 100: "[UNK]", 101: "[CLS]", 102: "[SEP]", 103: "[MASK]"}
+ADAPTER_RANK = 8
+
+
+def save_random_captioner(folder: Path, prompt: str) -> hub.Checkpoint:
+    tokens = TEXT["vocab_size"] - 2  # [DEC] and [ENC] are in no tokenizer.
+    config = transformers.BlipConfig(
+        text_config=TEXT | {"bos_token_id": tokens}, vision_config=dict(VISION)
+    )
+    transformers.BlipForConditionalGeneration(config).save_pretrained(folder)
+    # Any word is one token: its own if it was generated, and else [UNK].
+    words = SPECIAL_TOKENS | dict(enumerate(dict.fromkeys(prompt.split()), start=104))
+    tokenizer = transformers.BertTokenizer({words.get(i, f"w{i}"): i for i in range(tokens)})
+    tokenizer.save_pretrained(folder)
+    return hub.find_captioner(str(folder))
+
+
+def save_random_adapter(folder: Path, backbone: hub.Checkpoint) -> hub.Checkpoint:
+    model = adapter.attach(load_caption_model(backbone), ADAPTER_RANK, MatchModel)
+    config = {
+        "backbone": backbone.identity,
+        "rank": ADAPTER_RANK,
+        "fusion": Fusion(1, 1)._asdict(),
+    }
+    adapter.save_adapter(model, Location.of(folder), config)
+    return hub.find_filter(str(folder))
+
+
+def save_itm_twin(folder: Path, captioner: hub.Checkpoint) -> hub.Checkpoint:
+    """A separate ITM checkpoint with the captioner's towers and random heads."""
+    source = transformers.BlipForConditionalGeneration.from_pretrained(captioner.folder)
+    with torch.device("meta"):
+        twin = transformers.BlipForImageTextRetrieval(source.config)
+    twin.vision_model, twin.text_encoder = source.vision_model, source.text_decoder.bert
+    for head in (twin.vision_proj, twin.text_proj, twin.itm_head):
+        head.to_empty(device="cpu").reset_parameters()
+    twin.save_pretrained(folder)
+    transformers.BertTokenizer.from_pretrained(captioner.folder).save_pretrained(folder)
+    for settings in captioner.folder.glob("*processor_config.json"):
+        shutil.copyfile(settings, folder / settings.name)
+    return hub.find_filter(str(folder))

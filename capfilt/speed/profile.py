@@ -1,0 +1,100 @@
+"""Where a batch's time goes, how much arithmetic it holds, and how much the machine could do."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain
+
+import torch
+from torch import nn
+
+from capfilt.backends.blip.captioner import Captioner
+from capfilt.backends.blip.scorer import Filter
+from capfilt.backends.runtime import DTYPES, Runtime
+from capfilt.blip import onednn
+from capfilt.blip.models import Blip
+from capfilt.io.prefetch import decode
+from capfilt.records import Sample
+
+# Rows, inputs and outputs of a product large enough to reach the device's peak.
+PRODUCT = {"cpu": (1536, 1024, 4096), "cuda": (16384, 4096, 4096)}
+PRODUCT_TRIALS = 20
+
+
+class Stopwatch:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.seconds: dict[object, float] = {}
+
+    @contextmanager
+    def __call__(self, name: object) -> Iterator[None]:
+        self.runtime.wait()
+        started = time.perf_counter()
+        yield
+        self.runtime.wait()
+        self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - started
+
+
+@torch.inference_mode()
+def profile(
+    captioner: Captioner, filter: Filter, samples: Iterator[Sample], max_pixels: int
+) -> tuple[dict[str, float], float]:
+    """Seconds an image for each part of one batch, with nothing overlapping; and its FLOP."""
+    runtime, timed = captioner.runtime, Stopwatch(captioner.runtime)
+    shared = filter.model.vision is captioner.model.vision
+    models: list[Blip] = [captioner.model] if shared else [captioner.model, filter.model]
+    sizes = [model.vision.config.image_size for model in models]
+    with timed("read"):
+        batch = list(samples)
+    with timed("decode"):
+        decoded = [decode(sample, set(sizes), max_pixels) for sample in batch]
+    with timed("ViT"):
+        encoded = [
+            runtime.encode(model, [image.pixels[size] for image in decoded])
+            for model, size in zip(models, sizes, strict=True)
+        ]
+    with timed("generate"):
+        captions = captioner.caption_encoded(encoded[0], range(len(batch)))
+    web = [sample.texts for sample in batch]
+    with timed("score"):
+        filter.judge(encoded[-1], web, captions)
+
+    written = captioner.tokenizer.batch(list(chain(*captions)), 0, captioner.rules.max_length)[1]
+    scored = filter.tokenizer.batch(list(chain(*web, *captions)), 0, filter.token_limit)[1]
+    text = captioner.model.text.config
+    per_written = token_flop(captioner.model) + 2 * text.width * text.vocab_size
+    for_texts = int(written.sum()) * per_written + int(scored.sum()) * token_flop(filter.model)
+    if filter.fusion:  # It reads each web text twice more, with and without the image.
+        for_texts += 2 * int(scored[: sum(map(len, web))].sum()) * per_written
+    parts = {str(name): seconds / len(batch) for name, seconds in timed.seconds.items()}
+    return parts, sum(map(image_flop, models)) + for_texts / len(batch)
+
+
+def image_flop(model: Blip) -> int:
+    """The ViT, and the projection of its output to the text tower's keys and values."""
+    vision, text = model.vision.config, model.text.config
+    block = 2 * vision.width * (4 * vision.width + 2 * vision.mlp_width + 2 * vision.tokens)
+    return vision.tokens * (vision.layers * block + text.layers * 4 * vision.width * text.width)
+
+
+def token_flop(model: Blip) -> int:
+    text, image_tokens = model.text.config, model.vision.config.tokens
+    return text.layers * 2 * text.width * (6 * text.width + 2 * text.mlp_width + 2 * image_tokens)
+
+
+@torch.inference_mode()
+def product_rate(runtime: Runtime) -> float:
+    """FLOP a second of a large matrix product in this precision, at its best."""
+    rows, inputs, outputs = PRODUCT[runtime.device.type]
+    layer = nn.Linear(inputs, outputs, device=runtime.device, dtype=DTYPES[runtime.precision])
+    x = layer.weight.new_empty(rows, inputs).normal_()
+    multiply = partial(layer, x)
+    if runtime.precision == "int8":
+        weights = onednn.quantize_weights(layer.weight, layer.bias, x[0] * 0, torch.ones(inputs))
+        multiply = partial(onednn.Int8Linear(layer, weights).multiply, onednn.quantize_rows(x)[0])
+    timed = Stopwatch(runtime)
+    for trial in range(PRODUCT_TRIALS):
+        with timed(trial):
+            multiply()
+    return 2 * rows * inputs * outputs / min(timed.seconds.values())

@@ -1,0 +1,1 @@
+"""`caption` and `score`: the stages that run models."""

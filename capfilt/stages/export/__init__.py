@@ -1,0 +1,1 @@
+"""`export`: joins the input with its decisions, and writes the output formats."""

@@ -1,0 +1,77 @@
+"""Joins the input with its decisions, and checks on the way that they still belong together."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby, islice, zip_longest
+from typing import Any
+
+from capfilt.errors import ChangedInput
+from capfilt.formats.reading import read_shard
+from capfilt.io import images
+from capfilt.records import SOURCES, SYNTHETIC, CleanSample, Sample, ScoredText
+from capfilt.rundir.state import RunDir
+from capfilt.rundir.tables import iterate_rows, read_table
+from capfilt.stages.export.packing import Slice
+from capfilt.stages.select import Selected
+
+Rows = list[dict[str, Any]]
+
+
+class Cursor:
+    """Hands out slices. While they come in order, each input shard is read just once."""
+
+    def __init__(self, run: RunDir, with_images: bool) -> None:
+        self.run, self.with_images = run, with_images
+        self.at: Selected | None = None
+        self._next: int | None = None
+        self._samples: Iterator[CleanSample] = iter(())
+
+    def take(self, piece: Slice) -> Iterator[CleanSample]:
+        if piece.of is not self.at or piece.start != self._next:
+            self.at = piece.of
+            self._samples = islice(
+                clean_samples(self.run, piece.of, self.with_images), piece.start, None
+            )
+        self._next = None
+        # A shard's last slice reads on to its end, so that all of it is checked.
+        yield from islice(self._samples, None if piece.is_last else piece.stop - piece.start)
+        self._next = piece.stop
+
+
+def clean_samples(run: RunDir, selected: Selected, with_images: bool) -> Iterator[CleanSample]:
+    settings, shard = run.settings, run.with_entries(selected.shard)
+    # A trial may stop before the damage that it would have salvaged.
+    salvage = bool(selected.receipt["salvaged"] or shard.limit)
+    reading = replace(selected.scored_by.reading, salvage=salvage)
+    rows = iterate_rows(read_table(selected.decisions(run))[0])
+    by_sample = (list(own) for _, own in groupby(rows, lambda row: row["position"]))
+    for sample, own in zip_longest(read_shard(shard, reading), by_sample):
+        if sample is None or own is None or not is_same(sample, own):
+            raise ChangedInput(
+                "it has changed since it was scored; `capfilt run` will score it again"
+            )
+        prefix = f"{settings.trigger}, " if settings.trigger else ""
+        texts = [ScoredText(prefix + r["text"], r["source"], r["itm"]) for r in own if r["kept"]]
+        if not texts:
+            continue
+        image, suffix = None, ""
+        if with_images and sample.image:
+            image, suffix = images.for_export(sample.image, jpeg_only=settings.reencode)
+        image_id = f"{shard.stem}_{sample.position:06d}"
+        if settings.one_per_image:
+            groups = {
+                image_id: sorted(texts, key=lambda t: (SOURCES.index(t.source), -(t.itm or 0)))
+            }
+        else:
+            groups = {f"{image_id}_{number}": [text] for number, text in enumerate(texts)}
+        size = own[0]["width"], own[0]["height"]
+        for id, group in groups.items():
+            yield CleanSample(id, image_id, shard.name, sample, image, suffix, *size, tuple(group))
+
+
+def is_same(sample: Sample, rows: Rows) -> bool:
+    checksum = None if sample.image is None else images.checksum(sample.image)
+    if (sample.key, checksum) != (rows[0]["key"], rows[0]["checksum"]):
+        return False
+    scored = tuple(row["text"] for row in rows if row["source"] != SYNTHETIC)
+    return rows[0]["source"] is None or scored == sample.texts

@@ -1,0 +1,1 @@
+"""Makes the true and the wrong texts that an adapter filter learns from."""
