@@ -15,8 +15,8 @@ from pathlib import Path
 import capfilt
 from benchmarks.tables import plot, table
 from capfilt.api.cycle import Cycle
-from capfilt.config import read_recipe
 from capfilt.io.storage import Location
+from capfilt.settings.recipes import read_recipe
 
 RECIPES = Path(__file__).parent.parent / "pipelines/experiments"
 DEFAULTS = "default models, `--fast`"

@@ -14,12 +14,13 @@ from pathlib import Path
 
 import numpy as np
 
+from capfilt.backends.resolve import Resolver
 from capfilt.evaluate.filter import auc, score_texts
 from capfilt.evaluate.testset import TestSet
-from capfilt.io import hub
 from capfilt.progress import SILENT
 from capfilt.selection.scores import probability
 from capfilt.settings.measuring import EvalSettings
+from capfilt.settings.run import BackendSettings
 
 LABELS = Path(__file__).with_suffix(".jsonl")
 
@@ -40,8 +41,8 @@ def main():
         }
         for kind, is_wrong in (("right", False), ("wrong", True))
     }
-    checkpoint = hub.find_filter(settings.filter)
-    margins, _ = score_texts(texts, photos, checkpoint, settings, SILENT, synthetic=True)
+    spec = Resolver(settings.to(BackendSettings)).scorer()
+    margins, _ = score_texts(texts, photos, spec, SILENT, "synthetic")
     right, wrong = (probability(margins[kind]) for kind in texts)
     print(f"{len(right)} right, {len(wrong)} wrong, AUC {auc(right, wrong):.3f}")
     for threshold in (0.5, 0.8, 0.9, 0.95):

@@ -14,13 +14,12 @@ import numpy as np
 import torch
 
 from capfilt import Captioner, Filter
+from capfilt.backends.base import Batch
 from capfilt.backends.blip.features import Encoder
-from capfilt.config import InputSettings, ScoreSettings
-from capfilt.evaluate.caption import reference_losses
 from capfilt.evaluate.filter import auc
 from capfilt.formats.reading import open_dataset, read_dataset
-from capfilt.io import hub
 from capfilt.io.prefetch import decoded_batches
+from capfilt.settings.reading import InputSettings
 
 CAPTIONS_EACH = 5
 
@@ -29,14 +28,15 @@ CAPTIONS_EACH = 5
 def measure(options, samples, cache):
     """The margins of the true and the swapped texts, [images, 2], and the perplexity."""
     captioner = Captioner.load(**options)
-    filter = Filter(hub.find_filter(hub.BUILTIN), ScoreSettings(**options), captioner)
+    filter = Filter.load("builtin", **options)
     encode = Encoder(captioner.model, captioner.checkpoint, captioner.runtime, cache)
     margins, losses = [], []
-    for batch in decoded_batches(samples, [encode.size], InputSettings().max_pixels, 8):
-        images, own = encode(batch), [image.sample for image in batch]
+    for batch in decoded_batches(samples, [encode.view], InputSettings().max_pixels, 8):
+        shared = Batch(batch)
+        images, own = encode(shared), [image.sample for image in batch]
         margins += filter.margins(images, [[s.texts[0], s.metadata["swapped"]] for s in own])
-        losses += reference_losses(
-            captioner, images, [s.metadata["captions"][:CAPTIONS_EACH] for s in own]
+        losses += captioner.token_losses(
+            shared, [s.metadata["captions"][:CAPTIONS_EACH] for s in own]
         )
     return np.array(margins), np.exp(np.mean(losses))
 

@@ -1,7 +1,7 @@
 """Cleans web image-text datasets by BLIP's CapFilt method."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from capfilt import moved
 from capfilt.api.cleaning import (
@@ -25,16 +25,13 @@ from capfilt.api.measuring import (
     eval_pseudo_targets,
     eval_retrieval,
 )
+from capfilt.api.models import Captioner, Filter
 from capfilt.api.training import finetune_captioner, finetune_filter, pretrain
 from capfilt.errors import CapfiltError, UsageError
 from capfilt.progress import Progress
 from capfilt.stages.inspect import Inspection
 from capfilt.stages.status import Status
 from capfilt.stages.summary import Summary
-
-if TYPE_CHECKING:
-    from capfilt.backends.blip.captioner import Captioner
-    from capfilt.backends.blip.scorer import Filter
 
 __all__ = [
     "CapfiltError",
@@ -71,9 +68,6 @@ moved.keep_old_paths()
 
 
 def __getattr__(name: str) -> Any:
-    """The model classes import torch, so they are imported when first used."""
-    if module := {"Captioner": "captioner", "Filter": "scorer"}.get(name):
-        return getattr(import_module(f"capfilt.backends.blip.{module}"), name)
     if name in moved.MODULES:
         return import_module(f"capfilt.{name}")
     raise AttributeError(f"module 'capfilt' has no attribute '{name}'")

@@ -12,9 +12,13 @@ def within(old: str, new: str, names: str) -> dict[str, str]:
     return {f"{old}{name}": f"{new}{name}" for name in names.split()}
 
 
+SETTINGS = "group recipes reading running captioning scoring selecting exporting run measuring"
 # Old module -> the modules that now have its contents.
 MODULES = {
-    **within("", "io.", "hub images remote storage"),
+    "config": " ".join(f"settings.{name}" for name in SETTINGS.split()),
+    "options": "",
+    "hub": "io.hub blip.finding settings.scoring",
+    **within("", "io.", "images remote storage"),
     **within("", "rundir.", "locks receipts tables"),
     "eval_config": "settings.measuring",
     "train_config": "settings.training",
@@ -26,8 +30,8 @@ MODULES = {
     **within("model.", "blip.", "pretrained tokenizer unpadded vit"),
     "inference": "backends.blip",
     "inference.calibration": "backends.blip.int8",
-    "inference.captioner": "backends.blip.captioner",
-    "inference.filter": "backends.blip.scorer",
+    "inference.captioner": "api.models backends.blip.captioner",
+    "inference.filter": "api.models backends.blip.scorer",
     "inference.prefetch": "io.prefetch",
     **within("inference.", "backends.", "runtime sampling"),
     **within("inference.", "backends.blip.", "decoding features graphs likelihood photos tuning"),
@@ -44,10 +48,16 @@ MODULES = {
 
 
 def look_up(homes: str, name: str) -> Any:
+    if not homes and name.endswith("Options"):
+        return dict  # These were TypedDicts of keyword arguments, and so plain dicts when called.
+    if homes == MODULES["config"]:  # These two held the settings for running a model as well.
+        name = {"CaptionSettings": "CaptionerSettings", "ScoreSettings": "FilterSettings"}.get(
+            name, name
+        )
     for home in () if name.startswith("__") else homes.split():
         if hasattr(module := import_module(f"capfilt.{home}"), name):
             return getattr(module, name)
-    raise AttributeError(f"there is no '{name}' in capfilt.{homes.split()[0]}")
+    raise AttributeError(f"capfilt has no '{name}' at this path")
 
 
 class OldPaths(MetaPathFinder, Loader):

@@ -8,6 +8,11 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 T = TypeVar("T")
 Layout = Literal["webdataset", "parquet", "files"]
+# Unicode's names for scripts, such as Latin or Cyrillic. None stands for all.
+Scripts = Sequence[str] | None
+
+TOKEN_COUNTS = ("prompt_tokens", "completion_tokens")
+LATIN = ["Latin"]
 WEB, SYNTHETIC, HUMAN = SOURCES = ("web", "synthetic", "human")
 
 
@@ -40,7 +45,7 @@ class Shard:
     """The unit of work: a tar, a range of Parquet rows, or some of a folder's files."""
 
     index: int
-    """Its place in the plan, for good. It numbers the output files."""
+    """Its place in the plan, which never changes. It numbers the output files."""
     name: str
     """What users know it by. It also seeds the sampling."""
     layout: Layout
@@ -49,6 +54,7 @@ class Shard:
     """Changes when the input does."""
     size: int | None = None
     part: int = 0
+    """Which of the shards that its file or folder is split into. Unrelated to `--part`."""
     rows: tuple[int, int] | None = None
     trusted: bool = False
     limit: int | None = None
@@ -84,6 +90,17 @@ class Sample:
     """Why it can't be used."""
     progress: float
     """The share of its shard that has been read."""
+
+
+@dataclass(frozen=True)
+class Text:
+    """A web text or a caption, with what the models have said of it so far."""
+
+    source: str
+    text: str
+    numbers: dict[str, float] = field(default_factory=dict)
+    problem: str | None = None
+    """Why a caption is no use. It is then stored, but neither scored nor kept."""
 
 
 class ScoredText(NamedTuple):

@@ -1,6 +1,7 @@
 import logging
 import os
 from dataclasses import dataclass
+from functools import cache
 
 import pytest
 
@@ -8,7 +9,7 @@ import capfilt
 from capfilt.blip.vit import VisionTower
 from capfilt.cli.console import LogToConsole
 from capfilt.cli.main import execute
-from tests import helpers, tiny
+from tests import helpers, tiny, tiny_transformers
 
 os.environ["COLUMNS"] = "160"
 
@@ -41,6 +42,12 @@ def adapter(tmp_path_factory, captioner):
     recipe = {"epochs": 60, "batch_size": 32, "learning_rate": 0.02, "hard_negatives": 0}
     capfilt.finetune_filter(data, folder / "filter", adapter=True, captioner=captioner, **recipe)
     return folder / "filter"
+
+
+@pytest.fixture(scope="session")
+def family(tmp_path_factory):
+    """Gives the folder of a model of `tiny_transformers`, by its name."""
+    return cache(lambda name: tiny_transformers.save(name, tmp_path_factory.mktemp(name)))
 
 
 @pytest.fixture(scope="session")

@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow.parquet as pq
 from PIL import Image
 
-from capfilt.config import InputSettings
 from capfilt.formats.reading import open_dataset, read_dataset
+from capfilt.settings.reading import InputSettings
 
 ROOT = Path(__file__).parent.parent
 COLOURS = ("red", "green", "blue", "yellow")
@@ -117,6 +117,10 @@ def decisions(run):
     return [
         r for path in sorted((run / "decisions").iterdir()) for r in pq.read_table(path).to_pylist()
     ]
+
+
+def captions(run, column="text"):
+    return [row[column] for row in decisions(run) if row["source"] == "synthetic"]
 
 
 def tar_samples(folder):

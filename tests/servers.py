@@ -1,7 +1,9 @@
-"""An HTTP server on loopback that serves a folder, and misbehaves on request."""
+"""HTTP servers on loopback that misbehave on request: one for a folder, one for captions."""
 
+import json
 import re
 import threading
+import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
@@ -37,14 +39,69 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serve(folder):
-    """`breaks(name, start)` gives the byte at which to hang up; `statuses` are sent first."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.folder, server.url = folder, f"http://127.0.0.1:{server.server_port}"
-        server.ranges, server.statuses, server.requests = True, [], 0
-        server.breaks = lambda name, start: None
+def running(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.socket.listen(64)
+        server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server
         finally:
             server.shutdown()
+
+
+@contextmanager
+def serve(folder):
+    """`breaks(name, start)` gives the byte at which to hang up; `statuses` are sent first."""
+    with running(Handler) as server:
+        server.folder, server.ranges, server.statuses, server.requests = folder, True, [], 0
+        server.breaks = lambda name, start: None
+        yield server
+
+
+class ChatHandler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        image, text = request["messages"][0]["content"]
+        request |= {
+            "prompt": text["text"],
+            "image": image["image_url"]["url"],
+            "time": time.monotonic(),
+        }
+        request["key"] = self.headers["Authorization"]
+        self.server.requests.append(request)
+        status, body, *headers = self.server.reply(request)
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        with suppress(ConnectionError):
+            self.send_response(status)
+            for header in [
+                *headers,
+                ("Content-Type", "application/json"),
+                ("Content-Length", len(data)),
+            ]:
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
+
+
+def completion(content, finish_reason="stop", **more):
+    choice = {
+        "message": {"role": "assistant", "content": content, **more},
+        "finish_reason": finish_reason,
+    }
+    return 200, {"choices": [choice], "usage": {"prompt_tokens": 70, "completion_tokens": 5}}
+
+
+def echo(request):
+    return completion(f"Of {request['prompt']}.")
+
+
+@contextmanager
+def chat_server():
+    """OpenAI's chat completions. `reply(request)` gives the status, the body and any headers."""
+    with running(ChatHandler) as server:
+        server.url, server.requests, server.reply = f"{server.url}/v1", [], echo
+        yield server

@@ -5,31 +5,27 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import islice
-from typing import Any, Unpack
+from typing import Any
 
-from capfilt import options as o
-from capfilt.config import (
-    InputSettings,
-    PathLike,
-    Settings,
-    read_recipe,
-)
+from capfilt.api.models import split_models
 from capfilt.errors import CapfiltError, UsageError
 from capfilt.formats.paths import Inputs, refuse_results
-from capfilt.formats.reading import first_samples
 from capfilt.io.storage import Location
 from capfilt.progress import SILENT, Progress
 from capfilt.reporting.page import write_report
 from capfilt.rundir.state import REPORT_FILE, RunDir
 from capfilt.rundir.tables import iterate_rows, read_table
+from capfilt.settings.group import PathLike
+from capfilt.settings.recipes import read_recipe
+from capfilt.settings.run import Settings
 from capfilt.stages import inspect as inspecting
 from capfilt.stages import select as selecting
 from capfilt.stages import status as reporting
-from capfilt.stages.annotate.passes import prepare
+from capfilt.stages.annotate.passes import check_models, prepare
 from capfilt.stages.annotate.stage import annotate, check_trusted
 from capfilt.stages.export.stage import Export, check_formats
 from capfilt.stages.inspect import Inspection
-from capfilt.stages.plan import plan_inputs, plan_trusted
+from capfilt.stages.plan import first_of_run, plan_inputs, plan_trusted
 from capfilt.stages.status import Status
 from capfilt.stages.stored_scores import require_named_scores, warn_of_unseen_fields
 from capfilt.stages.summary import Summary, summarize
@@ -44,7 +40,7 @@ def run(
     prune: bool = False,
     limit: int | None = None,
     progress: Progress = SILENT,
-    **options: Unpack[o.Options],
+    **options: Any,
 ) -> Summary:
     """All stages. Captioning and scoring share one pass over the images.
 
@@ -52,16 +48,18 @@ def run(
     trial of the first samples, whose summary has an estimate for the whole job.
     """
     refuse_results(inputs, Location.of(run_dir))
+    options, given = split_models(options)
     with _open(run_dir, config, options, create=True) as current:
         if limit is not None:
             check_trial(current, limit)
         plan_inputs(current, inputs, prune)
         if limit is not None:
             cut_plan(current, limit)
-        warn_of_unseen_fields(current)
         check_formats(current)
-        annotate(current, prepare(current, caption=True, score=True), progress)
-        if part := current.settings.part:
+        models = prepare(current, caption=True, score=True, given=given)
+        warn_of_unseen_fields(current, current.score_names)
+        annotate(current, models, progress)
+        if part := current.settings.sharing.part:
             summary = summarize(current, selecting.preview(current), pairs_written=0)
             return replace(summary, settings=summary.settings | {"part": part})
         require_named_scores(current)
@@ -74,13 +72,14 @@ def plan(
     *,
     config: PathLike | None = None,
     prune: bool = False,
-    **options: Unpack[o.Options],
+    **options: Any,
 ) -> Status:
     """List the shards, and record the settings for the later stages."""
     refuse_results(inputs, Location.of(run_dir))
+    options, given = split_models(options)
     with _open_whole(run_dir, config, options, create=True) as current:
         plan_inputs(current, inputs, prune)
-        warn_of_unseen_fields(current)
+        check_models(current, given)
         check_formats(current)
         current.save()
         return reporting.status(current)
@@ -91,11 +90,12 @@ def caption(
     *,
     config: PathLike | None = None,
     progress: Progress = SILENT,
-    **options: Unpack[o.CaptionOptions],
+    **options: Any,
 ) -> Status:
     """Write synthetic captions for the shards that have none."""
+    options, given = split_models(options)
     with _open(run_dir, config, options) as current:
-        annotate(current, prepare(current, caption=True, score=False), progress)
+        annotate(current, prepare(current, caption=True, score=False, given=given), progress)
         return reporting.status(current)
 
 
@@ -104,11 +104,12 @@ def score(
     *,
     config: PathLike | None = None,
     progress: Progress = SILENT,
-    **options: Unpack[o.ScoreOptions],
+    **options: Any,
 ) -> Status:
     """Score the web texts, and the synthetic captions if there are any."""
+    options, given = split_models(options)
     with _open(run_dir, config, options) as current:
-        annotate(current, prepare(current, caption=False, score=True), progress)
+        annotate(current, prepare(current, caption=False, score=True, given=given), progress)
         check_trusted(current, progress)
         return reporting.status(current)
 
@@ -118,7 +119,7 @@ def select(
     *,
     config: PathLike | None = None,
     progress: Progress = SILENT,
-    **options: Unpack[o.SelectOptions],
+    **options: Any,
 ) -> Summary:
     """Decide what to keep. No model is loaded."""
     with _open_whole(run_dir, config, options) as current:
@@ -132,7 +133,7 @@ def export(
     *,
     config: PathLike | None = None,
     progress: Progress = SILENT,
-    **options: Unpack[o.ExportOptions],
+    **options: Any,
 ) -> Summary:
     """Write what is kept, after selecting wherever that is still to do."""
     with _open_whole(run_dir, config, options) as current:
@@ -162,12 +163,10 @@ def decisions(run_dir: PathLike) -> Iterator[dict[str, Any]]:
         yield from iterate_rows(read_table(selected.decisions(current))[0])
 
 
-def inspect(
-    inputs: Inputs, *, config: PathLike | None = None, **options: Unpack[o.InputOptions]
-) -> Inspection:
+def inspect(inputs: Inputs, *, config: PathLike | None = None, **options: Any) -> Inspection:
     """What would be read: layouts, fields, the first samples, and problems."""
     settings = Settings.build(read_recipe(config), options)
-    return inspecting.inspect(inputs, InputSettings(**settings.values_of(InputSettings)))
+    return inspecting.inspect(inputs, settings.reading)
 
 
 def _open(
@@ -205,9 +204,7 @@ def _conclude(
     if report or (current.root / REPORT_FILE).info():
         write_report(current, os.fspath(name), selection, summary, progress)
     if summary.complete and not summary.texts_read:
-        samples = islice(
-            first_samples(map(current.with_entries, current.shards), current.settings), 100
-        )
+        samples = islice(first_of_run(current), 100)
         fields = ", ".join(dict.fromkeys(name for sample in samples for name in sample.fields))
         reasons = ", ".join(
             f"{count} {reason}" for reason, count in summary.samples_dropped.items()

@@ -1,26 +1,21 @@
 """The bootstrap: pretrain, fine-tune, clean, pretrain again, and compare."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Unpack
+from typing import Any
 
-from capfilt import options as o
 from capfilt.api import cleaning, measuring, training
-from capfilt.config import (
-    AUTO,
-    HumanSettings,
-    ModelSettings,
-    PathLike,
-    Settings,
-    SettingsGroup,
-    read_recipe,
-)
+from capfilt.blip import finding
 from capfilt.errors import CapfiltError, UsageError
 from capfilt.formats.reading import open_dataset
-from capfilt.io import hub
 from capfilt.io.storage import Location
 from capfilt.progress import SILENT, Progress
 from capfilt.records import fingerprint
+from capfilt.settings.group import AUTO, PathLike, SettingsGroup
 from capfilt.settings.measuring import CaptionEvalSettings, RetrievalEvalSettings
+from capfilt.settings.reading import HumanSettings
+from capfilt.settings.recipes import read_recipe
+from capfilt.settings.run import Settings
+from capfilt.settings.running import ModelSettings
 from capfilt.settings.training import (
     BootstrapSettings,
     CaptionerTuningSettings,
@@ -68,7 +63,11 @@ class Cycle:
         if self.steps["pretrain"].get("architecture") == "albef":
             raise UsageError("ALBEF has no decoder to write captions with; bootstrap a BLIP")
         clean = Settings.build(self.steps["clean"])
-        if clean.text_only or clean.human or "webdataset" not in clean.format:
+        if (
+            clean.exporting.text_only
+            or clean.trusted.human
+            or "webdataset" not in clean.exporting.format
+        ):
             raise UsageError(
                 "in [clean]: the second pretraining reads webdataset with images, and adds the "
                 "trusted set itself; keep that format, and leave out text-only and human"
@@ -79,7 +78,7 @@ class Cycle:
         trusted = {"text_field": settings.human_text_field, "image_root": settings.human_image_root}
         web = {"text_field": settings.text_field}
         data = {
-            "pretrain": web | settings.values_of(HumanSettings),
+            "pretrain": web | settings.to(HumanSettings).flat(),
             "captioner": trusted | {"captioner": self.folder("before")},
             "filter": trusted | {"captioner": self.folder("before")},
             "clean": web | {role: self.folder(role) for role in ("captioner", "filter")},
@@ -89,7 +88,7 @@ class Cycle:
             "seed": settings.seed,
             "feature_cache": settings.feature_cache,
         }
-        known = kind.__dataclass_fields__
+        known = kind.names()
         options = {name: value for name, value in common.items() if name in known} | data | table
         try:
             kind.build(options)
@@ -137,7 +136,7 @@ class Cycle:
         retrieval: dict[str, Any] = self.steps["eval_retrieval"] | {"filter": folder}
         caption: dict[str, Any] = self.steps["eval_caption"] | {"captioner": folder}
         shards = open_dataset(test, RetrievalEvalSettings(**retrieval))
-        models = hub.find_filter(folder).digest, hub.find_captioner(folder).digest
+        models = finding.find_filter(folder).digest, finding.find_captioner(folder).digest
         state = fingerprint(models, retrieval, caption, [(s.url, s.version) for s in shards])
         if not (saved := self.root / "work" / f"{name}-{state}.json").info():
             recall = measuring.eval_retrieval(test, progress=self.progress, **retrieval).recall
@@ -151,7 +150,7 @@ def bootstrap(
     *,
     config: PathLike | None = None,
     progress: Progress = SILENT,
-    **options: Unpack[o.BootstrapOptions],
+    **options: Any,
 ) -> Bootstrap:
     """The whole cycle. Under `torchrun`, the first process alone cleans and evaluates."""
     cycle = Cycle(Location.of(output), read_recipe(config), options, progress)

@@ -1,11 +1,13 @@
 """Evaluations and the benchmark."""
 
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any
 
-from capfilt import options as o
-from capfilt.config import PathLike, Settings, read_recipe
-from capfilt.formats.paths import Inputs
+from capfilt.api.models import split_models
+from capfilt.formats.paths import Inputs, refuse_results
+from capfilt.io.storage import Location
 from capfilt.progress import SILENT, Progress
+from capfilt.rundir.state import RunDir
+from capfilt.settings.group import PathLike
 from capfilt.settings.measuring import (
     BenchSettings,
     CalibrateSettings,
@@ -14,6 +16,9 @@ from capfilt.settings.measuring import (
     RetrievalEvalSettings,
     TargetEvalSettings,
 )
+from capfilt.settings.recipes import read_recipe
+from capfilt.settings.run import Settings
+from capfilt.stages.plan import plan_inputs
 
 if TYPE_CHECKING:
     from capfilt.evaluate.calibrate import Calibration
@@ -26,19 +31,39 @@ if TYPE_CHECKING:
 
 def calibrate(
     inputs: Inputs,
+    run_dir: PathLike | None = None,
     *,
     config: PathLike | None = None,
     progress: Progress = SILENT,
-    **options: Unpack[o.CalibrateOptions],
+    **options: Any,
 ) -> "Calibration":
-    """What each threshold keeps of your data, and lets through of its shuffled pairs."""
-    # A run's recipe will do.
-    unused = Settings.__dataclass_fields__.keys() - CalibrateSettings.__dataclass_fields__.keys()
+    """What each threshold keeps of your data, and lets through of its shuffled pairs.
+
+    With `run_dir`, it starts from that run's settings, and records the threshold there.
+    """
+    options, given = split_models(options)
+    # A run's recipe will do. Its seed is the captioner's.
+    shared = set(Settings.names()) & set(CalibrateSettings.names()) - {"seed"}
+    unused = set(Settings.names()) - set(CalibrateSettings.names())
     recipe = {name: value for name, value in read_recipe(config).items() if name not in unused}
-    settings = CalibrateSettings.build(recipe, options)
+    for_run = {name: value for name, value in (recipe | options).items() if name in shared}
     from capfilt.evaluate import calibrate as calibrating
 
-    return calibrating.calibrate(inputs, settings, progress)
+    if run_dir is None:
+        return calibrating.calibrate(
+            inputs, CalibrateSettings.build(recipe, options), progress, given
+        )
+    refuse_results(inputs, Location.of(run_dir))
+    with RunDir.locked(Location.of(run_dir), True, for_run) as run:
+        recorded = {name: value for name, value in run.settings.flat().items() if name in shared}
+        settings = CalibrateSettings.build(recorded, recipe, options)
+        result = calibrating.calibrate(inputs, settings, progress, given)
+        if not run.exists:
+            plan_inputs(run, inputs, prune=False)
+        found: dict[str, Any] = {result.setting: result.recommended.threshold}
+        run.settings = Settings.build(run.settings.flat(), found)
+        run.save()
+    return result
 
 
 def eval_filter(
@@ -46,13 +71,14 @@ def eval_filter(
     *,
     config: PathLike | None = None,
     progress: Progress = SILENT,
-    **options: Unpack[o.EvalOptions],
+    **options: Any,
 ) -> "FilterEvaluation":
     """A filter's AUC and keep rates, on true texts and wrong ones."""
+    options, given = split_models(options)
     settings = EvalSettings.build(read_recipe(config), options)
     from capfilt.evaluate.filter import evaluate_filter
 
-    return evaluate_filter(inputs, settings, progress)
+    return evaluate_filter(inputs, settings, progress, given)
 
 
 def eval_retrieval(
@@ -60,13 +86,14 @@ def eval_retrieval(
     *,
     config: PathLike | None = None,
     progress: Progress = SILENT,
-    **options: Unpack[o.RetrievalEvalOptions],
+    **options: Any,
 ) -> "RetrievalEvaluation":
     """A whole filter's recall of texts by image, and of images by text."""
+    options, given = split_models(options)
     settings = RetrievalEvalSettings.build(read_recipe(config), options)
     from capfilt.evaluate.retrieval import evaluate_retrieval
 
-    return evaluate_retrieval(inputs, settings, progress)
+    return evaluate_retrieval(inputs, settings, progress, given)
 
 
 def eval_caption(
@@ -74,13 +101,14 @@ def eval_caption(
     *,
     config: PathLike | None = None,
     progress: Progress = SILENT,
-    **options: Unpack[o.CaptionEvalOptions],
+    **options: Any,
 ) -> "CaptionEvaluation":
     """A captioner's BLEU-4, CIDEr-D and loss, with the input's texts as the references."""
+    options, given = split_models(options)
     settings = CaptionEvalSettings.build(read_recipe(config), options)
     from capfilt.evaluate.caption import evaluate_captions
 
-    return evaluate_captions(inputs, settings, progress)
+    return evaluate_captions(inputs, settings, progress, given)
 
 
 def eval_pseudo_targets(
@@ -89,7 +117,7 @@ def eval_pseudo_targets(
     *,
     config: PathLike | None = None,
     progress: Progress = SILENT,
-    **options: Unpack[o.TargetEvalOptions],
+    **options: Any,
 ) -> "list[PseudoTargets]":
     """The momentum model's likeliest texts for an image, and words for a mask."""
     settings = TargetEvalSettings.build(read_recipe(config), options)
@@ -104,10 +132,11 @@ def bench(
     *,
     config: PathLike | None = None,
     progress: Progress = SILENT,
-    **options: Unpack[o.BenchOptions],
+    **options: Any,
 ) -> "Benchmark":
     """Images a second, beside plain transformers. `output` keeps the runs that were timed."""
+    options, given = split_models(options)
     settings = BenchSettings.build(read_recipe(config), options)
     from capfilt.speed.measure import benchmark
 
-    return benchmark(inputs, output, settings, progress)
+    return benchmark(inputs, output, settings, progress, given)

@@ -1,12 +1,12 @@
 """Training. Each returns its last step's metrics, and the same call resumes one that stopped."""
 
-from typing import Unpack
+from typing import Any
 
-from capfilt import options as o
-from capfilt.config import PathLike, read_recipe
 from capfilt.formats.paths import Inputs
 from capfilt.io.storage import Location
 from capfilt.progress import SILENT, Progress
+from capfilt.settings.group import PathLike
+from capfilt.settings.recipes import read_recipe
 from capfilt.settings.training import (
     CaptionerTuningSettings,
     FilterTuningSettings,
@@ -20,7 +20,7 @@ def pretrain(
     *,
     config: PathLike | None = None,
     progress: Progress = SILENT,
-    **options: Unpack[o.PretrainOptions],
+    **options: Any,
 ) -> dict[str, float]:
     """Pretrain BLIP or ALBEF, into a folder that `captioner` (for BLIP) and `filter` accept."""
     settings = PretrainSettings.build(read_recipe(config), options)
@@ -36,7 +36,7 @@ def finetune_captioner(
     *,
     config: PathLike | None = None,
     progress: Progress = SILENT,
-    **options: Unpack[o.CaptionerTuningOptions],
+    **options: Any,
 ) -> dict[str, float]:
     """Train a captioner on trusted pairs, into a folder that `captioner` accepts."""
     settings = CaptionerTuningSettings.build(read_recipe(config), options)
@@ -52,7 +52,7 @@ def finetune_filter(
     *,
     config: PathLike | None = None,
     progress: Progress = SILENT,
-    **options: Unpack[o.FilterTuningOptions],
+    **options: Any,
 ) -> dict[str, float]:
     """Train a filter on trusted pairs, into a folder that `filter` accepts."""
     settings = FilterTuningSettings.build(read_recipe(config), options)

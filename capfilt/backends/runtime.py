@@ -5,26 +5,18 @@ import logging
 import os
 import platform
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from capfilt.blip.models import Blip, EncodedImages
-from capfilt.blip.vit import VisionTower
-from capfilt.config import AUTO, InferenceSettings, Precision
-from capfilt.errors import UsageError
-from capfilt.io import images
-from capfilt.io.images import Pixels
+from capfilt.errors import CapfiltError, UsageError
+from capfilt.settings.group import AUTO
+from capfilt.settings.running import InferenceSettings, Precision
 
-Model = TypeVar("Model", bound=Blip)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-ImageLike = Image.Image | bytes | str | os.PathLike[str]
 
 # Around its linear layers, an int8 model computes in fp32.
 DTYPES = {
@@ -34,11 +26,9 @@ DTYPES = {
     "int8": torch.float32,
 }
 CPU_BATCH_SIZE = 16
+SMALL_BATCH = {"cpu": 4, "cuda": 32}
 LARGEST_GPU_BATCH = 256
 GPU_BYTES_PER_IMAGE = 2**28
-# Tokens per ViT pass. A CPU is fastest while they stay in its caches. A GPU works on one part of a
-# batch while the next is copied.
-VIT_TOKENS = {"cpu": 1200, "cuda": 40_000}
 # M_TRIM_THRESHOLD, and M_MMAP_THRESHOLD at its largest.
 MALLOC_OPTIONS = {-1: 2**28, -3: 2**25}
 # oneDNN's own cache, and that of torch's bridge to it.
@@ -67,14 +57,9 @@ class Runtime:
             torch.backends.cuda.enable_cudnn_sdp(False)
         return Runtime(settings, device, precision, settings.batch_size or fitting_batch(device))
 
-    def place(self, model: Model) -> Model:
-        vision = model.vision
-        size = self.settings.size_for(vision.config.image_size)
-        if size % vision.config.patch_size and size != vision.config.image_size:
-            patch = vision.config.patch_size
-            raise UsageError(f"--image-size must be a multiple of the model's {patch} px patch")
-        vision.resize(size)
-        return model.to(self.device, DTYPES[self.precision]).requires_grad_(False)
+    def with_small_batches(self) -> "Runtime":
+        """For models that take whole images, and may make thousands of tokens of each."""
+        return replace(self, batch_size=self.settings.batch_size or SMALL_BATCH[self.device.type])
 
     def upload(self, tensor: Tensor) -> Tensor:
         """From pinned memory, the copy does not wait for the work that the GPU has queued."""
@@ -82,18 +67,10 @@ class Runtime:
             tensor = tensor.pin_memory()
         return tensor.to(self.device, non_blocking=True)
 
-    def features(self, vision: VisionTower, pixels: Sequence[Pixels]) -> Tensor:
-        step = max(1, VIT_TOKENS[self.device.type] // vision.config.tokens)
-        parts = (pixels[start : start + step] for start in range(0, len(pixels), step))
-        return torch.cat([vision(self.upload(stack(part))) for part in parts])
-
-    def encode(self, model: Blip, pixels: Sequence[Pixels]) -> EncodedImages:
-        return model.encode_features(self.features(model.vision, pixels))
-
     def in_batches(
         self, items: Sequence[Item], work: Callable[[Sequence[Item]], Result]
     ) -> list[Result]:
-        """Each batch's result. When the device runs out of memory, batches are halved for good."""
+        """Each batch's result. When the device runs out of memory, the batch size is halved."""
         results, start = [], 0
         while batch := items[start : start + self.batch_size]:
             try:
@@ -164,15 +141,7 @@ def fitting_batch(device: torch.device) -> int:
     return min(LARGEST_GPU_BATCH, max(8, room // 8 * 8))
 
 
-def stack(pixels: Sequence[Pixels]) -> Tensor:
-    return torch.from_numpy(np.stack(pixels))
-
-
-def to_pixels(pictures: Sequence[ImageLike], size: int) -> list[Pixels]:
-    return [images.squash(view(picture), size) for picture in pictures]
-
-
-def view(picture: ImageLike) -> Image.Image:
-    if isinstance(picture, Image.Image):
-        return images.as_viewed(picture)
-    return images.decode(picture if isinstance(picture, bytes) else Path(picture).read_bytes())
+def require_finite(scores: Tensor) -> Tensor:
+    if not (scores := scores.cpu()).isfinite().all():
+        raise CapfiltError("the filter's scores are not finite; try --precision fp32")
+    return scores

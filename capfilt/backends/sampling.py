@@ -6,6 +6,8 @@ from torch import Tensor
 
 from capfilt.records import fingerprint
 
+TOP_K = 50
+
 
 def penalize_repeats(scores: Tensor, tokens: Tensor, penalty: float) -> Tensor:
     """Make each token of [R, T] less likely in the scores [R, V]."""

@@ -10,9 +10,10 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
+from capfilt.blip.finding import ADAPTER_FORMAT_VERSION, Checkpoint
 from capfilt.blip.models import Blip, CaptionModel, MatchModel
 from capfilt.errors import UsageError, describe
-from capfilt.io.hub import ADAPTER_CONFIG, ADAPTER_FORMAT_VERSION, ADAPTER_WEIGHTS, Checkpoint
+from capfilt.io.hub import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from capfilt.io.storage import Location
 
 Adapted = TypeVar("Adapted", CaptionModel, MatchModel)

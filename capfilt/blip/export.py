@@ -10,12 +10,12 @@ import transformers
 from safetensors.torch import save_file
 from torch import Tensor
 
+from capfilt.blip.finding import MODEL_FORMAT_VERSION
 from capfilt.blip.huggingface import rename
 from capfilt.blip.med import TextConfig
 from capfilt.blip.models import CaptionModel, JointModel
 from capfilt.blip.tokenizer import Tokenizer
 from capfilt.blip.vit import VisionConfig
-from capfilt.io.hub import MODEL_FORMAT_VERSION
 from capfilt.io.storage import Location
 
 # Applied in order, to the names that begin with each of our parts.

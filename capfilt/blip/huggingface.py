@@ -11,11 +11,11 @@ from torch import Tensor
 from transformers import BlipConfig
 from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
+from capfilt.blip.finding import Checkpoint
 from capfilt.blip.med import TextConfig, TextTower
 from capfilt.blip.models import Blip, CaptionModel, RetrievalModel
 from capfilt.blip.vit import VisionConfig, VisionTower
 from capfilt.errors import UsageError, describe
-from capfilt.io.hub import Checkpoint
 
 Model = TypeVar("Model", bound=Blip)
 

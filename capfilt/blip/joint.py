@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
+from capfilt.blip.finding import Checkpoint
 from capfilt.blip.huggingface import read_shapes, read_state, require
 from capfilt.blip.med import TextConfig, TextTower
 from capfilt.blip.models import JointModel
 from capfilt.blip.pretrained import State, read_original, with_decoder
 from capfilt.blip.tokenizer import Tokenizer
 from capfilt.blip.vit import VisionConfig, VisionTower
-from capfilt.io.hub import Checkpoint
 
 SHARED_WIDTH = 256
 # BERT's spread at BERT's width. Narrower layers get more, or their signal would fade.
@@ -36,7 +36,7 @@ class Blueprint:
 
 
 def read_whole(checkpoints: list[Checkpoint]) -> Blueprint:
-    """From `hub.find_start`."""
+    """From `finding.find_start`."""
     first = checkpoints[0]
     if first.kind == "original checkpoint":
         return Blueprint(*read_original(first), [(first, r"(vision|text)\.")])

@@ -9,11 +9,11 @@ from torch import Tensor
 from transformers import AutoConfig
 from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
+from capfilt.blip.finding import Checkpoint
 from capfilt.blip.huggingface import RENAMES, read_files, read_normalization, rename
 from capfilt.blip.med import TextConfig
 from capfilt.blip.vit import VisionConfig
 from capfilt.errors import UsageError
-from capfilt.io.hub import Checkpoint
 
 State = dict[str, Tensor]
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from transformers import BertTokenizer
 
+from capfilt.blip.finding import Checkpoint
 from capfilt.errors import UsageError, describe
-from capfilt.io.hub import Checkpoint
 
 MATCH_TOKENS = 35
 CAPTION_TOKENS = 40

@@ -4,7 +4,6 @@ from typing import Any
 
 import typer
 
-from capfilt import config as settings
 from capfilt.api import cleaning as api
 from capfilt.cli import views
 from capfilt.cli.app import AsJson, Config, Inputs, Limit, NewRun, Prune, Run, Show, app
@@ -13,15 +12,22 @@ from capfilt.cli.flags import with_flags
 from capfilt.display import plain
 from capfilt.formats.writers import WRITERS
 from capfilt.rundir.state import REPORT_FILE
+from capfilt.settings.captioning import CaptionSettings, ServerSettings
+from capfilt.settings.exporting import ExportSettings
+from capfilt.settings.reading import HumanSettings, InputSettings, ReadSettings
+from capfilt.settings.run import Settings
+from capfilt.settings.running import CacheSettings, InferenceSettings, WorkerSettings
+from capfilt.settings.scoring import ScoringSettings
+from capfilt.settings.selecting import SelectSettings
 from capfilt.stages.status import Status
 from capfilt.stages.summary import Summary
 
 # What the model passes take, beside their own settings.
-PASS = settings.ReadSettings, settings.WorkerSettings, settings.CacheSettings
+PASS = InferenceSettings, ReadSettings, WorkerSettings, CacheSettings
 
 
 @app.command()
-@with_flags(settings.Settings)
+@with_flags(Settings)
 def run(
     inputs: Inputs,
     output: NewRun,
@@ -40,7 +46,7 @@ def run(
 
 
 @app.command()
-@with_flags(settings.Settings)
+@with_flags(Settings)
 def plan(
     inputs: Inputs, output: NewRun, config: Config = None, prune: Prune = False, **options: Any
 ) -> None:
@@ -49,7 +55,7 @@ def plan(
 
 
 @app.command()
-@with_flags(settings.CaptionSettings, *PASS)
+@with_flags(CaptionSettings, ServerSettings, *PASS)
 def caption(run: Run, config: Config = None, **options: Any) -> None:
     """Write synthetic captions."""
     with progress_bars() as progress:
@@ -58,7 +64,7 @@ def caption(run: Run, config: Config = None, **options: Any) -> None:
 
 
 @app.command()
-@with_flags(settings.ScoringSettings, *PASS)
+@with_flags(ScoringSettings, *PASS)
 def score(run: Run, config: Config = None, **options: Any) -> None:
     """Score the web texts, and the synthetic captions if there are any."""
     with progress_bars() as progress:
@@ -67,7 +73,7 @@ def score(run: Run, config: Config = None, **options: Any) -> None:
 
 
 @app.command()
-@with_flags(settings.SelectSettings)
+@with_flags(SelectSettings)
 def select(run: Run, config: Config = None, show: Show = 0, **options: Any) -> None:
     """Decide what to keep, from the stored scores."""
     with progress_bars() as progress:
@@ -76,7 +82,7 @@ def select(run: Run, config: Config = None, show: Show = 0, **options: Any) -> N
 
 
 @app.command()
-@with_flags(settings.ExportSettings, settings.HumanSettings)
+@with_flags(ExportSettings, HumanSettings)
 def export(run: Run, config: Config = None, **options: Any) -> None:
     """Write what is kept."""
     with progress_bars() as progress:
@@ -100,7 +106,7 @@ def status(run: Run, as_json: AsJson = False) -> None:
 
 
 @app.command()
-@with_flags(settings.InputSettings)
+@with_flags(InputSettings)
 def inspect(inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any) -> None:
     """Show what would be read: layout, fields, first samples and problems."""
     result = api.inspect(inputs, config=config, **options)

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import os
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -28,6 +30,12 @@ def complain(label: str, message: str) -> None:
     )
 
 
+def show_traceback(error: BaseException | None) -> None:
+    if error and os.environ.get("CAPFILT_DEBUG", "0") not in ("", "0"):
+        for line in "".join(traceback.format_exception(error)).splitlines():
+            err.print(plain(line), soft_wrap=True)
+
+
 def print_json(result: Any) -> None:
     print(json.dumps(result, default=asdict, indent=2))
 
@@ -38,6 +46,7 @@ def pace(per_second: float, unit: str) -> str:
 
 class LogToConsole(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        show_traceback(getattr(record, "error", None))
         complain(record.levelname.lower(), record.getMessage())
 
 

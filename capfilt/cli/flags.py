@@ -2,31 +2,32 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import Field, fields
+from dataclasses import Field
 from functools import wraps
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from capfilt import config
-from capfilt.config import SettingsGroup, flag
-from capfilt.settings import training as train_config
+from capfilt.settings import captioning, exporting, reading, running, scoring, selecting, training
+from capfilt.settings.group import SettingsGroup, flag
 
 Command = Callable[..., None]
 
 PANELS: dict[type[SettingsGroup], str] = {
-    config.InputSettings: "Reading",
-    config.InferenceSettings: "Running the models",
-    config.WorkerSettings: "Sharing the work",
-    config.CaptionSettings: "Captioning",
-    config.ScoringSettings: "Scoring",
-    config.SelectSettings: "Selecting",
-    config.ExportSettings: "Writing",
-    config.HumanSettings: "The trusted set",
-    train_config.StartSettings: "The model",
-    train_config.StreamSettings: "Batches and noise",
-    train_config.LoopSettings: "The loop",
-    train_config.MatchingSettings: "ITC and ITM",
+    reading.InputSettings: "Reading",
+    running.InferenceSettings: "Running the models",
+    running.CacheSettings: "Running the models",
+    running.WorkerSettings: "Sharing the work",
+    captioning.CaptionSettings: "Captioning",
+    captioning.ServerSettings: "A captioning server",
+    scoring.ScoringSettings: "Scoring",
+    selecting.SelectSettings: "Selecting",
+    exporting.ExportSettings: "Writing",
+    reading.HumanSettings: "The trusted set",
+    training.StartSettings: "The model",
+    training.StreamSettings: "Batches and noise",
+    training.LoopSettings: "The loop",
+    training.MatchingSettings: "ITC and ITM",
 }
 
 
@@ -35,7 +36,7 @@ def with_flags(*groups: type[SettingsGroup]) -> Callable[[Command], Command]:
     override a recipe, or what the run has recorded."""
 
     def decorate(command: Command) -> Command:
-        flags = {s.name: parameter(s, group) for group in groups for s in fields(group)}
+        flags = {s.name: parameter(s, holder) for group in groups for s, holder in group.declared()}
         own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
 
         @wraps(command)

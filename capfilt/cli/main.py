@@ -12,7 +12,7 @@ import typer
 
 from capfilt.cli import commands, model_commands  # noqa: F401  They add themselves to the app.
 from capfilt.cli.app import app
-from capfilt.cli.console import LogToConsole, complain
+from capfilt.cli.console import LogToConsole, complain, show_traceback
 from capfilt.errors import CapfiltError, UsageError, describe
 
 INTERRUPTED = 128 + signal.SIGINT
@@ -34,6 +34,7 @@ def execute(arguments: Sequence[str]) -> int:
         complain("error", f"{error.format_message()} (see --help)")
         return 2
     except (CapfiltError, OSError) as error:
+        show_traceback(error)
         complain("error", describe(error))
         return 2 if isinstance(error, UsageError) else 1
     if status == INTERRUPTED:

@@ -9,14 +9,26 @@ from capfilt.cli import model_views as views
 from capfilt.cli.app import AsJson, Config, Inputs, app, eval_app, finetune_app
 from capfilt.cli.console import print_json, progress_bars
 from capfilt.cli.flags import with_flags
-from capfilt.settings import measuring as eval_config
-from capfilt.settings import training as train_config
+from capfilt.settings.measuring import (
+    BenchSettings,
+    CalibrateSettings,
+    CaptionEvalSettings,
+    EvalSettings,
+    RetrievalEvalSettings,
+    TargetEvalSettings,
+)
+from capfilt.settings.training import (
+    BootstrapSettings,
+    CaptionerTuningSettings,
+    FilterTuningSettings,
+    PretrainSettings,
+)
 
 Output = Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")]
 
 
 @app.command()
-@with_flags(train_config.PretrainSettings)
+@with_flags(PretrainSettings)
 def pretrain(inputs: Inputs, output: Output, config: Config = None, **options: Any) -> None:
     """Pretrain BLIP or ALBEF. Run it again to resume."""
     with progress_bars() as progress:
@@ -25,7 +37,7 @@ def pretrain(inputs: Inputs, output: Output, config: Config = None, **options: A
 
 
 @finetune_app.command("captioner")
-@with_flags(train_config.CaptionerTuningSettings)
+@with_flags(CaptionerTuningSettings)
 def finetune_captioner(
     inputs: Inputs, output: Output, config: Config = None, **options: Any
 ) -> None:
@@ -38,7 +50,7 @@ def finetune_captioner(
 
 
 @finetune_app.command("filter")
-@with_flags(train_config.FilterTuningSettings)
+@with_flags(FilterTuningSettings)
 def finetune_filter(inputs: Inputs, output: Output, config: Config = None, **options: Any) -> None:
     """Train a filter, whole or as an adapter. Run it again to resume."""
     with progress_bars() as progress:
@@ -49,7 +61,7 @@ def finetune_filter(inputs: Inputs, output: Output, config: Config = None, **opt
 
 
 @app.command()
-@with_flags(train_config.BootstrapSettings)
+@with_flags(BootstrapSettings)
 def bootstrap(
     output: Output, config: Config = None, as_json: AsJson = False, **options: Any
 ) -> None:
@@ -61,7 +73,7 @@ def bootstrap(
 
 
 @app.command()
-@with_flags(eval_config.BenchSettings)
+@with_flags(BenchSettings)
 def bench(
     inputs: Annotated[
         list[str] | None, typer.Argument(metavar="[INPUT]...", help="Built-in photos, if none.")
@@ -80,18 +92,30 @@ def bench(
 
 
 @app.command()
-@with_flags(eval_config.CalibrateSettings)
+@with_flags(CalibrateSettings)
 def calibrate(
-    inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any
+    inputs: Inputs,
+    run: Annotated[
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="RUN",
+            help="A run to calibrate for, and to keep the threshold in.",
+        ),
+    ] = None,
+    config: Config = None,
+    as_json: AsJson = False,
+    **options: Any,
 ) -> None:
     """Find a threshold for your data, from its own pairs and shuffled ones."""
     with progress_bars() as progress:
-        result = measuring.calibrate(inputs, config=config, progress=progress, **options)
-    print_json(result) if as_json else views.show_calibration(result)
+        result = measuring.calibrate(inputs, run, config=config, progress=progress, **options)
+    print_json(result) if as_json else views.show_calibration(result, run)
 
 
 @eval_app.command("filter")
-@with_flags(eval_config.EvalSettings)
+@with_flags(EvalSettings)
 def eval_filter(
     inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any
 ) -> None:
@@ -102,7 +126,7 @@ def eval_filter(
 
 
 @eval_app.command("retrieval")
-@with_flags(eval_config.RetrievalEvalSettings)
+@with_flags(RetrievalEvalSettings)
 def eval_retrieval(
     inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any
 ) -> None:
@@ -113,7 +137,7 @@ def eval_retrieval(
 
 
 @eval_app.command("caption")
-@with_flags(eval_config.CaptionEvalSettings)
+@with_flags(CaptionEvalSettings)
 def eval_caption(
     inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any
 ) -> None:
@@ -124,7 +148,7 @@ def eval_caption(
 
 
 @eval_app.command("pseudo-targets")
-@with_flags(eval_config.TargetEvalSettings)
+@with_flags(TargetEvalSettings)
 def eval_pseudo_targets(
     pretrained: Annotated[str, typer.Argument(metavar="PRETRAINED", help="Pretraining's output.")],
     inputs: Inputs,

@@ -1,12 +1,14 @@
 """The results of training and measuring, as tables."""
 
 import os
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from capfilt.api.cycle import Bootstrap
 from capfilt.cli.console import out
 from capfilt.cli.views import LONGEST_TEXT, table
 from capfilt.display import plain
+from capfilt.settings.group import flag
 
 if TYPE_CHECKING:
     from capfilt.evaluate.calibrate import Calibration
@@ -47,7 +49,11 @@ def show_retrieval(result: "RetrievalEvaluation") -> None:
 
 def show_captioning(result: "CaptionEvaluation") -> None:
     shown = table("BLEU-4", "CIDEr-D", "loss", numbers=range(3))
-    shown.add_row(f"{result.bleu4:.1f}", f"{result.cider:.1f}", f"{result.loss:.3f}")
+    shown.add_row(
+        f"{result.bleu4:.1f}",
+        f"{result.cider:.1f}",
+        "" if result.loss is None else f"{result.loss:.3f}",
+    )
     out.print(shown, f"{result.images:,} images")
 
 
@@ -65,18 +71,25 @@ def show_targets(results: "list[PseudoTargets]") -> None:
 
 
 def show_benchmark(result: "Benchmark") -> None:
-    ours, timings = list(result.setups.values()), [result.baseline, *result.setups.values()]
-    shown = table("", "transformers", *result.setups, numbers=range(1, len(timings) + 1))
-    shown.add_row("precision", *(timing.precision for timing in timings))
-    shown.add_row("image size", *(f"{timing.image_size}" for timing in timings))
-    shown.add_row("batch size", *(f"{timing.batch_size}" for timing in timings))
-    shown.add_row("images a second", *(f"{timing.images_per_second:.4g}" for timing in timings))
-    shown.add_row("times as fast", "", *(f"{ratio:.2f}" for ratio in result.speedups.values()))
-    for part in ours[0].parts:
-        shown.add_row(f"{part}, ms an image", "", *(f"{t.parts[part] * 1000:,.2f}" for t in ours))
-    shown.add_row("GFLOP an image", "", *(f"{t.flop_per_image / 1e9:,.0f}" for t in ours))
-    shown.add_row("matrix product, GFLOP/s", "", *(f"{t.product_rate / 1e9:,.0f}" for t in ours))
-    shown.add_row("share of that reached", "", *(f"{t.share_of_peak:.0%}" for t in ours))
+    ours = list(result.setups.values())
+    timings = ({"transformers": result.baseline} if result.baseline else {}) | result.setups
+    shown = table("", *timings, numbers=range(1, len(timings) + 1))
+
+    def row(name: str, values: Iterable[object], style: str = "") -> None:
+        cells = ["" if value is None else format(value, style) for value in values]
+        if any(cells):
+            shown.add_row(name, *[""] * (len(timings) - len(cells)), *cells)
+
+    row("precision", (timing.precision for timing in timings.values()))
+    row("image size", (timing.image_size for timing in timings.values()))
+    row("batch size", (timing.batch_size for timing in timings.values()))
+    row("images a second", (timing.images_per_second for timing in timings.values()), ".4g")
+    row("times as fast", result.speedups.values(), ".2f")
+    for step in ours[0].parts:
+        row(f"{step}, ms an image", (t.parts.get(step, 0) * 1000 for t in ours), ",.2f")
+    row("GFLOP an image", (t.flop_per_image and t.flop_per_image / 1e9 for t in ours), ",.0f")
+    row("matrix product, GFLOP/s", (t.product_rate / 1e9 for t in ours), ",.0f")
+    row("share of that reached", (t.share_of_peak for t in ours), ".0%")
     out.print(shown)
     out.print(f"{result.samples:,} images on {result.machine}", soft_wrap=True)
 
@@ -91,7 +104,7 @@ def show_evaluation(evaluation: "FilterEvaluation") -> None:
         out.print(plain(f"{field}: the true text wins {own.accuracy:.1%} of {own.pairs:,} pairs"))
 
 
-def show_calibration(result: "Calibration") -> None:
+def show_calibration(result: "Calibration", run: str | None) -> None:
     best = result.recommended
     shown = table("threshold", "your pairs kept", "mismatches passed", "", numbers=range(3))
     for cut in result.cuts:
@@ -100,7 +113,12 @@ def show_calibration(result: "Calibration") -> None:
     out.print(shown)
     out.print(f"{result.pairs:,} pairs and {result.mismatches:,} shuffled ones.")
     out.print(
-        f"For at most {result.rate * 100:g}% of mismatches: --web-threshold {best.threshold:g}, "
+        f"For at most {result.rate * 100:g}% of mismatches: "
+        f"{flag(result.setting)} {best.threshold:g}, "
         f"which keeps {best.kept:.1%} of your pairs.",
         soft_wrap=True,
     )
+    if run:
+        out.print(
+            plain(f"{run} has that threshold now, for the next `run` or `select`."), soft_wrap=True
+        )

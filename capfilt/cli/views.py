@@ -55,6 +55,8 @@ def show_summary(summary: Summary) -> None:
     for source, count in reversed(summary.texts_kept.items()):
         row(f"{source} texts kept", count, summary.texts_read[source])
     row("pairs written", summary.pairs_written)
+    for name, count in reversed(summary.tokens.items()):
+        row(name.replace("_", " "), count)
     unfinished = {
         "shards salvaged": len(summary.shards_salvaged),
         "shards not yet scored": summary.shards_pending,
@@ -69,6 +71,10 @@ def show_summary(summary: Summary) -> None:
 
 def show_estimate(whole: Estimate) -> None:
     time = f", in about {clock(whole.seconds)} on one such worker" if whole.seconds else ""
+    counts = [
+        f"{count:,} {name.replace('_', ' ')}" for name, count in reversed(whole.tokens.items())
+    ]
+    time += f", for about {' and '.join(counts)}" if counts else ""
     out.print(
         f"That was a trial. Extrapolated, the whole job would keep about {whole.pairs_kept:,} "
         f"pairs of about {whole.samples:,} samples{time}. Leave out --limit to do it.",

@@ -9,16 +9,17 @@ import random
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
+from capfilt.backends.base import ScorerSpec
+from capfilt.backends.resolve import NOTHING, Given, Resolver
 from capfilt.errors import UsageError
 from capfilt.evaluate.filter import SWAPPED, TRUE, score_texts, swap
 from capfilt.evaluate.testset import DrawnSet
 from capfilt.formats.paths import Inputs
-from capfilt.io import hub
 from capfilt.progress import Progress
-from capfilt.selection.scores import in_another_script, probability
+from capfilt.selection.scores import probability, unreadable
 from capfilt.settings.measuring import CalibrateSettings
+from capfilt.settings.run import BackendSettings
 
 SHUFFLES = 3
 SHOWN = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -46,19 +47,22 @@ class Calibration:
     cuts: list[Cut]
     recommended: Cut
     """The lowest threshold that passes at most `rate` of the mismatches."""
+    setting: str = "web_threshold"
+    """The setting that it is recommended for."""
 
 
-def calibrate(inputs: Inputs, settings: CalibrateSettings, progress: Progress) -> Calibration:
-    checkpoint, drawn = hub.find_filter(settings.filter), DrawnSet(inputs, settings, settings.seed)
-    own = {sample.position: readable(sample.texts) for sample in drawn.samples()}
+def calibrate(
+    inputs: Inputs, settings: CalibrateSettings, progress: Progress, given: Given = NOTHING
+) -> Calibration:
+    spec = Resolver(settings.to(BackendSettings), given).scorer()
+    drawn = DrawnSet(inputs, settings, settings.seed)
+    own = {sample.position: readable(sample.texts, spec) for sample in drawn.samples()}
     if not any(own.values()):
-        raise UsageError("the texts are in another script than Latin, which the filter can't read")
+        raise UsageError("the texts are in another script, which the filter can't read")
     rng = random.Random(settings.seed)
     shuffles = [swap(own, rng.getrandbits(32)) for _ in range(SHUFFLES)]
     mixed = {at: tuple(dict.fromkeys(t for one in shuffles for t in one[at])) for at in own}
-    margins, images = score_texts(
-        {TRUE: own, SWAPPED: mixed}, drawn, checkpoint, settings, progress
-    )
+    margins, images = score_texts({TRUE: own, SWAPPED: mixed}, drawn, spec, progress)
     true, shuffled = (probability(margins[kind]) for kind in (TRUE, SWAPPED))
     if len(shuffled) * settings.rate < ENOUGH_MISMATCHES:
         log.warning("%d mismatches are few for this --rate; take more samples", len(shuffled))
@@ -69,10 +73,12 @@ def calibrate(inputs: Inputs, settings: CalibrateSettings, progress: Progress) -
     cuts = map(cut, CANDIDATES.tolist())
     best = next((own for own in cuts if own.mismatches_passed <= settings.rate), cut(1.0))
     shown = [cut(threshold) for threshold in sorted({*SHOWN, best.threshold})]
-    return Calibration(images, len(true), len(shuffled), settings.rate, shown, best)
+    # A calibrated filter's 0.5 still suits its captions, which these pairs say nothing about.
+    rule = "web_threshold" if spec.is_calibrated else "threshold"
+    return Calibration(images, len(true), len(shuffled), settings.rate, shown, best, rule)
 
 
-def readable(texts: tuple[str, ...]) -> tuple[str, ...]:
+def readable(texts: tuple[str, ...], spec: ScorerSpec) -> tuple[str, ...]:
     """No threshold applies to the others."""
-    foreign = in_another_script(pa.array(texts, pa.string()))
+    foreign = unreadable(texts, spec.scripts)
     return tuple(text for text, is_foreign in zip(texts, foreign, strict=True) if not is_foreign)

@@ -2,23 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from statistics import fmean
 
-import torch
-
-from capfilt.backends.blip.captioner import Captioner
-from capfilt.backends.blip.features import Encoder
-from capfilt.blip.models import EncodedImages
-from capfilt.blip.tokenizer import CAPTION_TOKENS
+from capfilt.backends.base import Batch
+from capfilt.backends.blip.specs import BlipCaptionerSpec
+from capfilt.backends.resolve import NOTHING, Given, Resolver
 from capfilt.errors import UsageError
 from capfilt.evaluate.testset import TestSet
 from capfilt.formats.paths import Inputs
-from capfilt.io import hub
 from capfilt.io.prefetch import Decoded
 from capfilt.progress import Progress
 from capfilt.settings.measuring import CaptionEvalSettings
+from capfilt.settings.run import BackendSettings
 
 # Near to the PTB tokenizer of the published figures, which needs Java.
 WORD = re.compile(r"\w+(?:[-./,]\w+)*|'\w+")
@@ -30,8 +27,8 @@ class CaptionEvaluation:
     bleu4: float
     cider: float
     """CIDEr-D. Both are times 100, as papers give them."""
-    loss: float
-    """The mean cross-entropy of a token of the references."""
+    loss: float | None
+    """The mean cross-entropy of a token of the references. BLIP alone has one."""
 
 
 def require_scorers() -> None:
@@ -39,46 +36,33 @@ def require_scorers() -> None:
         raise UsageError("BLEU and CIDEr need pycocoevalcap; install capfilt's extra `eval`")
 
 
-@torch.inference_mode()
 def evaluate_captions(
-    inputs: Inputs, settings: CaptionEvalSettings, progress: Progress
+    inputs: Inputs, settings: CaptionEvalSettings, progress: Progress, given: Given = NOTHING
 ) -> CaptionEvaluation:
     require_scorers()
-    checkpoint, test_set = hub.find_captioner(settings.captioner), TestSet(inputs, settings)
-    captioner = Captioner(checkpoint, settings)
+    spec = Resolver(settings.to(BackendSettings), given).captioner()
+    if isinstance(spec, BlipCaptionerSpec):  # BLIP's published figures are by beam search.
+        spec = replace(spec, settings=spec.settings.with_defaults(decoding="beam"))
+    test_set = TestSet(inputs, settings)
+    spec.check_input(test_set.samples())
+    captioner = spec.load()
     runtime = captioner.runtime
-    encoder = Encoder(captioner.model, captioner.backbone, runtime, settings.feature_cache)
     captions: dict[str | None, str] = {}
     references: dict[str | None, list[str]] = {}
     losses: list[float] = []
 
-    def judge(batch: Sequence[Decoded]) -> None:
-        encoded = encoder(batch)
-        written = captioner.caption_encoded(encoded, [image.checksum for image in batch])
-        losses.extend(reference_losses(captioner, encoded, [i.sample.texts for i in batch]))
-        for image, [caption] in zip(batch, written, strict=True):
-            captions[image.checksum] = caption
+    def judge(images: Sequence[Decoded]) -> None:
+        batch = Batch(images, [image.checksum for image in images])
+        written = captioner.caption(batch)
+        losses.extend(captioner.token_losses(batch, [image.sample.texts for image in images]))
+        for image, (caption, *_) in zip(images, written, strict=True):
+            captions[image.checksum] = "" if caption.problem else caption.text
             references.setdefault(image.checksum, []).extend(image.sample.texts)
 
-    for batch in test_set.batches("captioning", encoder.size, runtime.batch_size, progress):
-        runtime.in_batches(batch, judge)
+    for images in test_set.batches("captioning", captioner.views, runtime.batch_size, progress):
+        runtime.in_batches(images, judge)
     bleu4, cider = score(list(captions.values()), list(references.values()))
-    return CaptionEvaluation(len(captions), bleu4, cider, fmean(losses))
-
-
-def reference_losses(
-    captioner: Captioner, images: EncodedImages, texts: Sequence[Sequence[str]]
-) -> list[float]:
-    """Of each token of each image's texts."""
-    model, losses = captioner.model, []
-    limit = min(CAPTION_TOKENS, model.text.config.max_positions)
-    for column in range(max(map(len, texts))):
-        row = [own[column] if column < len(own) else "" for own in texts]
-        tokens, counted = captioner.tokenizer.captions(row, captioner.settings.prompt, limit)
-        counted &= torch.tensor([bool(text) for text in row])[:, None]
-        tokens, counted = map(captioner.runtime.upload, (tokens, counted))
-        losses += model.token_losses(tokens, counted, images).tolist()
-    return losses
+    return CaptionEvaluation(len(captions), bleu4, cider, fmean(losses) if losses else None)
 
 
 def score(captions: Sequence[str], references: Sequence[Sequence[str]]) -> tuple[float, float]:

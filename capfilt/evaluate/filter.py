@@ -3,23 +3,22 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
-import torch
 
-from capfilt.backends.blip.features import Encoder
-from capfilt.backends.blip.scorer import Filter
-from capfilt.config import ScoreSettings
+from capfilt.backends.base import MARGIN, Batch, ScorerSpec
+from capfilt.backends.resolve import NOTHING, Given, Resolver
 from capfilt.errors import CapfiltError, UnusableSample, UsageError
 from capfilt.evaluate.testset import TestSet
 from capfilt.formats.fields import MISSING, look_up, texts_in
 from capfilt.formats.paths import Inputs
-from capfilt.io import hub
 from capfilt.io.prefetch import Decoded
 from capfilt.progress import Progress
-from capfilt.records import Sample
-from capfilt.selection.scores import probability
+from capfilt.records import WEB, Sample, Text
+from capfilt.selection.scores import probability, unreadable
 from capfilt.settings.measuring import EvalSettings
+from capfilt.settings.run import BackendSettings
 
 TRUE, SWAPPED = "true", "swapped"
 
@@ -59,11 +58,16 @@ def auc(true: Sequence[float], wrong: Sequence[float]) -> float:
     return float(beaten.mean() / 2 / len(wrong))
 
 
-def evaluate_filter(inputs: Inputs, settings: EvalSettings, progress: Progress) -> FilterEvaluation:
-    checkpoint, test_set = hub.find_filter(settings.filter), TestSet(inputs, settings)
+def evaluate_filter(
+    inputs: Inputs, settings: EvalSettings, progress: Progress, given: Given = NOTHING
+) -> FilterEvaluation:
+    spec, test_set = (
+        Resolver(settings.to(BackendSettings), given).scorer(),
+        TestSet(inputs, settings),
+    )
     texts = collect_texts(test_set.samples(), settings)
     pairs = {field: collect_pairs(test_set.samples(), field) for field in settings.pair_field}
-    margins, images = score_texts(pairs | texts, test_set, checkpoint, settings, progress)
+    margins, images = score_texts(pairs | texts, test_set, spec, progress)
     figures = {
         kind: TextFigures(
             texts=len(margins[kind]),
@@ -78,32 +82,32 @@ def evaluate_filter(inputs: Inputs, settings: EvalSettings, progress: Progress) 
 
 
 def score_texts(
-    texts: Texts,
-    test_set: TestSet,
-    checkpoint: hub.Checkpoint,
-    settings: ScoreSettings,
-    progress: Progress,
-    synthetic: bool = False,
+    texts: Texts, test_set: TestSet, spec: ScorerSpec, progress: Progress, source: str = WEB
 ) -> tuple[dict[str, list[float]], int]:
-    """The margins of each kind of text, and the number of images that could be read."""
-    filter = Filter(checkpoint, settings)
-    runtime = filter.runtime
-    encode = Encoder(filter.model, filter.backbone, runtime, test_set.settings.feature_cache)
+    """The margins of each kind of text, and the number of images that could be read.
 
-    @torch.inference_mode()
-    def judge(batch: Sequence[Decoded]) -> dict[str, list[list[float]]]:
-        encoded, positions = encode(batch), [image.sample.position for image in batch]
-        return {
-            kind: filter.margins(encoded, [own[position] for position in positions], synthetic)
-            for kind, own in texts.items()
-        }
+    A text that the filter can't read gets the lowest margin, since a run would drop it.
+    """
+    scorer = spec.load()
+    runtime = scorer.runtime
+
+    def judge(images: Sequence[Decoded]) -> dict[str, list[float]]:
+        batch, judged = Batch(images), {}
+        for kind, by_position in texts.items():
+            lists = [by_position[image.sample.position] for image in images]
+            found = scorer.score(batch, [[Text(source, text) for text in own] for own in lists])
+            unread = unreadable(list(chain(*lists)), spec.scripts)
+            judged[kind] = np.where(
+                unread, -np.inf, [own[MARGIN] for own in chain(*found)]
+            ).tolist()
+        return judged
 
     margins: dict[str, list[float]] = {kind: [] for kind in texts}
     images = 0
-    for batch in test_set.batches("scoring", encode.size, runtime.batch_size, progress):
+    for batch in test_set.batches("scoring", scorer.views, runtime.batch_size, progress):
         for judged in runtime.in_batches(batch, judge):
-            for kind, rows in judged.items():
-                margins[kind] += [margin for row in rows for margin in row]
+            for kind, own in judged.items():
+                margins[kind] += own
         images += len(batch)
     if not all(margins.values()):
         raise CapfiltError("too few readable images to evaluate on; `capfilt inspect` shows why")

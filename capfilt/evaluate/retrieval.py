@@ -5,22 +5,22 @@ Shapes: I images, T texts.
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import torch
 from torch import Tensor
 
-from capfilt.backends.blip.features import Encoder, FeatureCache
-from capfilt.backends.blip.scorer import Filter
-from capfilt.blip.models import RetrievalModel
-from capfilt.errors import CapfiltError, UsageError
+from capfilt.backends.base import MARGIN, Batch, ScoreBackend
+from capfilt.backends.resolve import NOTHING, Given, Resolver
+from capfilt.backends.runtime import require_finite
 from capfilt.evaluate.testset import TestSet
 from capfilt.formats.paths import Inputs
-from capfilt.io import hub
-from capfilt.io.prefetch import batched
+from capfilt.io.prefetch import Decoded, batched
 from capfilt.progress import Progress
+from capfilt.records import WEB, Text
 from capfilt.settings.measuring import RetrievalEvalSettings
+from capfilt.settings.run import BackendSettings
 
 CUTS = (1, 5, 10)
 TEXTS_PER_BATCH = 256
@@ -38,32 +38,31 @@ class RetrievalEvaluation:
 
 @torch.inference_mode()
 def evaluate_retrieval(
-    inputs: Inputs, settings: RetrievalEvalSettings, progress: Progress
+    inputs: Inputs, settings: RetrievalEvalSettings, progress: Progress, given: Given = NOTHING
 ) -> RetrievalEvaluation:
-    checkpoint = hub.find_filter(settings.filter)
-    if checkpoint.is_adapter:
-        raise UsageError(
-            f"{checkpoint.name} is an adapter, with no ITC to rank by; give --filter a whole model"
-        )
-    test_set, filter = TestSet(inputs, settings), Filter(checkpoint, settings)
-    model, runtime = filter.model, filter.runtime
-    assert isinstance(model, RetrievalModel)
     with tempfile.TemporaryDirectory(prefix="capfilt-") as scratch:
         # Re-ranking needs the features again, and a test set's may not fit in memory.
-        encoder = Encoder(model, checkpoint, runtime, settings.feature_cache or scratch)
-        embedded: dict[str | None, Tensor] = {}
+        cached = settings.changed(feature_cache=settings.feature_cache or scratch)
+        spec = Resolver(cached.to(BackendSettings), given).scorer()
+        spec.require_embeddings()
+        test_set, scorer = TestSet(inputs, settings), spec.load()
+        embedded: dict[str | None, tuple[Decoded, Tensor]] = {}
         owners: list[tuple[str | None, str]] = []
-        for batch in test_set.batches("embedding", encoder.size, runtime.batch_size, progress):
-            rows = model.embed_images(encoder.features(batch)).cpu()
-            embedded |= {image.checksum: row for image, row in zip(batch, rows, strict=True)}
-            owners += [(image.checksum, text) for image in batch for text in image.sample.texts]
+        for batch in test_set.batches(
+            "embedding", scorer.views, scorer.runtime.batch_size, progress
+        ):
+            for image, row in zip(batch, scorer.embed_images(Batch(batch)).cpu(), strict=True):
+                embedded[image.checksum] = replace(image, views={}), row
+                owners += [(image.checksum, text) for text in image.sample.texts]
         checksums, texts = list(embedded), [text for _, text in owners]
-        similarity = torch.stack(list(embedded.values())) @ embed_texts(filter, model, texts).T
-        if not similarity.isfinite().all():
-            raise CapfiltError("the filter's scores are not finite; try --precision fp32")
-        top = shortlist(similarity, settings.rerank), shortlist(similarity.T, settings.rerank).T
-        assert encoder.cache
-        margins = match(filter, encoder.cache, checksums, texts, top[0] | top[1], progress)
+        images, vectors = zip(*embedded.values(), strict=True)
+        by_text = torch.cat(
+            [scorer.embed_texts(own).cpu() for own in batched(texts, TEXTS_PER_BATCH)]
+        )
+        similarity = require_finite(torch.stack(vectors) @ by_text.T)
+        size = settings.rerank if spec.reranks else 0
+        top = shortlist(similarity, size), shortlist(similarity.T, size).T
+        margins = match(scorer, images, texts, top[0] | top[1], progress)
     numbers = {checksum: number for number, checksum in enumerate(checksums)}
     truth = torch.arange(len(numbers))[:, None] == torch.tensor([numbers[c] for c, _ in owners])
     by_image, by_text = (reranked(similarity, margins, chosen) for chosen in top)
@@ -75,42 +74,34 @@ def evaluate_retrieval(
     )
 
 
-def embed_texts(filter: Filter, model: RetrievalModel, texts: Sequence[str]) -> Tensor:
-    batches = (
-        filter.tokenize(own, filter.tokenizer.cls) for own in batched(texts, TEXTS_PER_BATCH)
-    )
-    return torch.cat([model.embed_texts(model.text.encode(*batch)).cpu() for batch in batches])
-
-
 def shortlist(similarity: Tensor, size: int) -> Tensor:
     best = similarity.topk(min(size, similarity.shape[1])).indices
     return torch.zeros_like(similarity, dtype=torch.bool).scatter(1, best, True)
 
 
 def match(
-    filter: Filter,
-    features: FeatureCache,
-    checksums: Sequence[str | None],
+    scorer: ScoreBackend,
+    images: Sequence[Decoded],
     texts: Sequence[str],
     wanted: Tensor,
     progress: Progress,
 ) -> Tensor:
-    """The ITM margins [I, T] of the wanted pairs. Each image is projected just once."""
+    """The ITM margins [I, T] of the wanted pairs. The images' features are in the cache."""
     margins, counts = torch.zeros(wanted.shape), wanted.sum(1)
     by_length = torch.tensor([len(text) for text in texts]).argsort(stable=True)
 
     def match_batch(rows: Sequence[int]) -> None:
-        images = filter.model.encode_features(features.load([checksums[row] for row in rows]))
         columns = [by_length[wanted[row, by_length]].tolist() for row in rows]
-        scored = filter.margins(images, [[texts[column] for column in own] for own in columns])
+        asked = [[Text(WEB, texts[column]) for column in own] for own in columns]
+        scored = scorer.score(Batch([images[row] for row in rows]), asked)
         for row, own, values in zip(rows, columns, scored, strict=True):
-            margins[row, own] = torch.tensor(values)
+            margins[row, own] = torch.tensor([scores[MARGIN] for scores in values])
         progress.advance(len(rows), len(list(chain(*columns))))
 
     # A batch is padded to its most texts, and to its longest, so like goes with like.
     if rows := [row for row in counts.argsort(stable=True).tolist() if counts[row]]:
         progress.start("re-ranking", len(rows), "pairs")
-        filter.runtime.in_batches(rows, match_batch)
+        scorer.runtime.in_batches(rows, match_batch)
     return margins
 
 

@@ -8,18 +8,20 @@ import torch
 from torch import Tensor
 
 from capfilt.backends.blip.features import Encoder
+from capfilt.backends.blip.pixels import place
 from capfilt.backends.runtime import Runtime
+from capfilt.blip import finding
 from capfilt.blip.joint import assemble, read_whole
 from capfilt.blip.models import JointModel
 from capfilt.blip.tokenizer import MATCH_TOKENS, Tokenizer
-from capfilt.config import InferenceSettings, ModelSettings, PathLike
 from capfilt.errors import UsageError
 from capfilt.evaluate.testset import TestSet
 from capfilt.formats.paths import Inputs
-from capfilt.io import hub
 from capfilt.io.prefetch import batched
 from capfilt.progress import Progress
+from capfilt.settings.group import PathLike
 from capfilt.settings.measuring import TargetEvalSettings
+from capfilt.settings.running import InferenceSettings
 
 TOP = 5
 
@@ -43,13 +45,13 @@ def pseudo_targets(
 ) -> list[PseudoTargets]:
     if not (folder := Path(pretrained).expanduser() / "momentum").is_dir():
         raise UsageError(f"{folder} is missing; name the output of a `pretrain` with momentum")
-    checkpoint, test_set = hub.find_filter(str(folder)), TestSet(inputs, settings)
-    runtime = Runtime.choose(InferenceSettings(**settings.values_of(ModelSettings)))
+    checkpoint, test_set = finding.find_filter(str(folder)), TestSet(inputs, settings)
+    runtime = Runtime.choose(settings.to(InferenceSettings))
     with torch.random.fork_rng(devices=[]):
-        model = runtime.place(assemble(read_whole([checkpoint]))).eval()
+        model = place(assemble(read_whole([checkpoint])), runtime).eval()
     tokenizer = Tokenizer.load(checkpoint)
     encoder = Encoder(model, checkpoint, runtime, settings.feature_cache)
-    batches = test_set.batches("reading", encoder.size, runtime.batch_size, progress)
+    batches = test_set.batches("reading", [encoder.view], runtime.batch_size, progress)
     images = [image for batch in batches for image in batch]
     texts = list(dict.fromkeys(text for image in images for text in image.sample.texts))
     limit = min(MATCH_TOKENS, model.text.config.max_positions)

@@ -4,13 +4,13 @@ import logging
 import math
 import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 
 from capfilt.errors import ShardError, UsageError, describe
 from capfilt.formats.paths import Inputs
 from capfilt.formats.reading import open_dataset, read_dataset, read_shard
-from capfilt.io.prefetch import Decoded, decoded_batches
+from capfilt.io.prefetch import Decoded, View, decoded_batches
 from capfilt.progress import Progress
 from capfilt.records import Sample, Shard, evenly
 from capfilt.settings.measuring import TestSetSettings
@@ -40,13 +40,13 @@ class TestSet:
         return islice((s for s in self.usable() if s.position in self.positions), self.count)
 
     def batches(
-        self, task: str, image_size: int, batch_size: int, progress: Progress
+        self, task: str, views: Collection[View], batch_size: int, progress: Progress
     ) -> Iterator[list[Decoded]]:
         """Of the images that can be read."""
         progress.start(task, self.count)
         left_out: Counter[str] = Counter()
         limit = self.settings.max_pixels
-        for batch in decoded_batches(self.samples(), [image_size], limit, batch_size):
+        for batch in decoded_batches(self.samples(), views, limit, batch_size):
             left_out.update(image.sample.problem for image in batch if image.sample.problem)
             if usable := [image for image in batch if not image.sample.problem]:
                 yield usable

@@ -1,14 +1,14 @@
 """Runs the work in this process."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import TypeVar
 
 from capfilt.errors import UsageError
 from capfilt.executors import Worker, is_full_disk
+from capfilt.io.prefetch import submit_ahead
 
 Job = TypeVar("Job")
 Prepared = TypeVar("Prepared")
@@ -38,14 +38,8 @@ def run_each_prepared(
 ) -> Iterator[tuple[Job, Exception]]:
     """Like `run_each`. Jobs are prepared on threads, a few ahead, and finished here, in order."""
     with ThreadPoolExecutor(JOBS_AHEAD) as pool:
-        started = (pool.submit(prepare, job) for job in jobs)
-        ahead = deque(islice(started, JOBS_AHEAD))
-
-        def work(job: Job) -> None:
-            ahead.extend(islice(started, 1))
-            finish(job, ahead.popleft().result())
-
-        yield from run_each(work, jobs)
+        prepared = submit_ahead(pool, prepare, jobs, JOBS_AHEAD)
+        yield from run_each(lambda job: finish(job, next(prepared).result()), jobs)
 
 
 def run_here(worker: Worker, jobs: Sequence[int]) -> Iterator[tuple[int, Exception]]:

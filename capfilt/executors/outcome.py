@@ -1,5 +1,6 @@
 """What a worker in another process says of a job."""
 
+import traceback
 from collections.abc import Callable
 
 from capfilt.errors import CapfiltError, ShardError, describe
@@ -7,18 +8,23 @@ from capfilt.executors import ATTEMPTS, is_full_disk
 
 
 def attempt(work: Callable[[], object]) -> Exception | None:
-    """The error, if any, as one that surely pickles."""
+    """The error, if any, as one that surely pickles, with its traceback as a note."""
     try:
         work()
-    except CapfiltError as error:
-        return error
     except Exception as error:
-        if isinstance(error, OSError) and is_full_disk(error):
-            return OSError(error.errno, error.strerror)
-        # torch raises these, and after a CUDA error a process can't use its GPU again.
-        kind = BrokenWorker if isinstance(error, RuntimeError) else ShardError
-        return kind(describe(error))
+        portable = as_portable(error)
+        portable.add_note(f"In the worker: {traceback.format_exc()}")
+        return portable
     return None
+
+
+def as_portable(error: Exception) -> Exception:
+    if isinstance(error, CapfiltError):
+        return error
+    if isinstance(error, OSError) and is_full_disk(error):
+        return OSError(error.errno, error.strerror)
+    # torch raises RuntimeErrors, and after a CUDA error a process can't use its GPU again.
+    return (BrokenWorker if isinstance(error, RuntimeError) else ShardError)(describe(error))
 
 
 class BrokenWorker(ShardError):

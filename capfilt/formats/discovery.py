@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from capfilt.config import InputSettings
 from capfilt.errors import ShardError, UsageError
 from capfilt.formats import folder, manifest, parquet, paths, webdataset
 from capfilt.formats.grouping import stem, suffix
@@ -11,6 +10,7 @@ from capfilt.formats.paths import Inputs
 from capfilt.io import images
 from capfilt.io.storage import FileInfo, Location
 from capfilt.records import Entry, Layout, Shard, fingerprint
+from capfilt.settings.reading import InputSettings
 
 
 def find_shards(

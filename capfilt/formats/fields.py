@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from capfilt.config import AUTO, NO_FIELD, ReadSettings
 from capfilt.errors import UnusableSample, UsageError
 from capfilt.records import Sample
+from capfilt.settings.group import AUTO
+from capfilt.settings.reading import NO_FIELD, ReadSettings
 
 SIDECARS = ("txt", "caption", "json")
 TEXT_FIELDS = (

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
-from capfilt.config import InputSettings, ReadSettings
 from capfilt.errors import UsageError
 from capfilt.formats import manifest
 from capfilt.formats.fields import SIDECARS, TOO_LARGE, Record, match
@@ -14,6 +13,7 @@ from capfilt.formats.output import Add, OutputShard, Writer
 from capfilt.io import images
 from capfilt.io.storage import FileInfo, Location
 from capfilt.records import CleanSample, Entry, Shard
+from capfilt.settings.reading import InputSettings, ReadSettings
 
 METADATA = "metadata.jsonl"
 METADATA_NAMES = (METADATA, "metadata.csv", "metadata.parquet")

@@ -7,12 +7,12 @@ So that rule only gathers a family here, and the family is then split by its ima
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from capfilt.config import AUTO
 from capfilt.errors import ShardError
 from capfilt.formats.fields import SIDECARS
 from capfilt.formats.paths import is_hidden
 from capfilt.formats.tar import Member
 from capfilt.io.images import SUFFIXES
+from capfilt.settings.group import AUTO
 
 # In `frame.0001.jpg` onward a whole tar is one family, and a stream can't hold that in memory.
 LARGE_FAMILY = 64

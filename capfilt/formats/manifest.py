@@ -10,12 +10,13 @@ from functools import cache
 from itertools import chain, islice
 from typing import Any
 
-from capfilt.config import AUTO, InputSettings
 from capfilt.errors import UsageError, describe
 from capfilt.formats import fields, parquet
 from capfilt.io import images
 from capfilt.io.storage import Location
 from capfilt.records import Entry
+from capfilt.settings.group import AUTO
+from capfilt.settings.reading import InputSettings
 
 Row = dict[str, Any]
 

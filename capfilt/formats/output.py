@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from capfilt.config import ExportSettings
 from capfilt.io.storage import Location
 from capfilt.records import CleanSample
+from capfilt.settings.exporting import ExportSettings
 
 Add = Callable[[CleanSample], None]
 

@@ -9,7 +9,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from capfilt.config import AUTO, InputSettings, ReadSettings
 from capfilt.errors import ShardError
 from capfilt.formats import fields
 from capfilt.formats.fields import Record
@@ -18,6 +17,8 @@ from capfilt.io import images
 from capfilt.io.storage import Location
 from capfilt.records import CleanSample, Shard
 from capfilt.rundir.tables import iterate_rows, write_rows
+from capfilt.settings.group import AUTO
+from capfilt.settings.reading import InputSettings, ReadSettings
 
 IMAGE_COLUMNS = ("image", "img", "image_bytes", *images.SUFFIXES)
 KEY_COLUMNS = ("key", "__key__", "uid", "id", "image_id")

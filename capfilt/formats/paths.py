@@ -10,10 +10,10 @@ from itertools import accumulate, takewhile
 
 from braceexpand import braceexpand
 
-from capfilt.config import PathLike
 from capfilt.errors import UsageError
 from capfilt.io.storage import FileInfo, Location, for_each
 from capfilt.rundir.state import RESULTS, STATE_FILE
+from capfilt.settings.group import PathLike
 
 Inputs = PathLike | Sequence[PathLike]
 

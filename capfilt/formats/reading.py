@@ -6,13 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from capfilt.config import AUTO, NO_FIELD, InputSettings, ReadSettings
 from capfilt.errors import DamagedShard, ShardError, UsageError
 from capfilt.formats import fields, folder, parquet, webdataset
 from capfilt.formats.discovery import find_shards
 from capfilt.formats.numbering import number_shards
 from capfilt.formats.paths import Inputs
 from capfilt.records import Sample, Shard
+from capfilt.settings.group import AUTO
+from capfilt.settings.reading import NO_FIELD, InputSettings, ReadSettings
 
 READERS = {"webdataset": webdataset.read, "parquet": parquet.read, "files": folder.read}
 PROBED_SHARDS = 3

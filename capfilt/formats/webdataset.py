@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import groupby
 
-from capfilt.config import ReadSettings
 from capfilt.errors import DamagedShard
 from capfilt.formats import grouping, tar
 from capfilt.formats.fields import TOO_LARGE, Record, printable
 from capfilt.formats.output import Add, OutputShard, Writer, data_files
 from capfilt.io.storage import Location
 from capfilt.records import CleanSample, Shard
+from capfilt.settings.reading import ReadSettings
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
 GZIP_MAGIC = b"\x1f\x8b"

@@ -2,6 +2,9 @@
 
 import hashlib
 import io
+import os
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +13,7 @@ from PIL import ExifTags, Image
 from capfilt.errors import UnusableSample
 
 Pixels = NDArray[np.uint8]
+ImageLike = Image.Image | bytes | str | os.PathLike[str]
 
 SUFFIXES = (
     *("jpg", "jpeg", "jfif", "png", "webp", "avif", "gif", "bmp", "tif", "tiff"),
@@ -25,6 +29,7 @@ READ_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 COPIED_FORMATS = {"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "WEBP": "webp"}
 PILLOW_MAX_PIXELS = 178_956_970
 JPEG_MAX_SIDE = 65_500
+LEAST_SIDE, GREATEST_ASPECT = 16, 20
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -54,6 +59,12 @@ def decode(data: bytes, max_pixels: int = PILLOW_MAX_PIXELS) -> Image.Image:
         raise UnusableSample("unreadable image") from None
 
 
+def opened(picture: ImageLike) -> Image.Image:
+    if isinstance(picture, Image.Image):
+        return as_viewed(picture)
+    return decode(picture if isinstance(picture, bytes) else Path(picture).read_bytes())
+
+
 def as_viewed(image: Image.Image) -> Image.Image:
     """Upright, 8-bit RGB, on white; the first frame of an animation."""
     image.load()
@@ -80,6 +91,24 @@ def orientation(image: Image.Image) -> int | None:
 def squash(image: Image.Image, size: int) -> Pixels:
     """[size, size, 3], resized as BLIP was trained: bicubic, and with no regard to aspect."""
     return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
+
+
+@dataclass(frozen=True)
+class Squash:
+    """BLIP's view of an image."""
+
+    size: int
+
+    def __call__(self, image: Image.Image) -> Pixels:
+        return squash(image, self.size)
+
+
+def within(image: Image.Image, longest: int) -> Image.Image:
+    """Shrunk to fit `longest`. A speck or a thin line, on which processors fail, is stretched."""
+    scale = min(1, longest / max(image.size))
+    least = max(LEAST_SIDE, max(image.size) * scale / GREATEST_ASPECT)
+    width, height = (round(max(least, side * scale)) for side in image.size)
+    return image.resize((width, height), Image.Resampling.BICUBIC)
 
 
 def for_export(data: bytes, *, jpeg_only: bool) -> tuple[bytes, str]:

@@ -3,11 +3,13 @@
 import os
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+
+from PIL import Image
 
 from capfilt.errors import UnusableSample
 from capfilt.io import images
@@ -16,18 +18,22 @@ from capfilt.records import Sample
 T = TypeVar("T")
 Result = TypeVar("Result")
 
+# Prepares an image for one model. Views that are equal are made once.
+View = Callable[[Image.Image], Any]
+
 THREADS = min(8, os.cpu_count() or 1)
+# A sample's other files go along if they are small enough to be text, which a prompt may name.
+LARGEST_EXTRA = 2**17
 
 
 @dataclass(frozen=True)
 class Decoded:
     sample: Sample
-    """Without its bytes, and with a problem if they were no image."""
+    """Without the image's bytes, and with a problem if they were no image."""
     checksum: str | None
     width: int | None = None
     height: int | None = None
-    pixels: dict[int, images.Pixels] = field(default_factory=dict)
-    """By image size: a captioner and a filter may differ in it."""
+    views: dict[View, Any] = field(default_factory=dict)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -36,8 +42,9 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def decode(sample: Sample, sizes: Collection[int], max_pixels: int) -> Decoded:
-    light = replace(sample, image=None, extras={})
+def decode(sample: Sample, views: Collection[View], max_pixels: int) -> Decoded:
+    extras = {name: data for name, data in sample.extras.items() if len(data) <= LARGEST_EXTRA}
+    light = replace(sample, image=None, extras=extras)
     if sample.image is None:
         return Decoded(light, None)
     checksum = images.checksum(sample.image)
@@ -47,35 +54,44 @@ def decode(sample: Sample, sizes: Collection[int], max_pixels: int) -> Decoded:
         image = images.decode(sample.image, max_pixels)
     except UnusableSample as unusable:
         return Decoded(replace(light, problem=unusable.reason), checksum)
-    return Decoded(
-        light, checksum, *image.size, {size: images.squash(image, size) for size in sizes}
-    )
+    return Decoded(light, checksum, *image.size, {view: view(image) for view in views})
 
 
 def decoded_batches(
     samples: Iterable[Sample],
-    sizes: Collection[int],
+    views: Collection[View],
     max_pixels: int,
     batch_size: int,
     threads: int = THREADS,
 ) -> Iterator[list[Decoded]]:
     """Batches in input order. While the caller works on one, the next is being decoded."""
-    work = partial(decode, sizes=sizes, max_pixels=max_pixels)
+    work = partial(decode, views=views, max_pixels=max_pixels)
     return batched(map_ahead(work, samples, batch_size, threads), batch_size)
+
+
+def submit_ahead(
+    pool: Executor, work: Callable[[T], Result], items: Iterable[T], lead: int
+) -> Iterator[Future[Result]]:
+    """In order, and never more than `lead` items ahead of the caller."""
+    return delayed((pool.submit(work, item) for item in items), lead)
 
 
 def map_ahead(
     work: Callable[[T], Result], items: Iterable[T], lead: int, threads: int = THREADS
 ) -> Iterator[Result]:
-    """In order, and never more than `lead` items ahead of the caller."""
     with ThreadPoolExecutor(threads) as pool:
-        ahead: deque[Future[Result]] = deque()
-        for item in items:
-            ahead.append(pool.submit(work, item))
-            if len(ahead) > lead:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+        for future in submit_ahead(pool, work, items, lead):
+            yield future.result()
+
+
+def delayed(items: Iterable[T], lead: int) -> Iterator[T]:
+    """Each item, once `lead` more have been drawn."""
+    drawn: deque[T] = deque()
+    for item in items:
+        drawn.append(item)
+        if len(drawn) > lead:
+            yield drawn.popleft()
+    yield from drawn
 
 
 class Ahead(Generic[T]):

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capfilt.config import SelectSettings
 from capfilt.records import SYNTHETIC, WEB
 from capfilt.selection import reasons
 from capfilt.selection.rules import best_of_each
 from capfilt.selection.scores import Mask, Numbers, comparable, is_source, numbers
+from capfilt.settings.selecting import SelectSettings
 
 STEPS = 100
 THRESHOLDS = np.arange(STEPS + 1) / STEPS

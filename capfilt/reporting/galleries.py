@@ -10,13 +10,13 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from capfilt.config import SelectSettings
 from capfilt.errors import CapfiltError, UnusableSample, describe
 from capfilt.formats.reading import read_shard
 from capfilt.io import images
 from capfilt.records import SYNTHETIC, WEB, evenly
 from capfilt.rundir.state import RunDir
 from capfilt.rundir.tables import iterate_rows, read_table
+from capfilt.settings.selecting import SelectSettings
 from capfilt.stages.select import Selected
 
 # Whether a web text is kept, and a caption.
@@ -52,7 +52,7 @@ def choose_cards(run: RunDir, selection: list[Selected]) -> dict[str, list[Card]
         title: evenly([c for c in cards if (c.keeps(WEB), c.keeps(SYNTHETIC)) == fate], CARDS)
         for title, fate in FATES.items()
     }
-    return chosen | {"Near the threshold": nearest(cards, run.settings)}
+    return chosen | {"Near the threshold": nearest(cards, run.settings.selecting)}
 
 
 def first_cards(run: RunDir, of: Selected) -> Iterator[Card]:

@@ -9,7 +9,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from capfilt.config import flag
 from capfilt.display import clock, plain
 from capfilt.progress import Progress
 from capfilt.records import SYNTHETIC, WEB, fingerprint
@@ -18,6 +17,7 @@ from capfilt.reporting.excerpt import Excerpt
 from capfilt.reporting.galleries import add_pictures, card_of_image, choose_cards
 from capfilt.rundir.state import REPORT_FILE, RunDir
 from capfilt.rundir.tables import read_table
+from capfilt.settings.group import flag
 from capfilt.stages.select import Selected
 from capfilt.stages.summary import Summary
 
@@ -43,7 +43,7 @@ def write_report(
 
 
 def gather(run: RunDir, web: list[Selected], progress: Progress) -> tuple[dict[str, Any], bool]:
-    settings, excerpt = run.settings, Excerpt(run, web)
+    settings, excerpt = run.settings.selecting, Excerpt(run, web)
     census = Census(settings, excerpt.common_images, excerpt.common_texts)
     if web:
         progress.start("reporting", len(web))

@@ -28,7 +28,7 @@ def as_whole(run: RunDir) -> Iterator[None]:
 @contextmanager
 def as_part(run: RunDir) -> Iterator[None]:
     """Leaves `run` with this part's shards alone, so it must not be saved again."""
-    index, parts = run.settings.share
+    index, parts = run.settings.sharing.share
     with ExitStack() as claim:
         with locks.turn(run.root):
             check_agreement(run, RunDir(run.root))

@@ -1,20 +1,25 @@
 """The run directory: where everything lives, and what is done (docs/run-directory.md)."""
 
 import logging
+import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from dataclasses import asdict, replace
 from typing import Any, Literal, get_args
 
-from capfilt.config import AUTO, UNRECORDED, Format, ReadSettings, Settings
 from capfilt.errors import UsageError, describe
 from capfilt.io.storage import UNFINISHED, Location
-from capfilt.records import Entry, Shard, fingerprint
+from capfilt.records import Entry, Shard
 from capfilt.rundir import locks
+from capfilt.rundir.journal import Journal
+from capfilt.rundir.migrations import FORMAT_VERSION, migrated
+from capfilt.rundir.passes import Pass
 from capfilt.rundir.receipts import ResultFolder
+from capfilt.settings.exporting import Format
+from capfilt.settings.group import AUTO
+from capfilt.settings.reading import ReadSettings
+from capfilt.settings.run import Settings
 
-FORMAT_VERSION = 2
 STATE_FILE = "work/run.json"
 REPORT_FILE = "report.html"
 RESULTS = ("decisions", "summary.json", REPORT_FILE, *get_args(Format))
@@ -28,43 +33,11 @@ Stage = Literal["annotate", "select", "export"]
 log = logging.getLogger("capfilt")
 
 
-@dataclass(frozen=True)
-class Pass:
-    """One way of captioning or scoring. Its results stay on disk when another takes its place."""
-
-    kind: Literal["captions", "scores", "human"]
-    fingerprint: str
-    settings: dict[str, Any]
-    """The settings that it ran with, those for reading included."""
-    models: dict[str, dict[str, Any]] = field(default_factory=dict)
-
-    @cached_property
-    def reading(self) -> ReadSettings:
-        return ReadSettings(**Settings.build(self.settings).values_of(ReadSettings))
-
-    @property
-    def extra_scores(self) -> tuple[str, ...]:
-        return tuple(self.settings.get("extra_score", ()))
-
-    @cached_property
-    def _reading_fingerprint(self) -> str:
-        # Salvaging changes no shard that can be read without it.
-        return fingerprint(asdict(replace(self.reading, salvage=False)))
-
-    def file_name(self, shard: Shard) -> str:
-        """Changes with the input and with how it is read, so an old table never counts as done."""
-        rows = shard.rows if shard.limit is None else (shard.rows, shard.limit)
-        state = fingerprint(shard.url, rows, shard.version, self._reading_fingerprint)
-        return f"{shard.stem}-{state}.parquet"
-
-
 class RunDir:
     def __init__(self, root: Location) -> None:
         self.root, self.work = root, root / "work"
         self.exists = (root / STATE_FILE).info() is not None
-        state = (root / STATE_FILE).read_json() if self.exists else {}
-        if state.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-            raise UsageError(f"{root} was made by a newer capfilt; upgrade to open it")
+        state = migrated((root / STATE_FILE).read_json(), root) if self.exists else {}
         self.settings = Settings.build(state.get("settings", {}))
         self.captions = Pass(**state["captions"]) if state.get("captions") else None
         self.scores = Pass(**state["scores"]) if state.get("scores") else None
@@ -86,8 +59,8 @@ class RunDir:
     @staticmethod
     @contextmanager
     def locked(root: Location, create: bool, *overrides: Mapping[str, Any]) -> Iterator["RunDir"]:
-        """The run, with its recorded settings under the given ones. It is for this process alone,
-        unless that is a part, which takes its locks as it starts to work."""
+        """The run, locked, with the given settings laid over the recorded ones. A `--part` takes
+        its own locks later, so that other parts can work beside it."""
         if root.is_http:
             raise UsageError(f"can't write to {root}; give a folder or an s3:// path as the run")
         given = {name: value for layer in overrides for name, value in layer.items()}
@@ -96,9 +69,9 @@ class RunDir:
             Settings.build(*overrides)  # A mistake should not leave a folder behind.
         with nullcontext() if given.get("part") else locks.whole_run(root):
             run = RunDir(root)
-            recorded = asdict(run.settings)
-            if given.get("fast", run.settings.fast) != run.settings.fast:
-                recorded |= {"precision": AUTO, "image_size": None}  # They are its to choose.
+            recorded, was_fast = run.settings.flat(), run.settings.running.fast
+            if given.get("fast", was_fast) != was_fast:
+                recorded |= {"precision": AUTO, "image_size": None}  # --fast chooses them anew.
             run.settings = Settings.build(recorded, *overrides)
             yield run
 
@@ -126,7 +99,7 @@ class RunDir:
         ]
         state = {
             "format_version": FORMAT_VERSION,
-            "settings": portable(asdict(self.settings)),
+            "settings": self.settings.recorded(),
             "captions": self.captions and asdict(self.captions),
             "scores": self.scores and asdict(self.scores),
             "whole_samples": self.whole_samples,
@@ -151,7 +124,7 @@ class RunDir:
     @property
     def applied_settings(self) -> dict[str, Any]:
         """The settings behind the current results, which a later `plan` may have run ahead of."""
-        applied = portable(asdict(self.settings))
+        applied = self.settings.recorded()
         for done in (self.captions, self.scores):
             applied |= done.settings if done else {}
         return applied | ({"num_captions": 0} if self.scores and not self.captions else {})
@@ -163,16 +136,25 @@ class RunDir:
         }
 
     @property
+    def score_names(self) -> list[str]:
+        """The numbers that the scores' tables hold for a text, beside the margin."""
+        passes = (self.captions, self.scores)
+        return list(dict.fromkeys(name for of in passes if of for name in of.columns))
+
+    @property
     def human(self) -> Pass:
         """The trusted set is read and checked, with no model."""
-        fields = {"image_field": AUTO, "text_field": self.settings.human_text_field}
-        return Pass("human", "checked", self.settings.values_of(ReadSettings) | fields)
+        fields = {"image_field": AUTO, "text_field": self.settings.trusted.human_text_field}
+        return Pass("human", "checked", self.settings.to(ReadSettings).flat() | fields)
 
     def folder(self, of: Pass) -> Location:
         return self.work / of.kind / of.fingerprint
 
     def table(self, of: Pass, shard: Shard) -> Location:
         return self.folder(of) / of.file_name(shard)
+
+    def journal(self, of: Pass, shard: Shard) -> Journal:
+        return Journal(self.work / "answers" / of.fingerprint, shard.stem)
 
     def having(self, of: Pass | None, shards: Iterable[Shard]) -> list[Shard]:
         """The shards that a pass has finished: one listing, whatever their number."""
@@ -203,8 +185,8 @@ class RunDir:
                 if name.startswith(UNFINISHED):
                     (folder / name).remove()
 
-    def distrust(self, shard: Shard) -> None:
-        """Make a shard pending again. Its tables remain, to be reused where samples still match."""
+    def make_pending(self, shard: Shard) -> None:
+        """For a shard that has changed. Its tables are reused where samples still match."""
         for of in [self.human] if shard.trusted else [self.scores, self.captions]:
             if of and (table := self.table(of, shard)).info():
                 (table.parent / f"{shard.stem}-changed.parquet").write_bytes(table.read_bytes())
@@ -222,10 +204,11 @@ class RunDir:
         return {stem for receipt in receipts for stem in receipt.get("inputs", ())}
 
     def record_failure(self, stage: Stage, shard: Shard, error: Exception) -> None:
-        log.error("shard %s failed: %s", shard.name, describe(error))
+        log.error("shard %s failed: %s", shard.name, describe(error), extra={"error": error})
         self._unsaved_failures[shard.name] = describe(error)
         with suppress(OSError):  # The failure may be a full disk.
             record = {"shard": shard.name, "url": shard.url, "cause": describe(error)}
+            record["traceback"] = "".join(traceback.format_exception(error))
             (self.work / "errors" / f"{shard.stem}.{stage}.json").write_json(record)
 
     def clear_failures(self, stage: Stage, shards: Iterable[Shard]) -> None:
@@ -241,7 +224,3 @@ class RunDir:
             if shard := planned.get(name.partition(".")[0]):
                 failed[shard.name] = (errors / name).read_json()["cause"]
         return failed | self._unsaved_failures
-
-
-def portable(settings: dict[str, Any]) -> dict[str, Any]:
-    return {k: v for k, v in settings.items() if k not in UNRECORDED}

@@ -1,6 +1,6 @@
 """The Parquet tables of a run: one row per (sample, text), or one for a sample without any."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 
 from capfilt.io.storage import Location
 
-# Captions (whose scores are null) and scores. Format version 1 ends with `problem`.
+# Tables of captions and of scores, to which each model adds its own numbers. `context` stands for
+# what a caption was made from, beside the image. Format version 1 ends with `problem`.
 ANNOTATIONS = pa.schema(
     {
         "position": pa.int64(),
@@ -21,9 +22,8 @@ ANNOTATIONS = pa.schema(
         "text": pa.string(),
         "margin": pa.float32(),
         "problem": pa.string(),
-        "likelihood": pa.float32(),
-        "itc": pa.float32(),
         "fields": pa.map_(pa.string(), pa.float64()),
+        "context": pa.string(),
     }
 )
 DECISIONS = pa.schema(
@@ -44,6 +44,14 @@ DECISIONS = pa.schema(
 )
 GROUP_ROWS = 10_000
 GROUP_BYTES = 32 * 2**20
+
+
+def annotations_with(numbers: Iterable[str]) -> pa.Schema:
+    return pa.schema([*ANNOTATIONS, *(pa.field(name, pa.float32()) for name in numbers)])
+
+
+def added_numbers(table: pa.Table) -> list[str]:
+    return [name for name in table.column_names if name not in ANNOTATIONS.names]
 
 
 class RowWriter:

@@ -8,20 +8,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capfilt.config import SelectSettings
-from capfilt.records import HUMAN, SYNTHETIC, WEB
+from capfilt.records import HUMAN, LATIN, SYNTHETIC, WEB, Scripts
 from capfilt.rundir.tables import DECISIONS
 from capfilt.selection import reasons
-from capfilt.selection.scores import WORD, Mask, Numbers, Scores, count, field_name, is_source
+from capfilt.selection.scores import (
+    UNSPACED,
+    WORD,
+    Mask,
+    Numbers,
+    Scores,
+    count,
+    is_source,
+)
+from capfilt.settings.selecting import SelectSettings
 
 
 class Verdicts:
     """Of one shard's texts. The trusted set is kept whatever the rules say."""
 
-    def __init__(self, table: pa.Table, settings: SelectSettings) -> None:
-        self.table, self.settings, self.scores = table, settings, Scores(table)
+    def __init__(self, table: pa.Table, settings: SelectSettings, scripts: Scripts = LATIN) -> None:
+        self.table, self.settings, self.scores = table, settings, Scores(table, scripts)
         self.web, self.synthetic = is_source(table, WEB), is_source(table, SYNTHETIC)
-        self.passing = self.web | self.synthetic
+        self.passing = (self.web | self.synthetic) & table["problem"].is_null().to_numpy()
         self.reason: NDArray[Any] = np.full(len(table), None)
         self.ranking = self.scores.ranking(settings.rank_by)
         self._check_images()
@@ -52,15 +60,17 @@ class Verdicts:
         is_judged = settings.threshold_for(WEB) or settings.keep_fraction
         if is_judged and not settings.keep_other_scripts:
             self.drop(other_script, reasons.OTHER_SCRIPT)
-        if settings.min_words:  # Not every script puts spaces between its words.
-            few = count(self.table["text"], WORD) < settings.min_words
-            self.drop(few & ~other_script, reasons.TOO_FEW_WORDS)
+        if settings.min_words:
+            texts = self.table["text"]
+            few = count(texts, WORD) < settings.min_words
+            unspaced = 2 * count(texts, UNSPACED) > count(texts, r"\pL")
+            self.drop(few & ~other_script & ~unspaced, reasons.TOO_FEW_WORDS)
 
     def _check_scores(self) -> None:
         for bound in self.settings.bounds:
             values = self.scores[bound.score]
             judged = is_source(self.table, bound.source) if bound.source else self.passing
-            if not field_name(bound.score):
+            if not self.scores.field_name(bound.score):
                 judged = judged & ~self.scores.other_script
             self.drop(judged & np.isnan(values), f"no {bound.score}")
             beyond = values < bound.value if bound.side == "under" else values > bound.value
@@ -88,9 +98,12 @@ class Verdicts:
         }
         columns = [added[name] if name in added else table[name] for name in DECISIONS.names]
         decisions = pa.Table.from_arrays(columns, schema=DECISIONS)
-        optional = {name: name for name in extra_scores} | {
-            f"input.{field}": name for name in self.settings.scores if (field := field_name(name))
-        }
+        optional = {name: name for name in extra_scores}
+        for name in self.settings.scores:
+            if field := scores.field_name(name):
+                optional[f"input.{field}"] = name
+            elif name != "itm":
+                optional[name] = name
         for column, name in optional.items():
             decisions = decisions.append_column(column, nullable(scores[name]))
         return decisions

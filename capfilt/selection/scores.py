@@ -1,5 +1,6 @@
 """A shard's stored scores, as arrays. NaN stands for a value that is not there."""
 
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,26 +9,37 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capfilt.config import EXTRA_SCORES
-from capfilt.records import WEB
+from capfilt.records import HUMAN, LATIN, Scripts
+from capfilt.rundir.tables import added_numbers
+from capfilt.settings.scoring import EXTRA_SCORES
 
 Mask = NDArray[np.bool_]
 Numbers = NDArray[np.float64]
 
 WORD = r"[\pL\pN][^\s\pZ]*"
+# These put no spaces between their words.
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 
 
 def probability(margin: Any) -> Numbers:
     return 0.5 + 0.5 * np.tanh(np.asarray(margin, np.float64) / 2)  # A sigmoid that can't overflow.
 
 
-def in_another_script(texts: pa.Array | pa.ChunkedArray) -> Mask:
-    """More than half of the letters are not Latin."""
-    found = ~pc.string_is_ascii(texts).fill_null(True).to_numpy(zero_copy_only=False)
+def in_another_script(texts: pa.Array | pa.ChunkedArray, scripts: Scripts = LATIN) -> Mask:
+    """More than half of the letters are in none of `scripts`."""
+    found = np.full(len(texts), scripts is not None)
+    if scripts is None:
+        return found
+    if "Latin" in scripts:  # Most texts are ASCII, and need no counting.
+        found = ~pc.string_is_ascii(texts).fill_null(True).to_numpy(zero_copy_only=False)
     doubtful = texts.filter(found)
-    letters, latin = (count(doubtful, pattern) for pattern in (r"\pL", r"\p{Latin}"))
-    found[found] = 2 * latin < letters
+    known = "|".join(rf"\p{{{script}}}" for script in scripts)
+    found[found] = 2 * count(doubtful, known) < count(doubtful, r"\pL")
     return found
+
+
+def unreadable(texts: Sequence[str], scripts: Scripts) -> Mask:
+    return in_another_script(pa.array(texts, pa.string()), scripts)
 
 
 def count(texts: pa.Array | pa.ChunkedArray, pattern: str) -> NDArray[np.int32]:
@@ -45,27 +57,31 @@ def is_source(table: pa.Table, source: str) -> Mask:
     return pc.equal(table["source"], source).fill_null(False).to_numpy()
 
 
-def field_name(score: str) -> str | None:
-    """The input's field that a score's name refers to, unless it is one of capfilt's own."""
-    return None if score in ("itm", *EXTRA_SCORES) else score.lower().removeprefix("json.")
+def field_name(score: str, stored: Collection[str]) -> str | None:
+    """The input's field that a score's name refers to, unless the models have `stored` it."""
+    is_own = score in ("itm", *EXTRA_SCORES, *stored)
+    return None if is_own else score.lower().removeprefix("json.")
 
 
 class Scores:
-    def __init__(self, table: pa.Table) -> None:
-        self.table = table
+    def __init__(self, table: pa.Table, scripts: Scripts) -> None:
+        self.table, self.scripts = table, scripts
         self.sample = table["position"].to_numpy()
+
+    def field_name(self, score: str) -> str | None:
+        return field_name(score, added_numbers(self.table))
 
     @cached_property
     def other_script(self) -> Mask:
         """The filter's score for these says nothing, so they have none."""
-        return in_another_script(self.table["text"]) & is_source(self.table, WEB)
+        return in_another_script(self.table["text"], self.scripts) & ~is_source(self.table, HUMAN)
 
     @cached_property
     def margin(self) -> Numbers:
         return np.where(self.other_script, np.nan, numbers(self.table["margin"]))
 
     def __getitem__(self, score: str) -> Numbers:
-        if field := field_name(score):
+        if field := self.field_name(score):
             return numbers(pc.map_lookup(self.table["fields"], field, "first"))
         if score == "itm":
             return probability(self.margin)

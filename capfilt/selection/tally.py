@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from capfilt.records import SOURCES
+from capfilt.records import SOURCES, TOKEN_COUNTS
 from capfilt.selection.reasons import AFTER_THRESHOLD
 from capfilt.selection.rules import best_of_each
 from capfilt.selection.scores import is_source
@@ -30,3 +30,9 @@ def tally(decisions: pa.Table) -> dict[str, Any]:
             for source, mask in sources.items()
         },
     }
+
+
+def tokens(scores: pa.Table) -> dict[str, int]:
+    """Those that a server has counted for the captions."""
+    counted = (name for name in TOKEN_COUNTS if name in scores.column_names)
+    return {name: round(pc.sum(scores[name]).as_py() or 0) for name in counted}

@@ -11,11 +11,11 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from capfilt.config import SelectSettings
 from capfilt.errors import CapfiltError, describe
 from capfilt.selection import reasons
 from capfilt.selection.rules import Verdicts
 from capfilt.selection.scores import comparable
+from capfilt.settings.selecting import SelectSettings
 
 # DuckDB needs some of that memory for each of its threads.
 ENGINE: dict[str, str | int] = {

@@ -1,19 +1,27 @@
 """The settings of the evaluations, the calibration and the benchmark."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from capfilt.config import (
-    CacheSettings,
-    CaptionSettings,
-    Decoding,
-    InputSettings,
-    ModelSettings,
-    ScoreSettings,
-    Setup,
-    ThresholdSettings,
-    setting,
-)
 from capfilt.errors import UsageError
+from capfilt.settings.captioning import CaptionSettings, Decoding, ServerSettings
+from capfilt.settings.group import setting
+from capfilt.settings.reading import InputSettings
+from capfilt.settings.running import CacheSettings, InferenceSettings, ModelSettings
+from capfilt.settings.scoring import ScoreSettings
+from capfilt.settings.selecting import ThresholdSettings
+
+Setup = Literal["given", "separate", "fast"]
+
+
+@dataclass(frozen=True)
+class CaptionerSettings(ServerSettings, CaptionSettings, InferenceSettings):
+    """Those of a captioner outside a run."""
+
+
+@dataclass(frozen=True)
+class FilterSettings(ScoreSettings, InferenceSettings):
+    """Those of a filter outside a run."""
 
 
 @dataclass(frozen=True)
@@ -22,27 +30,29 @@ class TestSetSettings(CacheSettings, InputSettings):
 
 
 @dataclass(frozen=True)
-class EvalSettings(ThresholdSettings, ScoreSettings, TestSetSettings):
+class EvalSettings(ThresholdSettings, FilterSettings, TestSetSettings):
     wrong_field: tuple[str, ...] = setting((), "A field of wrong texts. Repeatable; else swaps.")
     pair_field: tuple[str, ...] = setting((), "A field of [true, wrong] pairs. Repeatable.")
     seed: int = setting(0, "Seeds the swapping.")
 
 
 @dataclass(frozen=True)
-class CalibrateSettings(ScoreSettings, TestSetSettings):
+class CalibrateSettings(FilterSettings, TestSetSettings):
     limit: int | None = setting(500, "Images to draw.", at_least=2)
     rate: float = setting(0.02, "The share of mismatches that may pass.", above=0, at_most=0.5)
     seed: int = setting(0, "Seeds the drawing and the shuffling.")
 
 
 @dataclass(frozen=True)
-class RetrievalEvalSettings(ScoreSettings, TestSetSettings):
+class RetrievalEvalSettings(FilterSettings, TestSetSettings):
     rerank: int = setting(128, "How many of ITC's best are ranked again by ITM.", at_least=0)
 
 
 @dataclass(frozen=True)
-class CaptionEvalSettings(CaptionSettings, TestSetSettings):
-    decoding: Decoding = setting("beam", "How captions are chosen.")
+class CaptionEvalSettings(CaptionerSettings, TestSetSettings):
+    decoding: Decoding | None = setting(
+        None, "How tokens are chosen. If unset: beam for BLIP, else greedy."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,7 +73,7 @@ class TargetEvalSettings(ModelSettings, TestSetSettings):
 
 
 @dataclass(frozen=True)
-class BenchSettings(ScoreSettings, CaptionSettings, InputSettings):
+class BenchSettings(FilterSettings, CaptionerSettings, InputSettings):
     setup: tuple[Setup, ...] = setting(
         ("given",), "These settings; or with a separate filter; or with --fast. Repeatable."
     )

@@ -1,21 +1,13 @@
-"""The settings of training, declared as those of `config` are."""
+"""The settings of training."""
 
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from capfilt.config import (
-    AUTO,
-    DEFAULT_CAPTIONER,
-    CacheSettings,
-    CaptionSettings,
-    HumanSettings,
-    InputSettings,
-    ModelSettings,
-    SettingsGroup,
-    flag,
-    setting,
-)
 from capfilt.errors import UsageError
+from capfilt.settings.captioning import BLIP_PROMPT, DEFAULT_CAPTIONER
+from capfilt.settings.group import AUTO, SettingsGroup, flag, setting
+from capfilt.settings.reading import HumanSettings, InputSettings
+from capfilt.settings.running import CacheSettings, ModelSettings
 
 Architecture = Literal["blip", "albef"]
 
@@ -163,7 +155,7 @@ class FinetuneSettings(TrainSettings):
 
 @dataclass(frozen=True)
 class CaptionerTuningSettings(FinetuneSettings):
-    prompt: str = setting(CaptionSettings.prompt, "Starts each text, and is left out of the loss.")
+    prompt: str = setting(BLIP_PROMPT, "Starts each text, and is left out of the loss.")
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,15 @@ import torch
 import transformers
 from torch import Tensor
 
+from capfilt.backends.blip.specs import usual_penalty, with_blip_defaults
 from capfilt.backends.runtime import DTYPES, Runtime
+from capfilt.blip import finding
 from capfilt.blip.huggingface import read_normalization
 from capfilt.blip.tokenizer import MATCH_TOKENS
-from capfilt.config import CaptionSettings
-from capfilt.io import hub, images
+from capfilt.io import images
 from capfilt.io.prefetch import Ahead, batched
 from capfilt.records import Sample
+from capfilt.settings.captioning import CaptionSettings
 
 
 def precision_of(runtime: Runtime) -> str:
@@ -27,12 +29,12 @@ def precision_of(runtime: Runtime) -> str:
 class Baseline:
     def __init__(
         self,
-        captioner: hub.Checkpoint,
-        itm: hub.Checkpoint,
+        captioner: finding.Checkpoint,
+        itm: finding.Checkpoint,
         settings: CaptionSettings,
         runtime: Runtime,
     ) -> None:
-        self.settings, self.runtime = settings, runtime
+        self.settings, self.runtime = with_blip_defaults(settings), runtime
         self.precision = precision_of(runtime)
         self.captioner = self.load(transformers.BlipForConditionalGeneration, captioner)
         self.filter = self.load(transformers.BlipForImageTextRetrieval, itm)
@@ -41,7 +43,7 @@ class Baseline:
         mean, std = read_normalization(captioner.folder)
         self.processor = transformers.BlipImageProcessorPil(image_mean=mean, image_std=std)
 
-    def load(self, kind: Any, checkpoint: hub.Checkpoint) -> Any:
+    def load(self, kind: Any, checkpoint: finding.Checkpoint) -> Any:
         model = kind.from_pretrained(checkpoint.folder, dtype=DTYPES[self.precision])
         return model.to(self.runtime.device)
 
@@ -107,9 +109,9 @@ class Baseline:
             prompt.to(pixels.device),
             min_length=settings.min_length,
             max_length=settings.max_length,
-            repetition_penalty=settings.penalty,
+            repetition_penalty=settings.repetition_penalty or usual_penalty(settings),
             num_return_sequences=settings.num_captions,
-            **ways[settings.decoding],
+            **ways[settings.decoding or ""],
         )
         return self.tokenizer.batch_decode(
             tokens[:, prompt.shape[1] - 1 :], skip_special_tokens=True

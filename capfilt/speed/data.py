@@ -10,12 +10,12 @@ from pathlib import Path
 from webdataset import TarWriter
 
 from capfilt.backends.blip.photos import CAPTIONS, photos
-from capfilt.config import InputSettings
 from capfilt.errors import UnusableSample, UsageError
 from capfilt.formats.paths import Inputs
 from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.io import images
 from capfilt.io.prefetch import batched
+from capfilt.settings.reading import InputSettings
 
 Members = dict[str, bytes]
 

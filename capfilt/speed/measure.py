@@ -13,17 +13,23 @@ from statistics import harmonic_mean
 import torch
 import transformers
 
+from capfilt.backends.blip.specs import BlipCaptionerSpec, BlipScorerSpec, with_blip_defaults
+from capfilt.backends.resolve import NOTHING, Given, Resolver
 from capfilt.backends.runtime import Runtime
-from capfilt.config import CaptionSettings, InputSettings, PathLike, ScoreSettings
+from capfilt.blip.finding import Checkpoint
 from capfilt.errors import CapfiltError, UsageError, describe
 from capfilt.executors.local import run_here
 from capfilt.formats.paths import Inputs
 from capfilt.formats.reading import open_dataset, read_dataset
-from capfilt.io import hub
 from capfilt.io.storage import Location
 from capfilt.progress import Progress
 from capfilt.rundir.state import RunDir
-from capfilt.settings.measuring import BenchSettings
+from capfilt.settings.captioning import CaptionSettings
+from capfilt.settings.group import PathLike
+from capfilt.settings.measuring import BenchSettings, CaptionerSettings, FilterSettings
+from capfilt.settings.reading import InputSettings
+from capfilt.settings.run import BackendSettings
+from capfilt.settings.running import InferenceSettings
 from capfilt.speed import models
 from capfilt.speed.baseline import BaselineProcess, precision_of
 from capfilt.speed.data import write_shards
@@ -42,7 +48,7 @@ FORCED_LENGTH = 24
 @dataclass(frozen=True)
 class Timing:
     precision: str
-    image_size: int
+    image_size: int | None
     batch_size: int
     images_per_second: float
 
@@ -50,30 +56,37 @@ class Timing:
 @dataclass(frozen=True)
 class SetupTiming(Timing):
     parts: dict[str, float]
-    """Seconds an image, each part timed alone. In a run, reading and decoding overlap the rest."""
-    flop_per_image: float
+    """Seconds an image, each step timed alone. In a run, reading and decoding overlap the rest."""
+    flop_per_image: float | None
+    """Counted for BLIP's own models only."""
     product_rate: float
     """FLOP a second that a large matrix product reaches in this precision."""
 
     @property
-    def share_of_peak(self) -> float:
-        return self.flop_per_image * self.images_per_second / self.product_rate
+    def share_of_peak(self) -> float | None:
+        return (
+            self.flop_per_image and self.flop_per_image * self.images_per_second / self.product_rate
+        )
 
 
 @dataclass(frozen=True)
 class Benchmark:
     machine: str
     samples: int
-    baseline: Timing
+    baseline: Timing | None
     setups: dict[str, SetupTiming]
     speedups: dict[str, float]
 
 
 def benchmark(
-    inputs: Inputs, output: PathLike | None, settings: BenchSettings, progress: Progress
+    inputs: Inputs,
+    output: PathLike | None,
+    settings: BenchSettings,
+    progress: Progress,
+    given: Given = NOTHING,
 ) -> Benchmark:
-    runtime = Runtime.choose(settings)
-    device, count = runtime.device.type, settings.samples or SAMPLES[runtime.device.type]
+    runtime = Runtime.choose(settings.to(InferenceSettings))
+    count = settings.samples or SAMPLES[runtime.device.type]
     if output and (not (at := Location.of(output)).is_local or at.info()):
         raise UsageError(f"-o must be a local folder that does not exist yet, not {at}")
     transformers.logging.disable_progress_bar()
@@ -82,62 +95,93 @@ def benchmark(
         write_shards(inputs, settings, count, scratch / "data")
         if settings.random_weights:
             settings = with_random_weights(settings, scratch)
-        itm, captioner = hub.find_filter(settings.filter), hub.find_captioner(settings.captioner)
-        captioner = hub.find_backbone(captioner)
-        if captioner.extras.get("pool"):
-            raise UsageError(f"transformers can't run {captioner.name}, whose features are pooled")
-        if itm.is_adapter or itm.extras.get("fusion_from"):
-            itm = models.save_itm_twin(scratch / "itm", captioner)
+        plain = plain_models(settings, given, scratch)
         folder = Path(Location.of(output).url) if output else scratch / "runs"
         folder.mkdir(parents=True)
         shutil.move(scratch / "data", folder / "data")
-        variants = {
-            "given": settings,
-            "separate": replace(settings, filter=itm.name),
-            "fast": replace(settings, fast=True),
-        }
-        baseline = stack.enter_context(BaselineProcess(captioner, itm, settings, runtime))
-        samples = list(
-            read_dataset(open_dataset(folder / "data", InputSettings()), InputSettings())
-        )
-
-        def baseline_rate(size: int) -> float:
-            if device == "cuda":  # Each new shape has a slow first batch.
-                baseline.rate(list(islice(cycle(samples), size)), size)
-            rate = baseline.rate(
-                list(islice(cycle(samples), size * BASELINE_BATCHES[device])), size
+        changes: dict[str, dict[str, object]] = {"given": {}, "fast": {"fast": True}}
+        trials = None
+        if plain:
+            changes["separate"] = {"filter": plain[1].name}
+            process = BaselineProcess(*plain, settings.to(CaptionSettings), runtime)
+            trials = BaselineTrials(
+                stack.enter_context(process), folder / "data", runtime, progress
             )
-            progress.advance(1, 1)
-            return rate
-
-        sizes = settings.baseline_batch_size or BASELINE_BATCH_SIZES[device]
-        progress.start("benchmarking", len(sizes) + len(settings.setup) + 1, "timings")
-        baseline.rate(samples[:1], 1)  # Start-up is not timed.
-        before, best = max((baseline_rate(size), size) for size in sizes)
-        if not before:
-            raise UsageError("transformers ran out of memory; give a smaller --baseline-batch-size")
+        sizes = settings.baseline_batch_size or BASELINE_BATCH_SIZES[runtime.device.type]
+        progress.start(
+            "benchmarking", len(settings.setup) + (len(sizes) + 1 if trials else 0), "timings"
+        )
+        before, best = trials.best_of(sizes) if trials else (0, 0)
         setups: dict[str, SetupTiming] = {}
         for name in settings.setup:
-            setups[name] = time_setup(variants[name], folder / "data", folder / name, count)
+            variant = settings.changed(**changes[name])
+            setups[name] = time_setup(variant, given, folder / "data", folder / name, count)
             progress.advance(1, 1)
+        if not (trials and plain):
+            return Benchmark(describe_machine(runtime), count, None, setups, {})
         # Once before and once after, so that a machine that drifts favours neither side.
-        rate = harmonic_mean([before, baseline_rate(best) or before])
+        rate = harmonic_mean([before, trials.rate(best) or before])
     return Benchmark(
         describe_machine(runtime),
         count,
-        Timing(precision_of(runtime), captioner.image_size, best, rate),
+        Timing(precision_of(runtime), plain[0].image_size, best, rate),
         setups,
         {name: timing.images_per_second / rate for name, timing in setups.items()},
     )
+
+
+def plain_models(
+    settings: BenchSettings, given: Given, scratch: Path
+) -> tuple[Checkpoint, Checkpoint] | None:
+    """The baseline's captioner and ITM model. Only BLIP has one: the others run in transformers."""
+    resolver = Resolver(settings.to(BackendSettings), given)
+    spec = resolver.captioner()
+    scorer = resolver.scorer(spec)
+    if not isinstance(spec, BlipCaptionerSpec):
+        if "separate" in settings.setup:
+            raise UsageError("--setup separate needs a BLIP captioner; leave it out")
+        return None
+    if (captioner := spec.backbone).extras.get("pool"):
+        raise UsageError(f"transformers can't run {captioner.name}, whose features are pooled")
+    itm = scorer.checkpoint if isinstance(scorer, BlipScorerSpec) else None
+    if not itm or itm.is_adapter or itm.extras.get("fusion_from"):
+        itm = models.save_itm_twin(scratch / "itm", captioner)
+    return captioner, itm
+
+
+class BaselineTrials:
+    def __init__(
+        self, process: BaselineProcess, data: Path, runtime: Runtime, progress: Progress
+    ) -> None:
+        self.process, self.device, self.progress = process, runtime.device.type, progress
+        self.samples = list(read_dataset(open_dataset(data, InputSettings()), InputSettings()))
+
+    def best_of(self, sizes: Sequence[int]) -> tuple[float, int]:
+        """The best rate, and its batch size."""
+        self.process.rate(self.samples[:1], 1)  # Start-up is not timed.
+        rate, size = max((self.rate(size), size) for size in sizes)
+        if not rate:
+            raise UsageError("transformers ran out of memory; give a smaller --baseline-batch-size")
+        return rate, size
+
+    def rate(self, size: int) -> float:
+        samples = list(islice(cycle(self.samples), size * BASELINE_BATCHES[self.device]))
+        if self.device == "cuda":  # Each new shape has a slow first batch.
+            self.process.rate(samples[:size], size)
+        rate = self.process.rate(samples, size)
+        self.progress.advance(1, 1)
+        return rate
 
 
 def with_random_weights(settings: BenchSettings, folder: Path) -> BenchSettings:
     """Random weights would never end a caption, so its length is set."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
-        captioner = models.save_random_captioner(folder / "captioner", settings.prompt)
+        captioner = models.save_random_captioner(
+            folder / "captioner", with_blip_defaults(settings).prompt or ""
+        )
         adapter = models.save_random_adapter(folder / "adapter", captioner)
-    length = min(FORCED_LENGTH, settings.max_length)
+    length = min(FORCED_LENGTH, settings.max_length or FORCED_LENGTH)
     return replace(
         settings,
         captioner=captioner.name,
@@ -147,21 +191,23 @@ def with_random_weights(settings: BenchSettings, folder: Path) -> BenchSettings:
     )
 
 
-def time_setup(settings: BenchSettings, data: Path, root: Path, count: int) -> SetupTiming:
-    given = settings.values_of(CaptionSettings) | settings.values_of(ScoreSettings)
-    with RunDir.locked(Location.of(root), True, given) as run:
+def time_setup(
+    settings: BenchSettings, given: Given, data: Path, root: Path, count: int
+) -> SetupTiming:
+    options = settings.to(CaptionerSettings).flat() | settings.to(FilterSettings).flat()
+    with RunDir.locked(Location.of(root), True, options) as run:
         plan_inputs(run, data, prune=False)
-        checkpoints = prepare(run, caption=True, score=True)
+        found = prepare(run, caption=True, score=True, given=given)
         run.save()
         assert run.scores
-        worker = Annotator(run, run.scores, checkpoints, Progress())
-        captioner, filter, runtime = worker.captioner, worker.filter, worker.runtime
+        worker = Annotator(run, run.scores, found, Progress())
+        captioner, scorer, runtime = worker.captioner, worker.scorer, worker.runtime
         assert captioner
-        assert filter
+        assert scorer
 
-        def profile_batch(batch: Sequence[int]) -> tuple[dict[str, float], float]:
-            samples = islice(read_dataset(run.shards, run.settings), len(batch))
-            return profile(captioner, filter, samples, run.settings.max_pixels)
+        def profile_batch(batch: Sequence[int]) -> tuple[dict[str, float], float | None]:
+            samples = islice(read_dataset(run.shards, run.settings.reading), len(batch))
+            return profile(captioner, scorer, samples, run.settings.reading.max_pixels)
 
         # The first batch is start-up: the filter encodes its grey, and a GPU meets new shapes.
         first = runtime.batch_size if runtime.device.type == "cuda" else 1
@@ -171,7 +217,7 @@ def time_setup(settings: BenchSettings, data: Path, root: Path, count: int) -> S
         for _, error in run_here(worker, [shard.index for shard in run.shards]):
             raise CapfiltError(f"the benchmark failed ({describe(error)})")
         rate = count / (time.perf_counter() - started)
-    size = captioner.model.vision.config.image_size
+    size = run.models.get("captioner", {}).get("image_size")
     return SetupTiming(
         runtime.precision, size, runtime.batch_size, rate, parts, flop, product_rate(runtime)
     )

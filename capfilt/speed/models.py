@@ -6,11 +6,10 @@ from pathlib import Path
 import torch
 import transformers
 
-from capfilt.blip import adapter
+from capfilt.blip import adapter, finding
 from capfilt.blip.fusion import Fusion
 from capfilt.blip.huggingface import load_caption_model
 from capfilt.blip.models import MatchModel
-from capfilt.io import hub
 from capfilt.io.storage import Location
 
 # The shapes of Salesforce/blip-image-captioning-large.
@@ -26,7 +25,7 @@ SPECIAL_TOKENS = {0: "[PAD]", 100: "[UNK]", 101: "[CLS]", 102: "[SEP]", 103: "[M
 ADAPTER_RANK = 8
 
 
-def save_random_captioner(folder: Path, prompt: str) -> hub.Checkpoint:
+def save_random_captioner(folder: Path, prompt: str) -> finding.Checkpoint:
     tokens = TEXT["vocab_size"] - 2  # [DEC] and [ENC] are in no tokenizer.
     config = transformers.BlipConfig(
         text_config=TEXT | {"bos_token_id": tokens}, vision_config=dict(VISION)
@@ -36,10 +35,10 @@ def save_random_captioner(folder: Path, prompt: str) -> hub.Checkpoint:
     words = SPECIAL_TOKENS | dict(enumerate(dict.fromkeys(prompt.split()), start=104))
     tokenizer = transformers.BertTokenizer({words.get(i, f"w{i}"): i for i in range(tokens)})
     tokenizer.save_pretrained(folder)
-    return hub.find_captioner(str(folder))
+    return finding.find_captioner(str(folder))
 
 
-def save_random_adapter(folder: Path, backbone: hub.Checkpoint) -> hub.Checkpoint:
+def save_random_adapter(folder: Path, backbone: finding.Checkpoint) -> finding.Checkpoint:
     model = adapter.attach(load_caption_model(backbone), ADAPTER_RANK, MatchModel)
     config = {
         "backbone": backbone.identity,
@@ -47,10 +46,10 @@ def save_random_adapter(folder: Path, backbone: hub.Checkpoint) -> hub.Checkpoin
         "fusion": Fusion(1, 1)._asdict(),
     }
     adapter.save_adapter(model, Location.of(folder), config)
-    return hub.find_filter(str(folder))
+    return finding.find_filter(str(folder))
 
 
-def save_itm_twin(folder: Path, captioner: hub.Checkpoint) -> hub.Checkpoint:
+def save_itm_twin(folder: Path, captioner: finding.Checkpoint) -> finding.Checkpoint:
     """A separate ITM checkpoint with the captioner's towers and random heads."""
     source = transformers.BlipForConditionalGeneration.from_pretrained(captioner.folder)
     with torch.device("meta"):
@@ -62,4 +61,4 @@ def save_itm_twin(folder: Path, captioner: hub.Checkpoint) -> hub.Checkpoint:
     transformers.BertTokenizer.from_pretrained(captioner.folder).save_pretrained(folder)
     for settings in captioner.folder.glob("*processor_config.json"):
         shutil.copyfile(settings, folder / settings.name)
-    return hub.find_filter(str(folder))
+    return finding.find_filter(str(folder))

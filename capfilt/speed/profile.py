@@ -9,13 +9,14 @@ from itertools import chain
 import torch
 from torch import nn
 
-from capfilt.backends.blip.captioner import Captioner
-from capfilt.backends.blip.scorer import Filter
+from capfilt.backends.base import Batch, CaptionBackend, ScoreBackend
+from capfilt.backends.blip.captioner import BlipCaptioner
+from capfilt.backends.blip.scorer import BlipScorer, Texts
 from capfilt.backends.runtime import DTYPES, Runtime
 from capfilt.blip import onednn
 from capfilt.blip.models import Blip
 from capfilt.io.prefetch import decode
-from capfilt.records import Sample
+from capfilt.records import WEB, Sample, Text
 
 # Rows, inputs and outputs of a product large enough to reach the device's peak.
 PRODUCT = {"cpu": (1536, 1024, 4096), "cuda": (16384, 4096, 4096)}
@@ -38,28 +39,35 @@ class Stopwatch:
 
 @torch.inference_mode()
 def profile(
-    captioner: Captioner, filter: Filter, samples: Iterator[Sample], max_pixels: int
-) -> tuple[dict[str, float], float]:
-    """Seconds an image for each part of one batch, with nothing overlapping; and its FLOP."""
-    runtime, timed = captioner.runtime, Stopwatch(captioner.runtime)
+    captioner: CaptionBackend, scorer: ScoreBackend, samples: Iterator[Sample], max_pixels: int
+) -> tuple[dict[str, float], float | None]:
+    """Seconds an image for each step of one batch, with nothing overlapping; and BLIP's FLOP."""
+    timed = Stopwatch(captioner.runtime)
+    with timed("read"):
+        read = list(samples)
+    with timed("decode"):
+        views = {*captioner.views, *scorer.views}
+        batch = Batch([decode(sample, views, max_pixels) for sample in read], range(len(read)))
+    for backend in (captioner, scorer):
+        if isinstance(backend, BlipCaptioner | BlipScorer):
+            with timed("ViT"):
+                backend.encoder(batch)
+    with timed("generate"):
+        captions = captioner.caption(batch)
+    web = [[Text(WEB, text) for text in sample.texts] for sample in read]
+    with timed("score"):
+        scorer.score(batch, [first + second for first, second in zip(web, captions, strict=True)])
+    steps = {str(name): seconds / len(read) for name, seconds in timed.seconds.items()}
+    if isinstance(captioner, BlipCaptioner) and isinstance(scorer, BlipScorer):
+        texts = ([[text.text for text in own] for own in lists] for lists in (web, captions))
+        return steps, blip_flop(captioner, scorer, *texts)
+    return steps, None
+
+
+def blip_flop(captioner: BlipCaptioner, filter: BlipScorer, web: Texts, captions: Texts) -> float:
+    """For one image."""
     shared = filter.model.vision is captioner.model.vision
     models: list[Blip] = [captioner.model] if shared else [captioner.model, filter.model]
-    sizes = [model.vision.config.image_size for model in models]
-    with timed("read"):
-        batch = list(samples)
-    with timed("decode"):
-        decoded = [decode(sample, set(sizes), max_pixels) for sample in batch]
-    with timed("ViT"):
-        encoded = [
-            runtime.encode(model, [image.pixels[size] for image in decoded])
-            for model, size in zip(models, sizes, strict=True)
-        ]
-    with timed("generate"):
-        captions = captioner.caption_encoded(encoded[0], range(len(batch)))
-    web = [sample.texts for sample in batch]
-    with timed("score"):
-        filter.judge(encoded[-1], web, captions)
-
     written = captioner.tokenizer.batch(list(chain(*captions)), 0, captioner.rules.max_length)[1]
     scored = filter.tokenizer.batch(list(chain(*web, *captions)), 0, filter.token_limit)[1]
     text = captioner.model.text.config
@@ -67,8 +75,7 @@ def profile(
     for_texts = int(written.sum()) * per_written + int(scored.sum()) * token_flop(filter.model)
     if filter.fusion:  # It reads each web text twice more, with and without the image.
         for_texts += 2 * int(scored[: sum(map(len, web))].sum()) * per_written
-    parts = {str(name): seconds / len(batch) for name, seconds in timed.seconds.items()}
-    return parts, sum(map(image_flop, models)) + for_texts / len(batch)
+    return sum(map(image_flop, models)) + for_texts / len(web)
 
 
 def image_flop(model: Blip) -> int:

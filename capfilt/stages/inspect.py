@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 
-from capfilt.config import InputSettings
 from capfilt.errors import ShardError, UsageError, describe
 from capfilt.formats.discovery import find_shards
 from capfilt.formats.numbering import number_shards
 from capfilt.formats.paths import Inputs
 from capfilt.formats.reading import check_fields, read_shard
 from capfilt.io.prefetch import decode
+from capfilt.settings.reading import InputSettings
 
 SHARDS = 10
 SAMPLES_PER_SHARD = 100

@@ -1,23 +1,24 @@
 """`plan`: lists the shards of the inputs and of the trusted set."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from capfilt.config import InputSettings
 from capfilt.errors import UsageError
 from capfilt.formats.discovery import find_shards
 from capfilt.formats.numbering import number_shards
 from capfilt.formats.paths import Inputs, refuse_results
-from capfilt.formats.reading import check_fields
+from capfilt.formats.reading import check_fields, first_samples
 from capfilt.io.storage import Location
-from capfilt.records import Shard
+from capfilt.records import Sample, Shard
 from capfilt.rundir.state import RunDir
+from capfilt.settings.reading import InputSettings
 
 
 def plan_inputs(run: RunDir, inputs: Inputs, prune: bool) -> None:
     """Make the plan that of `inputs`. Shards that it had before keep their numbers and results."""
-    run.settings = replace(run.settings, image_root=absolute(run.settings.image_root))
+    run.settings = run.settings.changed(image_root=absolute(run.settings.reading.image_root))
     earlier = [run.with_entries(shard) for shard in run.shards if not shard.trusted]
-    found = discover(run, inputs, run.settings, [] if run.is_trial else earlier)
+    found = discover(run, inputs, run.settings.reading, [] if run.is_trial else earlier)
     if not prune:
         refuse_losses(run, earlier, found)
     run.shards = number_shards(found + trusted_shards(run), run.shards)
@@ -29,6 +30,12 @@ def plan_trusted(run: RunDir) -> None:
         return
     web = [shard for shard in run.shards if not shard.trusted]
     run.shards = number_shards(web + trusted_shards(run), run.shards)
+
+
+def first_of_run(run: RunDir) -> Iterator[Sample]:
+    """A look at the planned input, to catch mistakes before the models spend hours."""
+    web = (run.with_entries(shard) for shard in run.shards if not shard.trusted)
+    return first_samples(web, run.settings.reading)
 
 
 def refuse_losses(run: RunDir, earlier: list[Shard], found: list[Shard]) -> None:
@@ -45,12 +52,15 @@ def refuse_losses(run: RunDir, earlier: list[Shard], found: list[Shard]) -> None
 
 
 def trusted_shards(run: RunDir) -> list[Shard]:
-    if not run.settings.human:
+    if not run.settings.trusted.human:
         return []
-    refuse_results(run.settings.human, run.root)
-    human, root = tuple(map(absolute, run.settings.human)), absolute(run.settings.human_image_root)
-    run.settings = replace(run.settings, human=human, human_image_root=root)
-    settings = replace(run.settings, image_root=root, **run.human.settings)
+    refuse_results(run.settings.trusted.human, run.root)
+    human, root = (
+        tuple(map(absolute, run.settings.trusted.human)),
+        absolute(run.settings.trusted.human_image_root),
+    )
+    run.settings = run.settings.changed(human=human, human_image_root=root)
+    settings = run.settings.reading.changed(image_root=root, **run.human.settings)
     earlier = [run.with_entries(shard) for shard in run.shards if shard.trusted]
     return [replace(shard, trusted=True) for shard in discover(run, human, settings, earlier)]
 

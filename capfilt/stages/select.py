@@ -1,22 +1,24 @@
 """`select`: applies the rules to each shard's scores."""
 
+from collections import Counter
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from capfilt.config import SelectSettings
 from capfilt.executors.local import run_each_prepared
 from capfilt.io.images import checksum
 from capfilt.io.storage import Location
 from capfilt.progress import Progress
 from capfilt.records import Shard, fingerprint
+from capfilt.rundir.passes import Pass
 from capfilt.rundir.receipts import Receipt
-from capfilt.rundir.state import Pass, RunDir
+from capfilt.rundir.state import RunDir
 from capfilt.rundir.tables import to_bytes
 from capfilt.selection.rules import Verdicts
-from capfilt.selection.tally import tally
+from capfilt.selection.tally import tally, tokens
+from capfilt.settings.selecting import SelectSettings
 from capfilt.stages.stored_scores import read_scores
 
 if TYPE_CHECKING:
@@ -36,13 +38,21 @@ class Selected:
         return run.decisions.folder / self.receipt["files"][0]
 
 
+def total(selection: list[Selected], name: str) -> dict[str, int]:
+    """One of the receipts' counts, added up over the shards."""
+    counts: Counter[str] = Counter()
+    for selected in selection:
+        counts.update(selected.receipt.get(name, {}))
+    return dict(sorted(counts.items()))
+
+
 def wanted(run: RunDir) -> ScoredShards:
     """Each scored shard, under the id that its decisions have with the current rules."""
-    settings, scored = run.settings, run.scored()
+    settings, scored = run.settings.selecting, run.scored()
     rule: list[object] = [settings.policy, settings.threshold]
     # Rules that are not in use are left out, so that a new one outdates no stored decision.
     plain = asdict(SelectSettings(threshold=settings.threshold, policy=settings.policy))
-    rule += [(k, v) for k, v in settings.values_of(SelectSettings).items() if v != plain[k]]
+    rule += [(k, v) for k, v in settings.flat().items() if v != plain[k]]
     if settings.compares_shards:
         rule += [fingerprint([of.file_name(shard) for shard, of in scored if not shard.trusted])]
     return {
@@ -64,12 +74,14 @@ def decide_shard(
     run: RunDir, shard: Shard, of: Pass, comparison: "Comparison | None" = None
 ) -> tuple[pa.Table, Receipt]:
     scores, notes = read_scores(run, shard, of)
-    verdicts = Verdicts(scores, run.settings)
+    verdicts = Verdicts(scores, run.settings.selecting, of.scripts)
     if comparison:
         comparison.apply(shard.index, verdicts)
     verdicts.apply_policy()
-    decisions = verdicts.decisions(shard.name, run.scores.extra_scores if run.scores else ())
-    return decisions, {"salvaged": notes.get("salvaged")} | tally(decisions)
+    decisions = verdicts.decisions(shard.name, run.scores.columns if run.scores else ())
+    return decisions, {"salvaged": notes.get("salvaged"), "tokens": tokens(scores)} | tally(
+        decisions
+    )
 
 
 def preview(run: RunDir) -> list[Selected]:
@@ -80,7 +92,7 @@ def preview(run: RunDir) -> list[Selected]:
 def select(run: RunDir, progress: Progress) -> list[Selected]:
     shards, comparison = wanted(run), None
     done = run.decisions.finished(shards)
-    if run.settings.compares_shards and len(done) < len(shards):
+    if run.settings.selecting.compares_shards and len(done) < len(shards):
         done = {}  # They may have been decided without a shard that could not be read.
     run.decisions.keep_only(done)
     run.clear_failures("select", run.shards)
@@ -98,10 +110,10 @@ def select(run: RunDir, progress: Progress) -> list[Selected]:
 
     todo = {id: shards[id] for id in shards if id not in done}
     with ExitStack() as stack:
-        if todo and run.settings.compares_shards:
+        if todo and run.settings.selecting.compares_shards:
             from capfilt.selection.whole_run import comparing  # It imports DuckDB.
 
-            comparison = stack.enter_context(comparing(run.settings))
+            comparison = stack.enter_context(comparing(run.settings.selecting))
             todo = compare(run, todo, comparison, progress)
         if todo:
             progress.start("selecting", len(todo))
@@ -119,7 +131,7 @@ def compare(
     def read(id: str) -> pa.Table:
         shard, of = shards[id]
         scores = read_scores(run, shard, of)[0]
-        return comparison.entries(shard.index, Verdicts(scores, run.settings))
+        return comparison.entries(shard.index, Verdicts(scores, run.settings.selecting, of.scripts))
 
     def add(id: str, entries: pa.Table) -> None:
         comparison.add(entries)

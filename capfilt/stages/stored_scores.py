@@ -2,19 +2,22 @@
 
 import logging
 from collections import Counter
+from collections.abc import Collection
 from itertools import zip_longest
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from capfilt.config import EXTRA_SCORES
 from capfilt.errors import ChangedInput, UsageError
 from capfilt.formats.fields import numeric_fields
-from capfilt.formats.reading import first_samples, read_shard
+from capfilt.formats.reading import read_shard
 from capfilt.records import Shard
-from capfilt.rundir.state import Pass, RunDir
-from capfilt.rundir.tables import ANNOTATIONS, read_table
+from capfilt.rundir.passes import Pass
+from capfilt.rundir.state import RunDir
+from capfilt.rundir.tables import ANNOTATIONS, annotations_with, read_table
 from capfilt.selection.scores import field_name
+from capfilt.settings.scoring import EXTRA_SCORES
+from capfilt.stages.plan import first_of_run
 
 NAMED_FIELDS = 40
 
@@ -24,11 +27,11 @@ log = logging.getLogger("capfilt")
 def read_scores(run: RunDir, shard: Shard, of: Pass) -> tuple[pa.Table, dict[str, str]]:
     """With every column of today's format, whichever version wrote them."""
     table, notes = read_table(run.table(of, shard))
-    settings = run.settings
-    needs_fields = settings.min_side or settings.max_aspect or any(map(field_name, settings.scores))
+    rules = run.settings.selecting
+    needs_fields = rules.min_side or rules.max_aspect or named_fields(run, run.score_names)
     if "fields" not in table.column_names and needs_fields and not shard.trusted:
         table = table.append_column("fields", fields_from_input(run, shard, of, table))
-    for column in ANNOTATIONS:
+    for column in annotations_with(dict.fromkeys([*run.score_names, *EXTRA_SCORES])):
         if column.name not in table.column_names:
             table = table.append_column(column, pa.nulls(len(table), column.type))
     return table, notes
@@ -47,10 +50,14 @@ def fields_from_input(run: RunDir, shard: Shard, of: Pass, table: pa.Table) -> p
     return pa.array(found, ANNOTATIONS.field("fields").type)
 
 
-def warn_of_unseen_fields(run: RunDir) -> None:
+def named_fields(run: RunDir, stored: Collection[str]) -> set[str]:
+    """The input's fields that the rules name, given the scores that the models store."""
+    return {field for name in run.settings.selecting.scores if (field := field_name(name, stored))}
+
+
+def warn_of_unseen_fields(run: RunDir, stored: Collection[str]) -> None:
     """Before the models spend hours. Later samples may have what the first ones lack."""
-    wanted = {field for name in run.settings.scores if (field := field_name(name))}
-    samples = first_samples(map(run.with_entries, run.shards), run.settings)
+    wanted, samples = named_fields(run, stored), first_of_run(run)
     while wanted and (sample := next(samples, None)):
         wanted -= numeric_fields(sample).keys()
     for field in sorted(wanted):
@@ -59,12 +66,12 @@ def warn_of_unseen_fields(run: RunDir) -> None:
 
 def require_named_scores(run: RunDir) -> None:
     """A mistyped name would drop everything."""
-    for name in set(run.settings.scores) & set(EXTRA_SCORES):
-        if run.scores and name not in run.scores.extra_scores:
+    for name in set(run.settings.selecting.scores) & set(EXTRA_SCORES):
+        if run.scores and name not in run.scores.columns:
             raise UsageError(
                 f"the run has no {name} scores; add them with `capfilt score --extra-score {name}`"
             )
-    wanted = {field for name in run.settings.scores if (field := field_name(name))}
+    wanted = named_fields(run, run.score_names)
     found: set[str] = set()
     scored = [(shard, of) for shard, of in run.scored() if not shard.trusted] if wanted else []
     for shard, of in scored:
@@ -73,7 +80,9 @@ def require_named_scores(run: RunDir) -> None:
         if wanted <= found:
             return
     if scored:
-        known = ", ".join(["itm", *EXTRA_SCORES, *sorted(found)[:NAMED_FIELDS]])
+        known = ", ".join(
+            dict.fromkeys(["itm", *EXTRA_SCORES, *run.score_names, *sorted(found)[:NAMED_FIELDS]])
+        )
         raise UsageError(
             f"no sample has a number named {min(wanted - found)}; there are {known}. "
             "Give the rule again with one of those"

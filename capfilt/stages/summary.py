@@ -1,11 +1,11 @@
 """What a run has come to: `summary.json`, and what the API returns."""
 
-from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from capfilt.rundir.state import FORMAT_VERSION, RunDir
-from capfilt.stages.select import Selected
+from capfilt.rundir.migrations import FORMAT_VERSION
+from capfilt.rundir.state import RunDir
+from capfilt.stages.select import Selected, total
 from capfilt.stages.trial import Estimate, estimate
 
 
@@ -31,6 +31,8 @@ class Summary:
     models: dict[str, dict[str, Any]]
     estimate: Estimate | None
     """Only a trial has one."""
+    tokens: dict[str, int] = field(default_factory=dict)
+    """`prompt_tokens` and `completion_tokens`, as a captioning server has counted them."""
 
     @property
     def complete(self) -> bool:
@@ -41,19 +43,13 @@ class Summary:
 
 
 def summarize(run: RunDir, selection: list[Selected], pairs_written: int) -> Summary:
-    def total(name: str) -> dict[str, int]:
-        counts: Counter[str] = Counter()
-        for selected in selection:
-            counts.update(selected.receipt[name])
-        return dict(sorted(counts.items()))
-
-    failed, kept = run.failures(), total("texts_kept")
+    failed, kept = run.failures(), total(selection, "texts_kept")
     return Summary(
         format_version=FORMAT_VERSION,
         samples_read=sum(selected.receipt["samples_read"] for selected in selection),
         samples_kept=sum(selected.receipt["samples_kept"] for selected in selection),
-        samples_dropped=total("samples_dropped"),
-        texts_read=total("texts_read"),
+        samples_dropped=total(selection, "samples_dropped"),
+        texts_read=total(selection, "texts_read"),
         texts_kept=kept,
         pairs_kept=sum(kept.values()),
         pairs_written=pairs_written,
@@ -66,4 +62,5 @@ def summarize(run: RunDir, selection: list[Selected], pairs_written: int) -> Sum
         settings=dict(sorted(run.applied_settings.items())),
         models=run.models,
         estimate=estimate(run, selection),
+        tokens=total(selection, "tokens"),
     )

@@ -1,15 +1,16 @@
 """`run --limit`: the first samples alone, and what they say of the whole job."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from capfilt.errors import ShardError, UsageError
 from capfilt.formats.reading import read_shard
 from capfilt.records import Shard
-from capfilt.rundir.state import Pass, RunDir
+from capfilt.rundir.passes import Pass
+from capfilt.rundir.state import RunDir
 from capfilt.rundir.tables import read_table
-from capfilt.stages.select import Selected
+from capfilt.stages.select import Selected, total
 
 PROBED_SAMPLES = 100
 
@@ -22,12 +23,14 @@ class Estimate:
     pairs_kept: int
     seconds: float | None
     """Of captioning and scoring, for one worker like the trial's."""
+    tokens: dict[str, int] = field(default_factory=dict)
+    """As in the summary."""
 
 
 def check_trial(run: RunDir, limit: int) -> None:
     if type(limit) is not int or limit < 1:
         raise UsageError(f"--limit must be a whole number of at least 1, not {limit!r}")
-    if run.settings.part:
+    if run.settings.sharing.part:
         raise UsageError("a trial has no parts; leave out --limit or --part")
     has_results = run.scored() or run.having(run.captions, run.shards) or run.exported_stems()
     if has_results and not run.is_trial:
@@ -50,7 +53,7 @@ def probe(run: RunDir, shard: Shard, most: int) -> tuple[int, float]:
     """How many samples were read, and what share of the shard they are."""
     count, share = 0, 1.0
     with suppress(ShardError, OSError):  # It is reported when its turn comes.
-        for sample in islice(read_shard(run.with_entries(shard), run.settings), most):
+        for sample in islice(read_shard(run.with_entries(shard), run.settings.reading), most):
             count, share = count + 1, sample.progress or 1.0
     return count, share
 
@@ -69,10 +72,11 @@ def estimate(run: RunDir, selection: list[Selected]) -> Estimate | None:
     read = sum(selected.receipt["samples_read"] for selected in selection)
     if not (whole := run.whole_samples) or not read:
         return None
-    kept = sum(count for own in selection for count in own.receipt["texts_kept"].values())
+    kept = sum(total(selection, "texts_kept").values())
     # One pass notes its whole time in both tables, but the scores may have been made again alone.
     seconds = max(seconds_a_sample(run, of) for of in (run.captions, run.scores))
-    return Estimate(whole, round(kept * whole / read), seconds * whole or None)
+    tokens = {name: round(n * whole / read) for name, n in total(selection, "tokens").items()}
+    return Estimate(whole, round(kept * whole / read), seconds * whole or None, tokens)
 
 
 def seconds_a_sample(run: RunDir, of: Pass | None) -> float:

@@ -1,7 +1,7 @@
 """What every kind of training has around it: an output, processes, a device and a record."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from importlib.util import find_spec
@@ -12,14 +12,14 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from capfilt.backends.blip.features import FeatureCache
-from capfilt.backends.runtime import Runtime
+from capfilt.backends.runtime import DTYPES, Runtime
 from capfilt.blip.med import TextBlock
 from capfilt.blip.vit import VisionBlock, VisionTower
-from capfilt.config import Precision
 from capfilt.errors import UsageError
 from capfilt.io.storage import Location
 from capfilt.progress import SILENT, Progress
 from capfilt.rundir import locks
+from capfilt.settings.running import Precision
 from capfilt.settings.training import TrainSettings
 from capfilt.train.ranks import Ranks, joined
 
@@ -62,6 +62,10 @@ class Job(Generic[Given]):
     ) -> FeatureCache:
         root = Location.of(self.settings.feature_cache or (self.work / "features").url)
         return FeatureCache(root, vision, state, replace(self.runtime, precision=precision))
+
+    def mixed_precision(self) -> AbstractContextManager[Any]:
+        precision = self.runtime.precision
+        return torch.autocast(self.runtime.device.type, DTYPES[precision], precision != "fp32")
 
     def save_memory(self, model: nn.Module) -> None:
         for block in model.modules() if self.settings.gradient_checkpointing else ():

@@ -4,7 +4,7 @@ import json
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, TypeVar
@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from capfilt.backends.runtime import DTYPES
 from capfilt.errors import CapfiltError
 from capfilt.records import fingerprint
 from capfilt.settings.training import TrainSettings
@@ -140,7 +139,7 @@ class Trainer(Generic[Batch]):
         for batch in batches:
             alone = self.parallel is not self.task and batch is not batches[-1]
             with self.parallel.no_sync() if alone else nullcontext():
-                with self.mixed_precision():
+                with self.job.mixed_precision():
                     losses = self.parallel(batch)
                 shares = torch.stack(list(losses.values())) / len(batches)
                 self.scaler.scale(shares.sum()).backward()
@@ -155,14 +154,11 @@ class Trainer(Generic[Batch]):
         self.task.after_step((step + 1) / self.schedule.steps_per_epoch)
         return dict(zip(losses, mean.tolist(), strict=True))
 
-    def mixed_precision(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, DTYPES[self.precision], self.precision != "fp32")
-
     def validate(self) -> Metrics:
         """With the same masks and negatives each time, and no effect on those of training."""
         training = checkpoints.random_state(self.device)
         checkpoints.seed(self.device, self.job.settings.seed)
-        with torch.no_grad(), self.mixed_precision():
+        with torch.no_grad(), self.job.mixed_precision():
             self.task.eval()
             metrics = self.task.validate()
             self.task.train()

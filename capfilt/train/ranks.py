@@ -12,7 +12,7 @@ from torch import Tensor
 from torch import distributed as dist
 
 from capfilt.backends.runtime import Runtime
-from capfilt.config import InferenceSettings, ModelSettings
+from capfilt.settings.running import InferenceSettings, ModelSettings
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ class Ranks:
 @contextmanager
 def joined(settings: ModelSettings) -> Iterator[tuple[Ranks, Runtime]]:
     """Each process takes the GPU of its local rank."""
-    runtime = Runtime.choose(InferenceSettings(**settings.values_of(ModelSettings)))
+    runtime = Runtime.choose(settings.to(InferenceSettings))
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Ranks(), runtime
         return

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from torch import nn
 from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
+from capfilt.backends.blip.pixels import place
+from capfilt.blip import finding
 from capfilt.blip.joint import Blueprint, assemble, read_whole
 from capfilt.blip.med import TextConfig
 from capfilt.blip.models import Blip, JointModel
@@ -12,7 +14,6 @@ from capfilt.blip.pretrained import HEAD_WIDTH, State, read_text_tower, read_vis
 from capfilt.blip.tokenizer import Tokenizer
 from capfilt.blip.vit import VisionBlock, VisionConfig
 from capfilt.errors import UsageError
-from capfilt.io import hub
 from capfilt.settings.training import PretrainSettings, TrainSettings
 from capfilt.train.data.corpus import Corpus
 from capfilt.train.job import Job
@@ -28,18 +29,18 @@ LEAST_HEADS = 4
 class Start:
     model: JointModel
     tokenizer: Tokenizer
-    checkpoints: list[hub.Checkpoint]
+    checkpoints: list[finding.Checkpoint]
 
 
 def from_whole(name: str, text: str, pool: int = 0) -> Start:
     """`text` names the tokenizer of an original checkpoint, which has none."""
-    checkpoints = hub.find_start(name)
+    checkpoints = finding.find_start(name)
     is_original = checkpoints[0].kind == "original checkpoint"
     if text and not is_original:
         raise UsageError(f"{name} has a text tower and a tokenizer; leave out --text")
     blueprint = read_whole(checkpoints)
     tokenizer = Tokenizer.load(
-        hub.find_tower(text or BERT, "text tower") if is_original else checkpoints[0]
+        finding.find_tower(text or BERT, "text tower") if is_original else checkpoints[0]
     )
     blueprint = blueprint.with_shapes(pool or blueprint.vision.pool, tokenizer)
     return Start(assemble(blueprint), tokenizer, checkpoints)
@@ -59,12 +60,14 @@ def from_towers(settings: PretrainSettings, corpus: Corpus) -> Start:
     state: State = {}
     owed = []
     if settings.vision:
-        owed.append((hub.find_tower(settings.vision, "vision tower"), r"vision\."))
+        owed.append((finding.find_tower(settings.vision, "vision tower"), r"vision\."))
         vision, state = read_vision_tower(owed[-1][0])
     else:
         vision = random_vision(settings)
     if settings.text:
-        owed.append((hub.find_tower(settings.text, "text tower"), r"text\.(?!.*cross_attention)"))
+        owed.append(
+            (finding.find_tower(settings.text, "text tower"), r"text\.(?!.*cross_attention)")
+        )
         text, weights = read_text_tower(owed[-1][0], vision.width)
         state, tokenizer = weights | state, Tokenizer.load(owed[-1][0])
     else:
@@ -72,7 +75,7 @@ def from_towers(settings: PretrainSettings, corpus: Corpus) -> Start:
         if settings.vocabulary_size:
             tokenizer = Tokenizer.of_commonest_words(corpus.some_texts(), settings.vocabulary_size)
         else:
-            tokenizer = Tokenizer.load(hub.find_tower(BERT, "text tower"))
+            tokenizer = Tokenizer.load(finding.find_tower(BERT, "text tower"))
     if settings.architecture == "albef":
         if text.layers < 2:
             raise UsageError("ALBEF needs a text tower of two or more layers")
@@ -106,7 +109,7 @@ def heads(width: int) -> int:
 def ready(model: Blip, job: Job[TrainSettings]) -> None:
     """On its device, in fp32, at its image size, and with its noise turned on."""
     settings = job.settings
-    replace(job.runtime, precision="fp32").place(model).requires_grad_(True)
+    place(model, replace(job.runtime, precision="fp32")).requires_grad_(True)
     model.vision.requires_grad_(not settings.freeze_vision)
     set_dropout(model, settings.dropout)
     blocks = [block for block in model.modules() if isinstance(block, VisionBlock)]

@@ -3,14 +3,14 @@
 from typing import Any
 
 from capfilt.backends.blip.likelihood import LikelihoodRatio
-from capfilt.blip import adapter
+from capfilt.backends.blip.pixels import place
+from capfilt.blip import adapter, finding
 from capfilt.blip.export import export_model
 from capfilt.blip.huggingface import load_caption_model, read_state
 from capfilt.blip.models import Blip, CaptionModel, MatchModel
 from capfilt.blip.tokenizer import CAPTION_TOKENS, MATCH_TOKENS, Tokenizer
 from capfilt.errors import UsageError
 from capfilt.formats.paths import Inputs
-from capfilt.io import hub
 from capfilt.settings.training import (
     CaptionerTuningSettings,
     FilterTuningSettings,
@@ -104,15 +104,20 @@ def load(model: Blip, corpus: Corpus) -> Loader:
 
 def frozen_backbone(
     corpus: Corpus, job: Job[FinetuneSettings]
-) -> tuple[hub.Checkpoint, Tokenizer, CaptionModel]:
-    checkpoint = hub.expect(hub.find_captioner(job.settings.captioner), "a whole one", "captioner")
-    tokenizer, model = Tokenizer.load(checkpoint), job.runtime.place(load_caption_model(checkpoint))
+) -> tuple[finding.Checkpoint, Tokenizer, CaptionModel]:
+    checkpoint = finding.expect(
+        finding.find_captioner(job.settings.captioner), "a whole one", "captioner"
+    )
+    tokenizer, model = (
+        Tokenizer.load(checkpoint),
+        place(load_caption_model(checkpoint), job.runtime),
+    )
     corpus.survey(job.feature_cache(model.vision, read_state(checkpoint), job.runtime.precision))
     return checkpoint, tokenizer, model
 
 
 def fit(
-    task: Task[Any], job: Job[TrainSettings], checkpoints: list[hub.Checkpoint], data: object
+    task: Task[Any], job: Job[TrainSettings], checkpoints: list[finding.Checkpoint], data: object
 ) -> dict[str, Any]:
     """Train, and return the record that goes with the weights."""
     metrics = Trainer(task, job, [[c.digest for c in checkpoints], data]).fit()
@@ -122,7 +127,7 @@ def fit(
 def save_adapter(
     model: Blip,
     job: Job[FinetuneSettings],
-    backbone: hub.Checkpoint,
+    backbone: finding.Checkpoint,
     record: dict[str, Any],
     **more: object,
 ) -> None:

@@ -6,7 +6,7 @@ from torch import nn
 import capfilt
 from capfilt import Captioner, Filter, UsageError
 from capfilt.backends.blip import int8
-from capfilt.backends.runtime import to_pixels
+from capfilt.backends.blip.pixels import encode, to_pixels
 from capfilt.blip import onednn
 from tests import tiny
 from tests.helpers import COLOURS, decisions, picture
@@ -59,7 +59,7 @@ def test_scores_and_logits_follow_those_of_fp32(captioner, adapter, itm):
         writer = Captioner.load(model, precision=precision, device="cpu")
         tokens = writer.tokenizer.batch(TEXTS * len(PICTURES), tiny.DEC, 10)[0]
         pixels = to_pixels(PICTURES, tiny.IMAGE_SIZE)
-        return writer.model(tokens, writer.runtime.encode(writer.model, pixels))
+        return writer.model(tokens, encode(writer.model, pixels, writer.runtime))
 
     for output, model in ((margins, itm), (margins, adapter), (logits, captioner)):
         full = output(model, "fp32")
@@ -81,7 +81,7 @@ def test_conversion_happens_once_for_each_weights_and_size(tmp_path, assets, mon
         return Captioner.load(tmp_path, precision="int8", device="cpu", **options).caption(PICTURES)
 
     calls, calibrate = [], int8.calibrate
-    monkeypatch.setattr(int8, "calibrate", lambda *a: calls.append(a) or calibrate(*a))
+    monkeypatch.setattr(int8, "calibrate", lambda *a: calls.append(1) or calibrate(*a))
     tiny.save_captioner(tmp_path, seed=100)
     assert (captions() == captions(batch_size=2), len(calls)) == (True, 1)
     captions(image_size=16)

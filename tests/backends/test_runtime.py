@@ -12,11 +12,12 @@ from capfilt import Captioner, UsageError
 from capfilt.backends.runtime import Runtime
 from capfilt.blip.huggingface import load_caption_model
 from capfilt.blip.vit import VisionTower
-from capfilt.config import InferenceSettings, Settings
 from capfilt.executors import Seat
+from capfilt.settings.run import Settings
+from capfilt.settings.running import InferenceSettings
 from capfilt.stages.annotate import dispatch, results
-from capfilt.stages.annotate.passes import Checkpoints
-from capfilt.stages.annotate.worker import Annotator
+from capfilt.stages.annotate.passes import Models
+from capfilt.stages.annotate.worker import ShardWork
 from tests import tiny
 from tests.helpers import decisions, picture
 
@@ -50,21 +51,18 @@ def test_cuda_and_bf16_are_chosen_when_present(two_gpus, monkeypatch):
         ({}, ["cuda:0", "cuda:1"]),
         ({"workers": 3}, ["cuda:0", "cuda:1", "cuda:0"]),
         ({"device": "cuda:1"}, ["cuda:1"]),
-        ({"device": "cpu", "workers": 2}, ["cpu", "cpu"]),
+        ({"device": "cpu", "workers": 2}, [None, None]),
     ],
 )
 def test_there_is_a_worker_per_gpu(two_gpus, monkeypatch, options, devices):
     def seat_all(factory, jobs, workers, progress):
-        copies = [
-            replace(factory, run=SimpleNamespace(**vars(factory.run))) for _ in range(workers)
-        ]
-        return [copy(Seat(number, workers), progress) for number, copy in enumerate(copies)]
+        return [factory(Seat(number, workers), progress) for number in range(workers)]
 
     monkeypatch.setattr(dispatch, "run_in_processes", seat_all)
-    monkeypatch.setattr(dispatch, "Annotator", lambda run, *_: run.settings.device)
+    monkeypatch.setattr(dispatch, "Annotator", lambda *arguments: arguments[-1])
     monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
-    run = SimpleNamespace(settings=Settings(**options))
-    assert dispatch.dispatch(run, None, Checkpoints(), [], None) == devices
+    run = SimpleNamespace(settings=Settings.build(options))
+    assert dispatch.dispatch(run, None, Models(), [], None) == devices
 
 
 @pytest.mark.parametrize(
@@ -89,7 +87,7 @@ def test_fast_is_recorded_and_can_be_undone(data, run, models, monkeypatch, vit_
         captioner = capfilt.run(data, run, **models, **options).models["captioner"]
         return captioner["precision"], captioner["image_size"], bool(vit_images)
 
-    monkeypatch.setattr("capfilt.config.FAST_IMAGE_SIZE", 16)
+    monkeypatch.setattr("capfilt.settings.running.FAST_IMAGE_SIZE", 16)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"architecture": "x86_64"})
     assert used() == ("fp32", 32, True)
     assert used(fast=True) == ("int8", 16, True)
@@ -103,14 +101,16 @@ def test_fixed_shapes_and_rare_checks_change_no_caption(captioner, options):
     plain = Captioner.load(captioner, device="cpu", batch_size=4, **options)
     fixed = Captioner.load(captioner, device="cpu", batch_size=4, cuda_graphs=True, **options)
     expected = plain.caption(PICTURES)
-    plain.rules = replace(plain.rules, check_every=12)
+    plain.backend.rules = replace(plain.rules, check_every=12)
     assert fixed.caption(PICTURES) == plain.caption(PICTURES) == expected
 
 
 @pytest.mark.parametrize("options", DECODINGS, ids=str)
 def test_from_pixels_to_tokens_the_host_reads_nothing(captioner, options):
     """Tensors on the meta device have no values, so a read would raise."""
-    writer = Captioner.load(captioner, device="cpu", cuda_graphs=True, max_length=10, **options)
+    writer = Captioner.load(
+        captioner, device="cpu", cuda_graphs=True, max_length=10, **options
+    ).backend
     writer.model = load_caption_model(writer.checkpoint).to("meta")
     writer.runtime.device = writer.model.device
     pixels = torch.empty(3, tiny.IMAGE_SIZE, tiny.IMAGE_SIZE, 3, dtype=torch.uint8, device="meta")
@@ -143,17 +143,17 @@ def test_batches_halve_when_memory_runs_out(data, tmp_path, models, monkeypatch,
 
 def test_the_next_shard_is_opened_while_this_one_runs(data, run, models, monkeypatch):
     opened = [threading.Event() for _ in range(3)]
-    read_shard, annotate, in_time = results.read_shard, Annotator.annotate, []
+    read_shard, annotate, in_time = results.read_shard, ShardWork.annotate, []
 
     def reading(shard, *arguments):
         opened[shard.index].set()
         return read_shard(shard, *arguments)
 
-    def waiting(self, shard, *arguments):
-        in_time.extend(event.wait(30) for event in opened[shard.index + 1 :][:1])
-        return annotate(self, shard, *arguments)
+    def waiting(self, *arguments):
+        in_time.extend(event.wait(30) for event in opened[self.shard.index + 1 :][:1])
+        return annotate(self, *arguments)
 
     monkeypatch.setattr(results, "read_shard", reading)
-    monkeypatch.setattr(Annotator, "annotate", waiting)
+    monkeypatch.setattr(ShardWork, "annotate", waiting)
     assert capfilt.run(data, run, **models).complete
     assert in_time == [True, True]

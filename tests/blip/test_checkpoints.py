@@ -10,7 +10,9 @@ from safetensors.torch import load_file, save_file
 
 import capfilt
 from capfilt import Captioner, Filter, UsageError
-from capfilt.io import hub
+from capfilt.blip import finding
+from capfilt.settings.captioning import DEFAULT_CAPTIONER
+from capfilt.settings.recipes import read_recipe
 from tests import tiny
 from tests.helpers import picture
 
@@ -73,7 +75,7 @@ def test_the_wrong_kind_of_model_is_refused(captioner, itm, copy):
 
 def test_the_digest_is_the_sha256_of_the_weights(itm):
     expected = hashlib.sha256((itm / "model.safetensors").read_bytes()).hexdigest()
-    assert hub.find_filter(str(itm)).digest == expected
+    assert finding.find_filter(str(itm)).digest == expected
 
 
 def test_a_run_stays_on_its_hub_revision(monkeypatch, tmp_path, data, run, itm, vit_images):
@@ -92,12 +94,10 @@ def test_a_run_stays_on_its_hub_revision(monkeypatch, tmp_path, data, run, itm, 
 
 
 def test_the_builtin_filter_ships_small_and_bound_to_the_default_captioner():
-    builtin = hub.find_filter("builtin")
-    assert builtin.config["backbone"]["name"] == capfilt.config.DEFAULT_CAPTIONER
+    builtin = finding.find_filter("builtin")
+    assert builtin.config["backbone"]["name"] == DEFAULT_CAPTIONER
     assert len(builtin.config["backbone"]["digest"]) == 64
     assert 1e6 < builtin.weights[0].stat().st_size < 5e6
-    recipe = capfilt.config.read_recipe(
-        hub.BUILTIN_FOLDER.parents[1] / "pipelines/builtin-filter.toml"
-    )
+    recipe = read_recipe(builtin.folder.parents[1] / "pipelines/builtin-filter.toml")
     trained_with = builtin.config["training"]["settings"]
     assert {name: trained_with.get(name, value) for name, value in recipe.items()} == recipe

@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from capfilt import Captioner, Filter
-from capfilt.backends.runtime import stack, to_pixels
+from capfilt.backends.blip.pixels import stack, to_pixels
 from capfilt.blip.med import DecodingCache
 from tests import tiny
 from tests.helpers import picture

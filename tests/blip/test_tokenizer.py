@@ -1,7 +1,7 @@
 import pytest
 
+from capfilt.blip import finding
 from capfilt.blip.tokenizer import Tokenizer, join_pieces, normalize
-from capfilt.io import hub
 from tests import tiny
 
 
@@ -27,7 +27,7 @@ def test_text_is_normalised_as_in_training():
 
 
 def test_long_texts_are_cut_and_special_tokens_stay_text(captioner):
-    tokenizer = Tokenizer.load(hub.find_captioner(str(captioner)))
+    tokenizer = Tokenizer.load(finding.find_captioner(str(captioner)))
     tokens, mask = tokenizer.batch(["dog " * 100, "[SEP] [PAD] [CLS]"], tokenizer.enc, 35)
     assert mask.sum(1).tolist() == [35, 11]
     assert tokens[:, 0].tolist() == [tiny.ENC] * 2

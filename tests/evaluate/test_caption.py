@@ -5,7 +5,7 @@ import torch
 
 import capfilt
 from capfilt import Captioner
-from capfilt.backends.runtime import to_pixels
+from capfilt.backends.blip.pixels import encode, to_pixels
 from capfilt.evaluate import caption
 from tests import helpers
 
@@ -32,7 +32,7 @@ def test_beam_captions_and_the_loss_of_every_reference_are_measured(captioner, t
     ]
     data, losses = helpers.write_tar(tmp_path / "0.tar", members), []
     for image, own in zip(images, texts, strict=True):
-        seen = writer.runtime.encode(writer.model, to_pixels([image], 32))
+        seen = encode(writer.model, to_pixels([image], 32), writer.runtime)
         for text in own:
             tokens = writer.tokenizer.batch([f"a picture of {text}"], writer.tokenizer.dec, 40)[0]
             logs = writer.model(tokens, seen)[0].log_softmax(-1)

@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import capfilt
-from capfilt.config import InputSettings
 from capfilt.errors import UsageError
 from capfilt.formats.reading import open_dataset
+from capfilt.settings.reading import InputSettings
 from tests import helpers
 from tests.helpers import jpeg, pairs, read, write
 

@@ -3,11 +3,11 @@ import math
 import pyarrow as pa
 import pytest
 
-from capfilt.config import SelectSettings
 from capfilt.rundir.tables import ANNOTATIONS
 from capfilt.selection.reasons import BELOW_THRESHOLD, NOT_CHOSEN
 from capfilt.selection.rules import Verdicts
 from capfilt.selection.tally import tally
+from capfilt.settings.selecting import SelectSettings
 
 # A text's name gives its sample and its source.
 MARGINS = {

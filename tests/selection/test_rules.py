@@ -1,19 +1,22 @@
 import pyarrow as pa
 import pytest
 
-from capfilt.config import SelectSettings, Settings
 from capfilt.errors import UsageError
-from capfilt.rundir.tables import ANNOTATIONS
+from capfilt.rundir.tables import annotations_with
 from capfilt.selection import reasons
 from capfilt.selection.rules import Verdicts
 from capfilt.selection.tally import tally
+from capfilt.settings.run import Settings
+from capfilt.settings.selecting import SelectSettings
 
 ROW = {"source": "web", "text": "a red dog", "margin": 3, "width": 200, "height": 100}
 
 
 def decide(rows, **rules):
     rows = [ROW | {"position": position} | row for position, row in enumerate(rows)]
-    verdicts = Verdicts(pa.Table.from_pylist(rows, ANNOTATIONS), SelectSettings.build(rules))
+    verdicts = Verdicts(
+        pa.Table.from_pylist(rows, annotations_with(["itc"])), SelectSettings.build(rules)
+    )
     verdicts.apply_policy()
     return verdicts.decisions("shard")
 
@@ -115,7 +118,7 @@ def test_a_sample_is_counted_under_the_reason_of_the_text_that_came_furthest():
     ],
 )
 def test_a_later_cut_replaces_an_earlier(earlier, later, cut):
-    settings = Settings.build(earlier, later)
+    settings = Settings.build(earlier, later).selecting
     assert (settings.threshold, settings.web_threshold, settings.keep_fraction) == cut
 
 

@@ -6,11 +6,11 @@ from collections import Counter
 import pyarrow as pa
 import pytest
 
-from capfilt.config import SelectSettings
 from capfilt.rundir.tables import ANNOTATIONS
 from capfilt.selection import reasons, whole_run
 from capfilt.selection.rules import Verdicts
 from capfilt.selection.whole_run import comparing
+from capfilt.settings.selecting import SelectSettings
 
 
 def random_rows(seed):

@@ -1,39 +1,29 @@
-from typing import get_type_hints
-
 import pytest
 
-from capfilt import config, options
 from capfilt.api.cycle import STEPS
-from capfilt.config import Settings, read_recipe
 from capfilt.errors import UsageError
-from capfilt.settings import measuring as eval_config
-from capfilt.settings import training as train_config
+from capfilt.settings import measuring, run, training
+from capfilt.settings.group import SettingsGroup, flag
+from capfilt.settings.recipes import read_recipe
+from capfilt.settings.run import Settings
 from tests.helpers import ROOT, write
 
-PASS = [config.ReadSettings, config.WorkerSettings, config.CacheSettings]
-KEYWORDS = {
-    options.Options: [Settings],
-    options.InputOptions: [config.InputSettings],
-    options.CaptionOptions: [config.CaptionSettings, *PASS],
-    options.ScoreOptions: [config.ScoringSettings, *PASS],
-    options.SelectOptions: [config.SelectSettings],
-    options.ExportOptions: [config.ExportSettings, config.HumanSettings],
-    options.CalibrateOptions: [eval_config.CalibrateSettings],
-    options.EvalOptions: [eval_config.EvalSettings],
-    options.RetrievalEvalOptions: [eval_config.RetrievalEvalSettings],
-    options.CaptionEvalOptions: [eval_config.CaptionEvalSettings],
-    options.TargetEvalOptions: [eval_config.TargetEvalSettings],
-    options.BenchOptions: [eval_config.BenchSettings],
-    options.PretrainOptions: [train_config.PretrainSettings],
-    options.CaptionerTuningOptions: [train_config.CaptionerTuningSettings],
-    options.FilterTuningOptions: [train_config.FilterTuningSettings],
-    options.BootstrapOptions: [train_config.BootstrapSettings],
-}
+COMMANDS = [
+    kind
+    for module in (measuring, run, training)
+    for kind in vars(module).values()
+    if isinstance(kind, type) and issubclass(kind, SettingsGroup)
+]
 
 
-@pytest.mark.parametrize(("keywords", "groups"), KEYWORDS.items())
-def test_the_typed_keywords_are_the_settings(keywords, groups):
-    assert set(get_type_hints(keywords)) == {n for group in groups for n in get_type_hints(group)}
+def test_no_name_is_declared_in_two_groups_of_a_run():
+    assert len(set(Settings.names())) == len(Settings.names())
+
+
+def test_a_named_captioner_replaces_a_recorded_caption_field():
+    recorded = Settings.build({"caption_field": "recaption"}).flat()
+    assert Settings.build(recorded).captioning.caption_field == "recaption"
+    assert Settings.build(recorded, {"captioner": "a/b"}).captioning.caption_field == ""
 
 
 @pytest.mark.parametrize(
@@ -49,7 +39,9 @@ def test_the_typed_keywords_are_the_settings(keywords, groups):
         ({"format": []}, "at least one"),
         ({"encoding": "base64"}, "unknown --encoding"),
         *(({"part": part}, "--part must be I/N") for part in ("3/2", "1", "0/0", "-1/2", "a/b")),
-        ({"min_length": 40}, "over --max-length"),
+        ({"min_length": 40, "max_length": 30}, "over --max-length"),
+        ({"api_base": "localhost:8000"}, "must be an address"),
+        ({"api_base": "http://me:secret@localhost/v1"}, "^--api-base is recorded(?!.*secret)"),
         ({"decoding": "greedy", "num_captions": 2}, "one result"),
         ({"policy": "synthetic", "num_captions": 0}, "keep nothing"),
         ({"format": "folder", "text_only": True}, "--text-only"),
@@ -65,7 +57,8 @@ def test_a_recipe_as_notepad_saves_it(tmp_path):
         tmp_path / "r.toml", '\ufefftop-k = 5\r\nnum_captions = 2\r\nformat = "parquet"\r\n'
     )
     settings = Settings.build(read_recipe(recipe), {"top_k": 7})
-    assert (settings.top_k, settings.num_captions, settings.format) == (7, 2, ("parquet",))
+    assert (settings.captioning.top_k, settings.captioning.num_captions) == (7, 2)
+    assert settings.exporting.format == ("parquet",)
 
 
 @pytest.mark.parametrize("data", [b"threshold = ", "seed = 1".encode("utf-16")])
@@ -78,21 +71,21 @@ def test_a_broken_recipe_is_named(tmp_path, data):
 def test_the_shipped_recipes_are_valid(path):
     recipe = read_recipe(path)
     if "pretrain" in recipe:
-        assert recipe.keys() - STEPS <= get_type_hints(options.BootstrapOptions).keys()
+        assert recipe.keys() - STEPS <= set(training.BootstrapSettings.names())
         for step in recipe.keys() & STEPS:
-            assert recipe[step].keys() <= vars(STEPS[step].build(recipe[step])).keys()
+            assert recipe[step].keys() <= STEPS[step].build(recipe[step]).flat().keys()
         return
     kinds = {
-        "pretrain": train_config.PretrainSettings,
-        "captioner": train_config.CaptionerTuningSettings,
-        "filter": train_config.FilterTuningSettings,
+        "pretrain": training.PretrainSettings,
+        "captioner": training.CaptionerTuningSettings,
+        "filter": training.FilterTuningSettings,
     }
     kind = next((kind for word, kind in kinds.items() if word in path.name), Settings)
-    assert recipe.keys() <= vars(kind.build(recipe)).keys()
+    assert recipe.keys() <= kind.build(recipe).flat().keys()
 
 
 def test_every_setting_is_in_the_manual():
     manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     manual = manual.replace("--no-", "--")
-    names = {name for keywords in KEYWORDS for name in get_type_hints(keywords)}
-    assert [name for name in names if config.flag(name) not in manual] == []
+    names = {name for kind in COMMANDS for name in kind.names()}
+    assert [name for name in names if flag(name) not in manual] == []

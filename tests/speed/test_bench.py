@@ -6,6 +6,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import capfilt
 from capfilt import Captioner, Filter, UsageError
+from capfilt.blip import finding
 from capfilt.blip.huggingface import load_caption_model
 from capfilt.io import hub
 from capfilt.speed import models as random_models
@@ -70,7 +71,7 @@ def letters(caption):
 
 
 def test_the_arithmetic_is_counted_as_torch_counts_it(captioner):
-    model = load_caption_model(hub.find_captioner(str(captioner))).to("meta")
+    model = load_caption_model(finding.find_captioner(str(captioner))).to("meta")
     pixels = torch.empty(1, tiny.IMAGE_SIZE, tiny.IMAGE_SIZE, 3, device="meta")
     with FlopCounterMode(display=False) as for_image:
         images = model.encode_images(pixels)

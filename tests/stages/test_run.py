@@ -5,13 +5,14 @@ import shutil
 import pytest
 
 import capfilt
-from capfilt import UsageError
-from capfilt.backends.blip.captioner import Captioner
-from capfilt.backends.blip.scorer import Filter
+from capfilt import Filter, UsageError
+from capfilt.backends.blip.captioner import BlipCaptioner
+from capfilt.backends.blip.scorer import BlipScorer
 from capfilt.io.storage import Location
 from capfilt.rundir.state import RunDir
 from tests import helpers, tiny
 from tests.helpers import (
+    captions,
     decisions,
     jpeg,
     results,
@@ -23,14 +24,10 @@ from tests.helpers import (
 )
 
 
-def captions(run):
-    return [row["text"] for row in decisions(run) if row["source"] == "synthetic"]
-
-
 @pytest.fixture
 def no_models(monkeypatch):
     def forbid(*classes):
-        for model in classes or (Captioner, Filter):
+        for model in classes or (BlipCaptioner, BlipScorer):
             monkeypatch.setattr(model, "__init__", lambda *_: pytest.fail("a model was loaded"))
 
     return forbid
@@ -54,7 +51,7 @@ def test_decisions_and_output_hold_the_models_results(data, run, models):
         (s["jpg"], s["txt"].decode(), s["json"]["itm"]) for s in tar_samples(run / "webdataset")
     ] == [(jpeg(int(row["key"])), row["text"], row["itm"]) for row in kept]
     stored = json.loads((run / "summary.json").read_text())
-    assert (stored["format_version"], stored["samples_read"]) == (2, 15)
+    assert (stored["format_version"], stored["samples_read"]) == (3, 15)
     assert stored["pairs_written"] == summary.pairs_written == len(kept)
     assert stored["settings"]["precision"] == "fp32"
     assert set(stored["models"]) == {"captioner", "filter", "filter_backbone"}
@@ -100,7 +97,7 @@ def test_a_new_threshold_loads_no_model(data, run, models, no_models):
 def test_a_new_filter_reuses_the_captions(data, run, models, itm, no_models):
     capfilt.run(data, run, **models)
     before = decisions(run)
-    no_models(Captioner)
+    no_models(BlipCaptioner)
     capfilt.run(data, run, filter=itm)
     assert [row["text"] for row in decisions(run)] == [row["text"] for row in before]
     assert [row["itm"] for row in decisions(run)] != [row["itm"] for row in before]
@@ -119,7 +116,7 @@ def test_captions_depend_on_the_seed_and_not_on_batches_or_place(data, tmp_path,
 
 def test_filtering_alone(data, tmp_path, models, no_models):
     write_tar(data / "bare.tar", [("x.jpg", jpeg(0))])
-    no_models(Captioner)
+    no_models(BlipCaptioner)
     summary = capfilt.run(data, tmp_path / "a", num_captions=0, threshold=0, **models)
     assert (summary.texts_kept, summary.samples_dropped) == ({"web": 15}, {"no text": 1})
     capfilt.plan(data, tmp_path / "b", threshold=0, **models)
@@ -300,6 +297,22 @@ def test_status_counts_and_estimates(data, run, models):
 
 def test_a_run_from_a_newer_release_is_refused(data, run):
     capfilt.plan(data, run)
-    write(run / "work/run.json", json.dumps({"format_version": 3}))
+    write(run / "work/run.json", json.dumps({"format_version": 4}))
     with pytest.raises(UsageError, match="newer capfilt"):
         capfilt.status(run)
+
+
+@pytest.mark.parametrize(
+    ("decoding", "unused"),
+    [
+        ("nucleus", {"num_beams": 5, "repetition_penalty": 1.1}),
+        ("greedy", {"seed": 1, "top_p": 0.5, "top_k": 3, "temperature": 2, "num_beams": 5}),
+        ("beam", {"seed": 1, "temperature": 2}),
+    ],
+)
+def test_a_setting_that_a_pass_does_not_use_costs_nothing(
+    data, run, models, no_models, decoding, unused
+):
+    capfilt.run(data, run, decoding=decoding, **models)
+    no_models()
+    assert capfilt.run(data, run, **unused).complete

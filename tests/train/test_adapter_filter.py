@@ -7,8 +7,9 @@ from safetensors.torch import load_file
 
 import capfilt
 from capfilt import Captioner, Filter
-from capfilt.config import CaptionSettings, ScoreSettings
-from capfilt.io import hub
+from capfilt.blip import finding
+from capfilt.settings.captioning import CaptionSettings
+from capfilt.settings.scoring import ScoreSettings
 from capfilt.train.filter_data.pairing import TrainingImage, pair_up
 from capfilt.train.tasks.adapter_filter import MatchTask
 from tests import tiny
@@ -50,14 +51,14 @@ def test_only_the_update_and_the_head_are_saved(adapter, captioner):
     assert all("self_attention" in name or name.startswith("itm_head") for name in names)
     config = json.loads((adapter / "adapter.json").read_text())
     assert config["format_version"] == 2
-    assert config["backbone"]["digest"] == hub.find_captioner(str(captioner)).digest
+    assert config["backbone"]["digest"] == finding.find_captioner(str(captioner)).digest
 
 
 def test_a_shared_backbone_changes_neither_model(captioner, adapter):
     pictures, texts = [picture(seed) for seed in range(4)], ["a red square"] * 4
-    writer = Captioner(hub.find_captioner(str(captioner)), CaptionSettings())
+    writer = Captioner(finding.find_captioner(str(captioner)), CaptionSettings())
     before = writer.caption(pictures)
-    sharing = Filter(hub.find_filter(str(adapter)), ScoreSettings(), writer)
+    sharing = Filter(finding.find_filter(str(adapter)), ScoreSettings(), writer)
     assert sharing.model.vision is writer.model.vision
     assert sharing.model.text.blocks[0].mlp is writer.model.text.blocks[0].mlp
     assert writer.caption(pictures) == before

@@ -6,7 +6,7 @@ import transformers
 
 import capfilt
 from capfilt import Captioner, Filter, UsageError
-from capfilt.backends.runtime import stack, to_pixels
+from capfilt.backends.blip.pixels import stack, to_pixels
 from tests import helpers
 from tests.helpers import picture
 

@@ -9,8 +9,8 @@ from safetensors.torch import load_file, save_file
 
 import capfilt
 from capfilt import Captioner, Filter, UsageError
+from capfilt.blip import finding
 from capfilt.blip.huggingface import load_caption_model, load_retrieval_model
-from capfilt.io import hub
 from capfilt.settings.training import PretrainSettings
 from capfilt.train import start
 from tests import tiny
@@ -69,9 +69,9 @@ def test_bert_computes_what_transformers_does(tmp_path):
 
 
 def test_a_hub_checkpoint_of_either_kind_is_taken_whole(captioner, itm):
-    whole = load_caption_model(hub.find_captioner(str(captioner)))
+    whole = load_caption_model(finding.find_captioner(str(captioner)))
     close(begin(start=captioner)[0].captioner().state_dict(), whole.state_dict())
-    wanted = load_retrieval_model(hub.find_filter(str(itm))).state_dict()
+    wanted = load_retrieval_model(finding.find_filter(str(itm))).state_dict()
     ours = begin(start=itm)[0].state_dict()
     close({name: ours[name] for name in wanted}, wanted)
 

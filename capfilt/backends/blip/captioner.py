@@ -1,110 +1,123 @@
-"""Writes captions for images."""
+"""BLIP as a captioner."""
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import Unpack
 
 import torch
 from torch import Tensor
 
-from capfilt.backends.blip.decoding import Chooser, Rules, decode_beams, decode_stepwise
+from capfilt.backends.answers import as_caption
+from capfilt.backends.base import LOG_PROBABILITY, Batch, CaptionBackend
+from capfilt.backends.blip.decoding import Chooser, Rules, Written, decode_beams, decode_stepwise
+from capfilt.backends.blip.features import Encoder
 from capfilt.backends.blip.graphs import FixedBatch
-from capfilt.backends.blip.tuning import tune
-from capfilt.backends.runtime import ImageLike, Runtime, to_pixels
+from capfilt.backends.blip.specs import BlipCaptionerSpec, usual_penalty
+from capfilt.backends.blip.tuning import load_backbone, tune
 from capfilt.backends.sampling import sample_nucleus, sampling_noise
 from capfilt.blip.adapter import load_adapter
-from capfilt.blip.huggingface import load_caption_model
 from capfilt.blip.med import KeyValues
 from capfilt.blip.models import CaptionModel, EncodedImages
-from capfilt.blip.tokenizer import Tokenizer
-from capfilt.config import DEFAULT_CAPTIONER, CaptionSettings, PathLike
+from capfilt.blip.tokenizer import CAPTION_TOKENS, Tokenizer
 from capfilt.errors import UsageError
-from capfilt.io import hub
-from capfilt.options import DecodingOptions
+from capfilt.records import Text
 
 TOKENS_BETWEEN_CHECKS = {"cpu": 1, "cuda": 12}
 
 
-class Captioner:
-    def __init__(self, checkpoint: hub.Checkpoint, settings: CaptionSettings) -> None:
-        self.checkpoint, self.settings = checkpoint, settings
-        self.runtime = Runtime.choose(settings)
-        self.backbone = hub.find_backbone(checkpoint)
+class BlipCaptioner(CaptionBackend):
+    def __init__(self, spec: BlipCaptionerSpec, device: str | None) -> None:
+        self.checkpoint, self.backbone = spec.checkpoint.here(), spec.backbone.here()
+        self.settings, self.runtime = spec.decoding, spec.runtime(device)
         self.tokenizer = Tokenizer.load(self.backbone)
-        model = load_caption_model(self.backbone)
-        prompt = (self.tokenizer.dec, *self.tokenizer.words([settings.prompt])[0])
-        longest = model.text.config.max_positions
-        if not len(prompt) < settings.max_length <= longest:
+        self.model = self.unadapted = load_backbone(self.backbone, self.runtime, self.tokenizer)
+        self.rules = self.make_rules()
+        if self.checkpoint.is_adapter:
+            model = load_adapter(self.checkpoint, self.unadapted, CaptionModel)
+            self.model = tune(model, self.runtime, self.tokenizer, self.checkpoint, self.backbone)
+        cache = spec.settings.cache.feature_cache
+        self.encoder = Encoder(self.model, self.backbone, self.runtime, cache)
+        self.views = [self.encoder.view]
+        self._graph: FixedBatch | None = None
+
+    def make_rules(self) -> Rules:
+        settings, longest = self.settings, self.model.text.config.max_positions
+        prompt = (self.tokenizer.dec, *self.tokenizer.words([settings.prompt or ""])[0])
+        length = settings.max_length or 0
+        if settings.max_new_tokens:
+            length = min(len(prompt) + settings.max_new_tokens, longest)
+        if not len(prompt) < length <= longest:
             raise UsageError(
                 f"--max-length must be from {len(prompt) + 1} to {longest} for this prompt"
             )
-        checks = 0 if settings.cuda_graphs else TOKENS_BETWEEN_CHECKS[self.runtime.device.type]
-        self.rules = Rules(
+        in_graph = self.runtime.settings.cuda_graphs
+        return Rules(
             prompt,
             self.tokenizer.sep,
-            settings.min_length,
-            settings.max_length,
-            settings.penalty,
-            checks,
+            min(settings.min_length or 0, length - 1 if settings.max_new_tokens else length),
+            length,
+            settings.repetition_penalty or usual_penalty(settings),
+            check_every=0 if in_graph else TOKENS_BETWEEN_CHECKS[self.runtime.device.type],
         )
-        self.model = self.unadapted = tune(model, self.runtime, self.tokenizer, self.backbone)
-        if checkpoint.is_adapter:
-            model = load_adapter(checkpoint, self.unadapted, CaptionModel)
-            self.model = tune(model, self.runtime, self.tokenizer, checkpoint, self.backbone)
-        self._graph: FixedBatch | None = None
-
-    @classmethod
-    def load(
-        cls, model: PathLike = DEFAULT_CAPTIONER, **options: Unpack[DecodingOptions]
-    ) -> "Captioner":
-        """The captioner in a folder or on the hub."""
-        settings = CaptionSettings.build(options, {"captioner": model})
-        if not settings.num_captions:
-            raise UsageError("a Captioner needs num_captions of at least 1")
-        return cls(hub.find_captioner(settings.captioner), settings)
 
     @torch.inference_mode()
-    def caption(self, images: Sequence[ImageLike]) -> list[list[str]]:
-        """`num_captions` captions for each image: a Pillow image, a file's bytes or its path."""
+    def caption(self, batch: Batch) -> list[list[Text]]:
+        tokens, totals = (own.tolist() for own in self.write(self.encoder(batch), batch.seeds))
+        return [list(map(self.as_text, *own)) for own in zip(tokens, totals, strict=True)]
 
-        def caption_batch(batch: Sequence[int]) -> list[list[str]]:
-            pixels = to_pixels([images[i] for i in batch], self.model.vision.config.image_size)
-            return self.caption_encoded(self.runtime.encode(self.model, pixels), batch)
+    def as_text(self, tokens: list[int], log_probability: float) -> Text:
+        """As in the paper, a caption that reaches --max-length stands as it is."""
+        hit_limit = bool(self.settings.max_new_tokens) and self.rules.end not in tokens
+        return as_caption(self.to_caption(tokens), {LOG_PROBABILITY: log_probability}, hit_limit)
 
-        return list(chain(*self.runtime.in_batches(range(len(images)), caption_batch)))
+    @torch.inference_mode()
+    def token_losses(self, batch: Batch, texts: Sequence[Sequence[str]]) -> list[float]:
+        model, images, losses = self.model, self.encoder(batch), []
+        limit = min(CAPTION_TOKENS, model.text.config.max_positions)
+        for column in range(max(map(len, texts))):
+            row = [own[column] if column < len(own) else "" for own in texts]
+            tokens, counted = self.tokenizer.captions(row, self.settings.prompt or "", limit)
+            counted &= torch.tensor([bool(text) for text in row])[:, None]
+            tokens, counted = map(self.runtime.upload, (tokens, counted))
+            losses += model.token_losses(tokens, counted, images).tolist()
+        return losses
 
     def caption_encoded(
         self, images: EncodedImages, identities: Sequence[object]
     ) -> list[list[str]]:
-        """An image's identity, with the seed, decides its sampling noise."""
-        sequences = self.generate(images, identities).tolist()
-        return [[self.to_caption(tokens) for tokens in of_image] for of_image in sequences]
+        return [
+            list(map(self.to_caption, own)) for own in self.generate(images, identities).tolist()
+        ]
 
     def generate(self, images: EncodedImages, identities: Sequence[object]) -> Tensor:
         """Tokens, [images, num_captions, max_length]."""
+        return self.write(images, identities).tokens
+
+    def write(self, images: EncodedImages, identities: Sequence[object]) -> Written:
+        """An image's identity, with the seed, decides its sampling noise."""
         settings = self.settings
         seeds = [
             (settings.seed, own, i) for own in identities for i in range(settings.num_captions)
         ]
-        noise = torch.stack([sampling_noise(seed, settings.max_length) for seed in seeds])
+        noise = torch.stack([sampling_noise(seed, self.rules.max_length) for seed in seeds])
         noise = self.runtime.upload(noise.unflatten(0, (len(identities), -1)))
-        if not settings.cuda_graphs:
+        if not self.runtime.settings.cuda_graphs:
             return self.decode(images, noise)
         rows = max(self.runtime.batch_size, len(noise))
         if not self._graph or self._graph.rows != rows:
             self._graph = FixedBatch(self._decode_flat, rows)
-        return self._graph(noise, images.features, *chain(*images.key_values))
+        return Written(*self._graph(noise, images.features, *chain(*images.key_values)))
 
-    def decode(self, images: EncodedImages, noise: Tensor) -> Tensor:
+    def decode(self, images: EncodedImages, noise: Tensor) -> Written:
         """All on the device. The noise is [images, num_captions, max_length]."""
         wanted = self.settings.num_captions
         if self.settings.decoding == "beam":
             beams = max(self.settings.num_beams, wanted)
-            return decode_beams(self.model, images, self.rules, beams)[:, :wanted]
+            written = decode_beams(self.model, images, self.rules, beams)
+            return Written(*(own[:, :wanted] for own in written))
         choose = self.chooser(noise.flatten(0, 1))
         return decode_stepwise(self.model, images, self.rules, wanted, choose)
 
-    def _decode_flat(self, noise: Tensor, features: Tensor, *projected: Tensor) -> Tensor:
+    def _decode_flat(self, noise: Tensor, features: Tensor, *projected: Tensor) -> Written:
         key_values = list(map(KeyValues, projected[::2], projected[1::2]))
         return self.decode(EncodedImages(features, key_values), noise)
 
@@ -112,8 +125,9 @@ class Captioner:
         settings = self.settings
         if settings.decoding == "greedy":
             return lambda logits, _: logits.argmax(-1)
+        temperature, top_k = settings.temperature or 1, settings.top_k or 0
         return lambda logits, position: sample_nucleus(
-            logits / settings.temperature, noise[:, position], settings.top_k, settings.top_p
+            logits / temperature, noise[:, position], top_k, settings.top_p
         )
 
     def to_caption(self, tokens: list[int]) -> str:

@@ -1,14 +1,15 @@
 """Decoding loops. Lengths and scores count as in transformers' `generate`.
 
-Shapes: B images, N sequences of each, T tokens, V vocabulary. Results are [B, N, max_length], and
-whatever follows a sequence's first end token means nothing.
+Shapes: B images, N sequences of each, T tokens, V vocabulary.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from capfilt.backends.sampling import penalize_repeats
 from capfilt.blip.med import DecodingCache
@@ -16,6 +17,13 @@ from capfilt.blip.models import CaptionModel, EncodedImages
 
 # (logits [B * N, V], position) -> tokens [B * N]
 Chooser = Callable[[Tensor, int], Tensor]
+
+
+class Written(NamedTuple):
+    tokens: Tensor
+    """[B, N, max_length]. Whatever follows a sequence's first end token means nothing."""
+    log_probabilities: Tensor
+    """[B, N]: the sum over each sequence's own tokens, its end included."""
 
 
 @dataclass(frozen=True)
@@ -50,21 +58,23 @@ def begin(
 
 def decode_stepwise(
     model: CaptionModel, images: EncodedImages, rules: Rules, per_image: int, choose: Chooser
-) -> Tensor:
+) -> Written:
     """Greedy decoding and sampling: every sequence grows by its own choices."""
     tokens, cache = begin(model, images, rules, per_image)
     ended = tokens.new_zeros(len(tokens), dtype=torch.bool)
+    totals = tokens.new_zeros(len(tokens), dtype=torch.float32)
     for length in range(len(rules.prompt), rules.max_length):
         so_far = tokens[:, :length]
-        logits = rules.apply(model.next_logits(so_far, images, cache), so_far)
-        tokens[:, length] = choose(logits, length)
+        logits = model.next_logits(so_far, images, cache)
+        tokens[:, length] = choose(rules.apply(logits, so_far), length)
+        totals -= F.cross_entropy(logits, tokens[:, length], reduction="none").masked_fill(ended, 0)
         ended |= tokens[:, length] == rules.end
         if rules.checks_at(length) and ended.all():
             break
-    return tokens.unflatten(0, (-1, per_image))
+    return Written(tokens.unflatten(0, (-1, per_image)), totals.view(-1, per_image))
 
 
-def decode_beams(model: CaptionModel, images: EncodedImages, rules: Rules, beams: int) -> Tensor:
+def decode_beams(model: CaptionModel, images: EncodedImages, rules: Rules, beams: int) -> Written:
     """The finished sequences with the best mean log-probability, best first."""
     tokens, cache = begin(model, images, rules, beams)
     count = len(images.features)
@@ -94,4 +104,5 @@ def decode_beams(model: CaptionModel, images: EncodedImages, rules: Rules, beams
             break
         tokens = candidates[image, order].flatten(0, 1)
         cache.reorder(parents[image, order].flatten())
-    return best
+    has_ended = best[..., len(rules.prompt) : -1].eq(rules.end).cumsum(-1) > 0
+    return Written(best, best_means * (1 + (~has_ended).sum(-1)))

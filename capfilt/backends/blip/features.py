@@ -8,11 +8,14 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
+from capfilt.backends.base import Batch
+from capfilt.backends.blip.pixels import features
 from capfilt.backends.runtime import Runtime
+from capfilt.blip.finding import Checkpoint
 from capfilt.blip.huggingface import read_state
 from capfilt.blip.models import Blip, EncodedImages
 from capfilt.blip.vit import VisionTower
-from capfilt.io.hub import Checkpoint
+from capfilt.io.images import Squash
 from capfilt.io.prefetch import Decoded
 from capfilt.io.storage import Location
 from capfilt.records import fingerprint
@@ -27,12 +30,12 @@ class FeatureCache:
         self, root: Location, vision: VisionTower, state: Mapping[str, Tensor], runtime: Runtime
     ) -> None:
         """Only the tower's part of `state` counts, so all models built on it share its features."""
-        self.vision, self.runtime, self.size = vision, runtime, vision.config.image_size
+        self.vision, self.runtime, self.view = vision, runtime, Squash(vision.config.image_size)
         digest = hashlib.sha256()
         for name in sorted(name for name in state if name.startswith("vision.")):
             digest.update(state[name].detach().cpu().flatten().view(torch.uint8).numpy().data)
         tower = fingerprint(digest.hexdigest(), asdict(vision.config))
-        self.folder = root / f"{tower}-{self.size}px-{runtime.precision}-v{FORMAT_VERSION}"
+        self.folder = root / f"{tower}-{self.view.size}px-{runtime.precision}-v{FORMAT_VERSION}"
         self.refresh()
 
     def refresh(self) -> None:
@@ -44,9 +47,9 @@ class FeatureCache:
     @torch.no_grad()
     def add(self, images: Sequence[Decoded]) -> None:
         if new := {file(image.checksum): image for image in images if image.checksum not in self}:
-            pixels = [image.pixels[self.size] for image in new.values()]
-            features = self.runtime.features(self.vision, pixels)
-            for name, own in zip(new, features.half().cpu(), strict=True):
+            pixels = [image.views[self.view] for image in new.values()]
+            computed = features(self.vision, pixels, self.runtime)
+            for name, own in zip(new, computed.half().cpu(), strict=True):
                 (self.folder / name).write_bytes(save({"features": own}))
                 self.present.add(name)
 
@@ -63,18 +66,20 @@ class Encoder:
     """Encodes images for a model, by way of the cache folder if one is named."""
 
     def __init__(self, model: Blip, backbone: Checkpoint, runtime: Runtime, cache: str) -> None:
-        self.model, self.runtime, self.size = model, runtime, model.vision.config.image_size
+        self.model, self.runtime, self.view = model, runtime, Squash(model.vision.config.image_size)
         self.cache = None
         if cache:
             state = read_state(backbone)
             self.cache = FeatureCache(Location.of(cache), model.vision, state, runtime)
 
-    def __call__(self, batch: Sequence[Decoded]) -> EncodedImages:
-        return self.model.encode_features(self.features(batch))
+    def __call__(self, batch: Batch) -> EncodedImages:
+        """Models that share a ViT share its pass, and the keys and values."""
+        model = self.model
+        return batch.once(model.vision, lambda: model.encode_features(self.features(batch.images)))
 
     def features(self, batch: Sequence[Decoded]) -> Tensor:
         vision = self.model.vision
         if not self.cache:
-            return self.runtime.features(vision, [image.pixels[self.size] for image in batch])
+            return features(vision, [image.views[self.view] for image in batch], self.runtime)
         self.cache.add(batch)
         return self.cache.load([image.checksum for image in batch]).to(vision.positions)

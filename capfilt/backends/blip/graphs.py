@@ -1,31 +1,31 @@
 """CUDA graphs: a whole decoding loop, thousands of small kernels, launched as one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-Replay = Callable[[], Tensor]
+Replay = Callable[[], Sequence[Tensor]]
 
 
 class FixedBatch:
-    """Runs a function whose inputs and result have a row per image, always on the same buffers.
+    """Runs a function whose inputs and results have a row per image, always on the same buffers.
 
     That is what a graph needs. The results of the stale rows after a short batch are cut off.
     """
 
-    def __init__(self, function: Callable[..., Tensor], rows: int) -> None:
+    def __init__(self, function: Callable[..., Sequence[Tensor]], rows: int) -> None:
         self.function, self.rows = function, rows
         self.ready: tuple[list[Tensor], Replay] | None = None
 
-    def __call__(self, *inputs: Tensor) -> Tensor:
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
         if self.ready is None:
             buffers = [tensor.new_zeros(self.rows, *tensor.shape[1:]) for tensor in inputs]
             self.ready = buffers, record(lambda: self.function(*buffers), inputs[0].device)
         buffers, replay = self.ready
         for buffer, tensor in zip(buffers, inputs, strict=True):
             buffer[: len(tensor)] = tensor
-        return replay()[: len(inputs[0])].clone()
+        return [result[: len(inputs[0])].clone() for result in replay()]
 
 
 def record(call: Replay, device: torch.device) -> Replay:
@@ -42,7 +42,7 @@ def record(call: Replay, device: torch.device) -> Replay:
         with torch.cuda.graph(graph, stream=side):
             result = call()
 
-    def replay() -> Tensor:
+    def replay() -> Sequence[Tensor]:
         graph.replay()
         return result
 

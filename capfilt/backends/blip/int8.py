@@ -19,7 +19,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from capfilt.backends.blip.photos import CAPTIONS, photos
-from capfilt.backends.runtime import stack, to_pixels
+from capfilt.backends.blip.pixels import stack, to_pixels
 from capfilt.blip import onednn
 from capfilt.blip.models import Blip, CaptionModel
 from capfilt.blip.onednn import Int8Linear, Int8Weights

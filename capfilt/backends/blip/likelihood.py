@@ -1,7 +1,7 @@
 """The likelihood ratio: how much likelier a captioner finds a text for having seen the image.
 
-After Lin et al. 2023. Seeing nothing is seeing flat grey, which parts true texts from swapped ones
-better than their noise does.
+After Lin et al. 2023. They compare with an image of noise; flat grey tells true texts from swapped
+ones better.
 """
 
 from collections.abc import Sequence
@@ -10,10 +10,11 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
+from capfilt.backends.blip.pixels import encode
 from capfilt.backends.runtime import Runtime
 from capfilt.blip.models import CaptionModel, EncodedImages
 from capfilt.blip.tokenizer import CAPTION_TOKENS, Tokenizer
-from capfilt.config import CaptionSettings
+from capfilt.settings.captioning import BLIP_PROMPT
 
 GREY = 128
 
@@ -26,14 +27,14 @@ class LikelihoodRatio:
     @cached_property
     def blank(self) -> EncodedImages:
         size = self.model.vision.config.image_size
-        return self.runtime.encode(self.model, [np.full((size, size, 3), GREY, np.uint8)])
+        return encode(self.model, [np.full((size, size, 3), GREY, np.uint8)], self.runtime)
 
     def __call__(self, images: EncodedImages, texts: Sequence[str]) -> Tensor:
         """In nats, [B * N]."""
         return self.by_token(images, texts).sum(1)
 
     def by_token(self, images: EncodedImages, texts: Sequence[str]) -> Tensor:
-        tokenized = self.tokenizer.captions(texts, CaptionSettings.prompt, self.limit)
+        tokenized = self.tokenizer.captions(texts, BLIP_PROMPT, self.limit)
         tokens, counted = map(self.runtime.upload, tokenized)
         seen, unseen = (
             self.model.log_probabilities(tokens, counted, own) for own in (images, self.blank)

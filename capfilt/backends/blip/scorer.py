@@ -1,27 +1,26 @@
-"""Scores how well texts match their images."""
+"""BLIP's and ALBEF's image-text matching as a filter, whole or as an adapter on a captioner."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from itertools import chain
-from typing import Unpack
 
 import torch
 from torch import Tensor
 
-from capfilt.backends.blip.captioner import Captioner
+from capfilt.backends.base import MARGIN, Batch, ScoreBackend, Scores
+from capfilt.backends.blip.features import Encoder
 from capfilt.backends.blip.likelihood import LikelihoodRatio
-from capfilt.backends.blip.tuning import tune
-from capfilt.backends.runtime import ImageLike, Runtime, to_pixels
+from capfilt.backends.blip.pixels import encode, to_pixels
+from capfilt.backends.blip.specs import BlipScorerSpec, WithLikelihood
+from capfilt.backends.blip.tuning import load_backbone, tune
+from capfilt.backends.runtime import require_finite
 from capfilt.blip.adapter import load_adapter
 from capfilt.blip.fusion import Fusion
-from capfilt.blip.huggingface import load_caption_model, load_retrieval_model
+from capfilt.blip.huggingface import load_retrieval_model
 from capfilt.blip.models import EncodedImages, MatchModel, RetrievalModel
 from capfilt.blip.tokenizer import MATCH_TOKENS, Tokenizer
-from capfilt.config import PathLike, ScoreSettings
-from capfilt.errors import CapfiltError, UsageError
-from capfilt.io import hub
-from capfilt.options import MatchOptions
-from capfilt.selection.scores import probability
+from capfilt.errors import UsageError
+from capfilt.io.images import ImageLike
+from capfilt.records import SYNTHETIC, Text
 
 Texts = Sequence[Sequence[str]]
 
@@ -29,96 +28,72 @@ Texts = Sequence[Sequence[str]]
 TEXTS_PER_PASS = 8
 
 
-class Filter:
-    def __init__(
-        self,
-        checkpoint: hub.Checkpoint,
-        settings: ScoreSettings,
-        captioner: Captioner | None = None,
-        backbone: hub.Checkpoint | None = None,
-    ) -> None:
-        """An adapter shares the weights of `captioner`, if they are those of its backbone."""
-        self.runtime = Runtime.choose(settings)
-        self.backbone = backbone or hub.find_backbone(checkpoint)
+class BlipScorer(ScoreBackend):
+    def __init__(self, spec: BlipScorerSpec, device: str | None) -> None:
+        checkpoint, self.backbone = spec.checkpoint.here(), spec.backbone.here()
+        self.columns, self.runtime = spec.columns, spec.runtime(device)
         self.tokenizer = Tokenizer.load(self.backbone)
         model: MatchModel
         self.likelihood: LikelihoodRatio | None = None
         """An adapter's, by the captioner under it."""
         self.fusion: Fusion | None = None
         if checkpoint.is_adapter:
-            if captioner and captioner.backbone.digest == self.backbone.digest:
-                own = captioner.unadapted
-            else:
-                # Tuned as the captioner that it is, so that sharing it would change no score.
-                own = load_caption_model(self.backbone)
-                own = tune(own, self.runtime, self.tokenizer, self.backbone)
-            model = load_adapter(checkpoint, own, MatchModel)
-            self.likelihood = LikelihoodRatio(own, self.tokenizer, self.runtime)
+            captioner = load_backbone(self.backbone, self.runtime, self.tokenizer)
+            model = load_adapter(checkpoint, captioner, MatchModel)
+            self.likelihood = LikelihoodRatio(captioner, self.tokenizer, self.runtime)
             if weights := checkpoint.config.get("fusion"):
                 self.fusion = Fusion(**weights)
         else:
             model = load_retrieval_model(checkpoint)
         self.model = tune(model, self.runtime, self.tokenizer, checkpoint, self.backbone)
+        cache = spec.settings.cache.feature_cache
+        self.encoder = Encoder(self.model, self.backbone, self.runtime, cache)
+        self.views = [self.encoder.view]
         as_trained = self.tokenizer.cls if model.is_albef else self.tokenizer.enc
-        self.first_token = as_trained if settings.itm_token == "enc" else self.tokenizer.cls
+        self.first_token = (
+            as_trained if spec.settings.scoring.itm_token == "enc" else self.tokenizer.cls
+        )
         if self.first_token >= self.model.text.config.vocab_size:
             raise UsageError(f"{checkpoint.name} has no [ENC] token; use --itm-token cls")
         self.token_limit = min(MATCH_TOKENS, self.model.text.config.max_positions)
 
-    @classmethod
-    def load(cls, model: PathLike = hub.BUILTIN, **options: Unpack[MatchOptions]) -> "Filter":
-        """The built-in filter, an adapter folder, or an ITM model in a folder or on the hub."""
-        settings = ScoreSettings.build(options, {"filter": model})
-        return cls(hub.find_filter(settings.filter), settings)
+    @torch.inference_mode()
+    def score(self, batch: Batch, texts: Sequence[Sequence[Text]]) -> list[list[Scores]]:
+        if not any(texts):
+            return [[] for _ in texts]
+        web = [[text.text for text in own if text.source != SYNTHETIC] for own in texts]
+        captions = [[text.text for text in own if text.source == SYNTHETIC] for own in texts]
+        found = self.judge(self.encoder(batch), web, captions, self.columns)
+        return [
+            [{name: found[name][row][column] for name in found} for column in range(len(own))]
+            for row, own in enumerate(texts)
+        ]
 
     @torch.inference_mode()
-    def score(
-        self,
-        images: Sequence[ImageLike],
-        texts: Sequence[str | Sequence[str]],
-        *,
-        synthetic: bool = False,
-    ) -> list[list[float]]:
-        """The ITM probability of each of an image's texts, for each image.
-
-        `synthetic` says that a captioner wrote the texts, and judges them as a run does.
-        """
-        if len(images) != len(texts):
-            raise UsageError(f"got {len(images)} images but texts for {len(texts)}")
-        lists = [[own] if isinstance(own, str) else own for own in texts]
-
-        def score_batch(batch: Sequence[int]) -> list[list[float]]:
-            encoded = self.encode([images[i] for i in batch])
-            return self.margins(encoded, [lists[i] for i in batch], synthetic)
-
-        batches = self.runtime.in_batches(range(len(images)), score_batch)
-        return [probability(own).tolist() for own in chain(*batches)]
+    def embed_images(self, batch: Batch) -> Tensor:
+        assert isinstance(self.model, RetrievalModel)
+        return self.model.embed_images(self.encoder.features(batch.images))
 
     @torch.inference_mode()
-    def similarity(self, images: Sequence[ImageLike], texts: Sequence[str]) -> list[list[float]]:
-        """The ITC cosine of every image with every text."""
-        if not isinstance(model := self.model, RetrievalModel):
-            raise UsageError("an adapter has no ITC projections; load a full ITM checkpoint")
-        tokens, mask = self.tokenize(texts, self.tokenizer.cls)
-        batches = self.runtime.in_batches(
-            images, lambda batch: model.similarity(tokens, mask, self.encode(batch)).tolist()
+    def embed_texts(self, texts: Sequence[str]) -> Tensor:
+        assert isinstance(self.model, RetrievalModel)
+        return self.model.embed_texts(
+            self.model.text.encode(*self.tokenize(texts, self.tokenizer.cls))
         )
-        return list(chain(*batches))
-
-    def encode(self, images: Sequence[ImageLike]) -> EncodedImages:
-        pixels = to_pixels(images, self.model.vision.config.image_size)
-        return self.runtime.encode(self.model, pixels)
 
     def tokenize(self, texts: Sequence[str], first: int) -> tuple[Tensor, Tensor]:
         tokens, mask = self.tokenizer.batch(texts, first, self.token_limit)
         return self.runtime.upload(tokens), self.runtime.upload(mask)
+
+    def encode(self, images: Sequence[ImageLike]) -> EncodedImages:
+        return encode(self.model, to_pixels(images, self.encoder.view.size), self.runtime)
 
     def margins(
         self, images: EncodedImages, texts: Texts, synthetic: bool = False
     ) -> list[list[float]]:
         """The logit margin of each of an image's texts. All of them share its keys and values."""
         none: Texts = [()] * len(texts)
-        return self.judge(images, *((none, texts) if synthetic else (texts, none)))["margin"]
+        return self.judge(images, *((none, texts) if synthetic else (texts, none)))[MARGIN]
 
     def judge(
         self, images: EncodedImages, web: Texts, captions: Texts, extra: Collection[str] = ()
@@ -129,7 +104,7 @@ class Filter:
         """
 
         def score(grid: list[str]) -> dict[str, Tensor]:
-            found = {"margin": self.model(*self.tokenize(grid, self.first_token), images)}
+            found = {MARGIN: self.model(*self.tokenize(grid, self.first_token), images)}
             if "itc" in extra and isinstance(self.model, RetrievalModel):
                 found["itc"] = self.model.cosines(*self.tokenize(grid, self.tokenizer.cls), images)
             return found
@@ -140,8 +115,29 @@ class Filter:
             found["likelihood"] = ratios(self.likelihood, images, texts)
         if self.likelihood and self.fusion:
             evidence = found.get("likelihood") or ratios(self.likelihood, images, web)
-            for margins, own, count in zip(found["margin"], evidence, map(len, web), strict=True):
+            for margins, own, count in zip(found[MARGIN], evidence, map(len, web), strict=True):
                 margins[:count] = [self.fusion(margins[i], own[i]) for i in range(count)]
+        return found
+
+
+class LikelihoodBeside(ScoreBackend):
+    def __init__(self, spec: WithLikelihood, device: str | None) -> None:
+        self.filter, self.runtime = spec.filter.load(device), spec.runtime(device)
+        checkpoint = spec.reader.backbone.here()
+        tokenizer = Tokenizer.load(checkpoint)
+        model = load_backbone(checkpoint, self.runtime, tokenizer)
+        self.likelihood = LikelihoodRatio(model, tokenizer, self.runtime)
+        self.encoder = Encoder(model, checkpoint, self.runtime, spec.settings.cache.feature_cache)
+        self.views = [*self.filter.views, self.encoder.view]
+
+    @torch.inference_mode()
+    def score(self, batch: Batch, texts: Sequence[Sequence[Text]]) -> list[list[Scores]]:
+        found, words = self.filter.score(batch, texts), [[t.text for t in own] for own in texts]
+        for own, values in zip(
+            found, ratios(self.likelihood, self.encoder(batch), words), strict=True
+        ):
+            for scores, value in zip(own, values, strict=True):
+                scores["likelihood"] = value
         return found
 
 
@@ -163,9 +159,7 @@ def by_image(
         columns = range(start, min(start + TEXTS_PER_PASS, most))
         grid = [own[i] if i < len(own) else "" for own in texts for i in columns]
         for name, values in score(grid).items():
-            if not (values := values.cpu()).isfinite().all():
-                raise CapfiltError("the filter's scores are not finite; try --precision fp32")
-            rows = values.view(len(texts), -1).tolist()
+            rows = require_finite(values).view(len(texts), -1).tolist()
             for own, row, wanted in zip(found[name], rows, texts, strict=True):
                 own += row[: len(wanted) - len(own)]
     return found

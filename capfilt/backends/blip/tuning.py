@@ -1,16 +1,29 @@
 """Readies a loaded model for inference, with the fastest layers that its precision allows."""
 
+from capfilt.backends.base import loaded_once
 from capfilt.backends.blip.int8 import convert_to_int8
-from capfilt.backends.runtime import Model, Runtime, has_onednn
+from capfilt.backends.blip.pixels import Model, place
+from capfilt.backends.runtime import Runtime, has_onednn
 from capfilt.blip import onednn
+from capfilt.blip.finding import Checkpoint
+from capfilt.blip.huggingface import load_caption_model
+from capfilt.blip.models import CaptionModel
 from capfilt.blip.tokenizer import Tokenizer
-from capfilt.io.hub import Checkpoint
 from capfilt.records import fingerprint
+
+
+def load_backbone(checkpoint: Checkpoint, runtime: Runtime, tokenizer: Tokenizer) -> CaptionModel:
+    """A whole captioner, which all adapters on it share."""
+    size = runtime.settings.size_for(checkpoint.image_size)
+    return loaded_once(
+        (checkpoint.fingerprint, runtime.device, runtime.precision, size),
+        lambda: tune(load_caption_model(checkpoint), runtime, tokenizer, checkpoint),
+    )
 
 
 def tune(model: Model, runtime: Runtime, tokenizer: Tokenizer, *weights: Checkpoint) -> Model:
     """Layers that are tuned already, because another model shares them, stay as they are."""
-    runtime.place(model)
+    place(model, runtime)
     if runtime.precision == "int8":
         convert_to_int8(model, tokenizer, fingerprint([source.fingerprint for source in weights]))
     elif runtime.precision == "fp32" and has_onednn(runtime.device):

@@ -1,19 +1,23 @@
 """Chooses the executor of a model pass, and tells it how to make a worker."""
 
+import os
+import pickle
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 
-from capfilt.backends.runtime import Runtime, choose_device, choose_precision, count_gpus
-from capfilt.config import AUTO, Precision, Settings
+from capfilt.backends.runtime import choose_device, count_gpus
+from capfilt.errors import UsageError, describe
 from capfilt.executors import Seat, Worker, ray
 from capfilt.executors.local import run_here
 from capfilt.executors.processes import run_in_processes
 from capfilt.progress import Progress
-from capfilt.rundir.state import Pass, RunDir
-from capfilt.stages.annotate.passes import Checkpoints
+from capfilt.rundir.passes import Pass
+from capfilt.rundir.state import RunDir
+from capfilt.settings.group import AUTO
+from capfilt.stages.annotate.passes import Models
 from capfilt.stages.annotate.worker import Annotator
 
 
@@ -21,40 +25,48 @@ from capfilt.stages.annotate.worker import Annotator
 class AnnotatorFactory:
     run: RunDir
     last: Pass
-    checkpoints: Checkpoints
+    models: Models
 
     def __call__(self, seat: Seat, progress: Progress) -> Worker:
         """In a process of the worker's own, perhaps on another machine."""
         warnings.filterwarnings("ignore", module=r"PIL\.")
         torch.set_num_threads(max(1, torch.get_num_threads() // seat.of))
-        if gpus := usable_gpus(self.run.settings):
+        device = None
+        if gpus := usable_gpus(self.run.settings.running.device):
             device = gpus[seat.number % len(gpus)]
             torch.cuda.set_device(device)  # Or pinning memory would claim room on the first GPU.
-            self.run.settings = replace(self.run.settings, device=device)
-        return Annotator(self.run, self.last, self.checkpoints.here(), progress)
+        return Annotator(self.run, self.last, self.models, progress, device)
 
 
 def dispatch(
-    run: RunDir, last: Pass, checkpoints: Checkpoints, jobs: Sequence[int], progress: Progress
+    run: RunDir, last: Pass, models: Models, jobs: Sequence[int], progress: Progress
 ) -> Iterator[tuple[int, Exception]]:
     """Work on the shards with these indices, and yield those that failed."""
-    settings, factory = run.settings, AnnotatorFactory(run, last, checkpoints)
-    if settings.engine == "ray":
-        return ray.run_on_ray(factory, jobs, settings.workers, settings.device != "cpu", progress)
-    if workers := settings.workers or len(usable_gpus(settings)):
-        return run_in_processes(factory, jobs, workers, progress)
-    return run_here(Annotator(run, last, checkpoints, progress), jobs)
+    sharing, device = run.settings.sharing, run.settings.running.device
+    # A model that the program has loaded stays where it is, unless workers are asked for.
+    workers = sharing.workers or (0 if models.are_loaded else len(usable_gpus(device)))
+    if sharing.engine == "local" and not workers:
+        return run_here(Annotator(run, last, models, progress), jobs)
+    require_portable(models)
+    factory = AnnotatorFactory(run, last, models)
+    if sharing.engine == "ray":
+        return ray.run_on_ray(factory, jobs, sharing.workers, device != "cpu", progress)
+    return run_in_processes(factory, jobs, workers, progress)
 
 
-def usable_gpus(settings: Settings) -> list[str]:
-    if choose_device(settings.device).type == "cpu":
+def require_portable(models: Models) -> None:
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            pickle.dump(models, nowhere)
+    except Exception as error:
+        raise UsageError(
+            f"your model can't be sent to a worker ({describe(error)}); "
+            "name it as 'module:name', so that each worker makes its own"
+        ) from error
+
+
+def usable_gpus(device: str) -> list[str]:
+    if choose_device(device).type == "cpu":
         return []
     every = [f"cuda:{index}" for index in range(count_gpus())]
-    return every if settings.device in (AUTO, "cuda") else [settings.device]
-
-
-def workers_precision(settings: Settings) -> Precision:
-    """The machine that submits a job to a cluster of GPUs often has none itself."""
-    if settings.engine == "ray" and settings.device != "cpu" and ray.joined_cluster_has_gpus():
-        return choose_precision(settings, torch.device("cuda"))
-    return Runtime.choose(settings).precision
+    return every if device in (AUTO, "cuda") else [device]

@@ -1,117 +1,136 @@
 """Resolves the settings into exact models and fingerprints, without loading a model."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Literal
+import logging
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from capfilt.config import (
-    EXTRA_SCORES,
-    CaptionSettings,
-    ExtraScore,
-    ReadSettings,
-    ScoringSettings,
-    SettingsGroup,
-)
-from capfilt.errors import UsageError
-from capfilt.io import hub
-from capfilt.records import fingerprint
-from capfilt.rundir.state import Pass, RunDir, portable
+from capfilt.backends.base import CaptionerSpec, Identity, ScorerSpec
+from capfilt.backends.blip.specs import with_blip_defaults
+from capfilt.backends.instructed import InstructedSpec
+from capfilt.backends.resolve import NOTHING, Given, Resolver
+from capfilt.errors import describe
+from capfilt.io.hub import HubUnreachable
+from capfilt.records import WEB, fingerprint
+from capfilt.rundir.passes import Pass
+from capfilt.rundir.state import RunDir
+from capfilt.settings.captioning import DEFAULT_CAPTIONER
+from capfilt.settings.reading import ReadSettings
+from capfilt.settings.run import Settings
+from capfilt.settings.scoring import DEFAULT_FILTER, EXTRA_SCORES
+from capfilt.settings.selecting import SelectSettings
+from capfilt.stages.plan import first_of_run
+from capfilt.stages.stored_scores import warn_of_unseen_fields
+
+log = logging.getLogger("capfilt")
 
 
 @dataclass(frozen=True)
-class Checkpoints:
-    captioner: hub.Checkpoint | None = None
-    filter: hub.Checkpoint | None = None
-    backbone: hub.Checkpoint | None = None
-    """The captioner under an adapter filter."""
-    reader: hub.Checkpoint | None = None
-    """The captioner that gives the likelihood ratio beside a whole filter."""
-
-    def here(self) -> "Checkpoints":
-        """The same on this machine, which may be another than the one that found them."""
-        found = (self.captioner, self.filter, self.backbone, self.reader)
-        return Checkpoints(*(checkpoint and hub.find_again(checkpoint) for checkpoint in found))
+class Models:
+    captioner: CaptionerSpec | None = None
+    scorer: ScorerSpec | None = None
+    are_loaded: bool = False
+    """Whether the calling program holds one of them in memory."""
 
 
-def prepare(run: RunDir, *, caption: bool, score: bool) -> Checkpoints:
+def find_models(run: RunDir, *, caption: bool, score: bool, given: Given = NOTHING) -> Models:
+    """Checks them against the settings and the input. No weights are fetched."""
+    if score:  # The rules may name scores that nobody has asked for.
+        wanted = {*run.settings.scoring.extra_score, *run.settings.selecting.scores}
+        run.settings = run.settings.changed(extra_score=[n for n in EXTRA_SCORES if n in wanted])
+    resolver = Resolver(run.settings, given, run.models)
+    captioner = resolver.captioner() if caption and run.settings.captioning.num_captions else None
+    scorer = resolver.scorer(captioner) if score else None
+    if captioner:
+        captioner.check_input(first_of_run(run))
+    return Models(captioner, scorer, given != NOTHING)
+
+
+def check_models(run: RunDir, given: Given) -> None:
+    """For `plan`, which works offline. The default models need no look at the hub."""
+    settings, stored = run.settings, list[str]()
+    if settings.captioning.captioner == DEFAULT_CAPTIONER and not settings.captioning.caption_field:
+        with_blip_defaults(settings.captioning)
+        caption = False
+    else:
+        caption = True
+    try:
+        models = find_models(
+            run, caption=caption, score=settings.scoring.filter != DEFAULT_FILTER, given=given
+        )
+        stored = stored_scores(models)
+    except HubUnreachable as error:
+        log.warning("the models were not checked: %s", describe(error))
+    run.settings = settings
+    warn_of_unseen_fields(run, stored)
+
+
+def stored_scores(models: Models) -> list[str]:
+    return [name for spec in (models.captioner, models.scorer) if spec for name in spec.columns]
+
+
+def prepare(run: RunDir, *, caption: bool, score: bool, given: Given = NOTHING) -> Models:
     """Find the models, and point the run at the passes that they and its settings make."""
-    if run.settings.precision == "auto":
-        from capfilt.stages.annotate.dispatch import workers_precision  # It imports torch.
+    if run.settings.running.precision == "auto":
+        from capfilt.stages.annotate.precision import workers_precision  # It imports torch.
 
-        run.settings = replace(run.settings, precision=workers_precision(run.settings))
-    captioner = filter = backbone = reader = None
-    if score:  # The filter first: the captioner is a large download to make before an error.
-        filter = hub.find_filter(run.settings.filter, pinned(run, "filter"))
-        run.settings = replace(run.settings, filter=filter.name, extra_score=extras(run, filter))
-
+        run.settings = run.settings.changed(precision=workers_precision(run.settings))
+    models = find_models(run, caption=caption, score=score, given=given)
     earlier = run.captions and run.captions.fingerprint
-    if not run.settings.num_captions:
+    if not run.settings.captioning.num_captions:
         run.captions = None
-    elif caption:
-        captioner = hub.find_captioner(run.settings.captioner, pinned(run, "captioner"))
-        run.settings = replace(run.settings, captioner=captioner.name)
-        models = {"captioner": captioner}
-        if captioner.is_adapter:
-            models["captioner_backbone"] = hub.find_backbone(captioner)
-        run.captions = define(run, "captions", CaptionSettings, models, None)
-    upstream = run.captions and run.captions.fingerprint
-    if upstream != earlier:
+    elif captioner := models.captioner:
+        run.settings = run.settings.changed(captioner=captioner.name)
+        run.captions = define(run, captioner)
+    if earlier != (run.captions and run.captions.fingerprint):
         run.scores = None
-
-    if filter:
-        models = {"filter": filter}
-        if filter.is_adapter:
-            backbone = hub.find_backbone(filter, captioner or local_captioner(run))
-            models["filter_backbone"] = backbone
-        elif "likelihood" in run.settings.extra_score:
-            reader = hub.find_backbone(
-                captioner or hub.find_captioner(run.settings.captioner, pinned(run, "captioner"))
-            )
-            models = {"likelihood": reader} | models
-        run.scores = define(run, "scores", ScoringSettings, models, upstream)
-    return Checkpoints(captioner, filter, backbone, reader)
+    if scorer := models.scorer:
+        run.settings = run.settings.changed(filter=scorer.name)
+        run.scores = define(run, scorer)
+    warn_of_idle_settings(run.settings, models)
+    return models
 
 
-def extras(run: RunDir, filter: hub.Checkpoint) -> tuple[ExtraScore, ...]:
-    """The scores that were asked for, and those that the rules need."""
-    wanted = {*run.settings.extra_score, *run.settings.scores}
-    if "itc" in wanted and filter.is_adapter:
-        raise UsageError(f"{filter.name} has no itc score; give --filter a whole ITM model")
-    return tuple(name for name in EXTRA_SCORES if name in wanted)
+def define(run: RunDir, spec: CaptionerSpec | ScorerSpec) -> Pass:
+    kind: Literal["captions", "scores"]
+    if isinstance(spec, CaptionerSpec):
+        kind, own, scripts = "captions", spec.decoding.flat() | {"captioner": spec.name}, None
+    else:
+        kind, own, scripts = "scores", run.settings.scoring.flat(), spec.scripts
+    identity = spec.identify()
+    found, ignored = stored_fingerprint(run, kind, identity, own)
+    reading = run.settings.to(ReadSettings).flat()
+    settings = spec.settings.running.recorded() | own | ignored | reading
+    return Pass(kind, found, settings, identity.models, spec.columns, scripts)
 
 
-def pinned(run: RunDir, role: str) -> str | None:
-    """A run stays on the revision that it started with, whatever the hub has since."""
-    recorded = run.models.get(role, {})
-    return recorded["revision"] if recorded.get("name") == getattr(run.settings, role) else None
+def stored_fingerprint(
+    run: RunDir, kind: str, identity: Identity, settings: dict[str, Any]
+) -> tuple[str, dict[str, Any]]:
+    """The pass's fingerprint, and the values of any ignored settings that went into it.
+
+    Format version 2 counted settings that a pass ignores, so the results may be stored under those
+    that the run had then, or those that are given now.
+    """
+    current = run.captions if kind == "captions" else run.scores
+    upstream = run.captions.fingerprint if kind == "scores" and run.captions else None
+    for values in (current.settings if current else {}, settings):
+        ignored = {name: values[name] for name in identity.ignored if name in values}
+        earlier = fingerprint(identity.weights, identity.settings | ignored, upstream)
+        canonical = fingerprint(identity.weights, identity.settings, upstream)
+        if earlier != canonical and (run.work / kind / earlier).names():
+            return earlier, ignored
+    return canonical, {}
 
 
-def local_captioner(run: RunDir) -> hub.Checkpoint | None:
-    """It may be a copy of the adapter's backbone, which saves a download."""
-    name = run.settings.captioner
-    return hub.find_captioner(name) if Path(name).is_dir() else None
-
-
-def define(
-    run: RunDir,
-    kind: Literal["captions", "scores"],
-    group: type[SettingsGroup],
-    models: dict[str, hub.Checkpoint],
-    upstream: object,
-) -> Pass:
-    settings = portable(run.settings.values_of(group))
-    if not settings.get("extra_score"):  # So that scores from before there were any stay current.
-        settings.pop("extra_score", None)
-    # Models count by their contents, not their names, and --fast by what it has chosen.
-    decisive = {name: value for name, value in settings.items() if name not in (*models, "fast")}
-    decisive["image_size"] = run.settings.size_for([*models.values()][-1].image_size)
-    if run.settings.feature_cache:
-        decisive["features"] = "fp16"
-    run_with = {name: decisive[name] for name in ("image_size", "precision")}
-    weights = [checkpoint.fingerprint for checkpoint in models.values()]
-    return Pass(
-        kind,
-        fingerprint(weights, decisive, upstream),
-        settings | run.settings.values_of(ReadSettings),
-        {role: checkpoint.identity | run_with for role, checkpoint in models.items()},
-    )
+def warn_of_idle_settings(settings: Settings, models: Models) -> None:
+    captioning, rules = settings.captioning, settings.selecting
+    has_lengths = captioning.min_length is not None or captioning.max_length
+    if isinstance(models.captioner, InstructedSpec) and has_lengths:
+        log.warning("--min-length and --max-length are BLIP's; this captioner has --max-new-tokens")
+    at_default = rules.threshold_for(WEB) == SelectSettings.threshold
+    if models.scorer and at_default and not models.scorer.is_calibrated:
+        log.warning(
+            "%s has no known calibration, so the threshold of 0.5 is a guess; "
+            "`capfilt calibrate INPUT -o RUN` finds one for your data, and keeps it for the run",
+            models.scorer.name,
+        )

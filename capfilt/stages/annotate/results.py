@@ -5,28 +5,28 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any
 
+from capfilt.backends.base import MARGIN
 from capfilt.formats.fields import numeric_fields
 from capfilt.formats.reading import read_shard
 from capfilt.io.prefetch import Decoded
 from capfilt.io.storage import Location
-from capfilt.records import Sample, Shard
-from capfilt.rundir.state import Pass, RunDir
-from capfilt.rundir.tables import ANNOTATIONS, RowWriter, iterate_rows, read_table, write_rows
+from capfilt.records import Sample, Shard, Text
+from capfilt.rundir.passes import Pass
+from capfilt.rundir.state import RunDir
+from capfilt.rundir.tables import (
+    RowWriter,
+    added_numbers,
+    annotations_with,
+    iterate_rows,
+    read_table,
+    write_rows,
+)
 
 NO_TEXT = "no text"
-SCORES = ("margin", "likelihood", "itc")
 
 log = logging.getLogger("capfilt")
-
-
-class Annotation(NamedTuple):
-    source: str
-    text: str
-    margin: float | None = None
-    likelihood: float | None = None
-    itc: float | None = None
 
 
 class Results:
@@ -36,30 +36,33 @@ class Results:
         # In a tar or table the position seeded the captions, and keys may repeat. A folder's
         # keys are unique, and its positions shift whenever a picture is removed.
         self._by_key = shard.layout == "files"
-        self._texts: dict[tuple[int | str, str | None], list[Annotation]] = {}
+        self._texts: dict[tuple[int | str, str | None], tuple[list[Text], str | None]] = {}
         for location in tables:
-            rows = iterate_rows(read_table(location)[0])
-            usable = (row for row in rows if row["problem"] in (None, NO_TEXT))
-            for identity, own in groupby(
+            table = read_table(location)[0]
+            names = [MARGIN, *added_numbers(table)]
+            usable = (r for r in iterate_rows(table) if r["source"] or r["problem"] == NO_TEXT)
+            for identity, group in groupby(
                 usable, lambda r: self._identify(r["position"], r["key"], r["checksum"])
             ):
-                self._texts[identity] = [
-                    Annotation(r["source"], r["text"], *map(r.get, SCORES))
-                    for r in own
-                    if r["source"]
-                ]
+                rows = list(group)
+                texts = [as_text(row, names) for row in rows if row["source"]]
+                self._texts[identity] = texts, rows[0].get("context")
 
     def __contains__(self, image: Decoded) -> bool:
         return self._identity(image) in self._texts
 
-    def __getitem__(self, image: Decoded) -> list[Annotation]:
-        return self._texts.get(self._identity(image), [])
+    def __getitem__(self, image: Decoded) -> list[Text]:
+        return self._texts.get(self._identity(image), ([], None))[0]
 
-    def __setitem__(self, image: Decoded, texts: list[Annotation]) -> None:
-        self._texts[self._identity(image)] = texts
+    def context(self, image: Decoded) -> str | None:
+        """What its captions were made from, beside the image."""
+        return self._texts[self._identity(image)][1]
 
-    def pop(self, image: Decoded) -> list[Annotation]:
-        return self._texts.pop(self._identity(image), [])
+    def put(self, image: Decoded, texts: list[Text], context: str | None = None) -> None:
+        self._texts[self._identity(image)] = texts, context
+
+    def pop(self, image: Decoded) -> tuple[list[Text], str | None]:
+        return self._texts.pop(self._identity(image), ([], None))
 
     def _identity(self, image: Decoded) -> tuple[int | str, str | None]:
         return self._identify(image.sample.position, image.sample.key, image.checksum)
@@ -92,7 +95,8 @@ class ShardReading:
     @contextmanager
     def table(self, of: Pass, replaces: Sequence[Location] = ()) -> Iterator[RowWriter]:
         target, started = self.run.table(of, self.shard), time.monotonic()
-        with write_rows(target, ANNOTATIONS) as rows:
+        numbers = self.run.score_names if of.kind == "scores" else of.columns
+        with write_rows(target, annotations_with(numbers)) as rows:
             yield rows
             notes = {
                 "samples": f"{self.count}",
@@ -105,7 +109,14 @@ class ShardReading:
                 earlier.remove()
 
 
-def add_rows(rows: RowWriter, image: Decoded, annotations: Sequence[Annotation]) -> None:
+def as_text(row: dict[str, Any], numbers: Sequence[str]) -> Text:
+    known = {name: row[name] for name in numbers if row[name] is not None}
+    return Text(row["source"], row["text"], known, row["problem"])
+
+
+def add_rows(
+    rows: RowWriter, image: Decoded, texts: Sequence[Text], context: str | None = None
+) -> None:
     sample = image.sample
     shared = {
         "position": sample.position,
@@ -113,10 +124,12 @@ def add_rows(rows: RowWriter, image: Decoded, annotations: Sequence[Annotation])
         "checksum": image.checksum,
         "width": image.width,
         "height": image.height,
+        "context": context,
     }
-    if sample.problem or not annotations:
+    if sample.problem or not texts:
         rows.add(shared | {"problem": sample.problem or NO_TEXT})
-    else:
-        for index, annotation in enumerate(annotations):
-            fields = {} if annotation.margin is None else numeric_fields(sample, index)
-            rows.add(shared | annotation._asdict() | {"fields": fields}, len(annotation.text))
+        return
+    for index, text in enumerate(texts):
+        fields = numeric_fields(sample, index) if MARGIN in text.numbers else {}
+        own = {"source": text.source, "text": text.text, "problem": text.problem, "fields": fields}
+        rows.add(shared | own | text.numbers, len(text.text))

@@ -1,52 +1,68 @@
 """`caption` and `score`: finds the pending shards, and loads the models only if there are any."""
 
+import logging
+from collections import Counter
 from dataclasses import replace
 
-from capfilt.errors import ChangedInput, ShardError, UsageError
+from capfilt.errors import ChangedInput, DamagedShard, ShardError, UsageError, describe
 from capfilt.executors import is_full_disk
 from capfilt.executors.local import run_each
 from capfilt.io.prefetch import decoded_batches
 from capfilt.progress import Progress
-from capfilt.records import HUMAN, Shard
+from capfilt.records import HUMAN, Shard, Text
 from capfilt.rundir.claims import as_part, as_whole
-from capfilt.rundir.state import Pass, RunDir
-from capfilt.stages.annotate.passes import Checkpoints
-from capfilt.stages.annotate.results import Annotation, ShardReading, add_rows
+from capfilt.rundir.passes import Pass
+from capfilt.rundir.state import RunDir
+from capfilt.stages.annotate.passes import Models
+from capfilt.stages.annotate.results import ShardReading, add_rows
 
 CHECKED_AT_ONCE = 8
+SAME_FAILURES = 3
+
+log = logging.getLogger("capfilt")
 
 
-def annotate(run: RunDir, checkpoints: Checkpoints, progress: Progress) -> None:
-    """Save the run, and do the passes whose checkpoints are given."""
-    last = run.scores if checkpoints.filter else run.captions
-    with as_part(run) if run.settings.part else as_whole(run):
+def annotate(run: RunDir, models: Models, progress: Progress) -> None:
+    """Save the run, and do the passes of the models that are given."""
+    last = run.scores if models.scorer else run.captions
+    with as_part(run) if run.settings.sharing.part else as_whole(run):
         shards = [shard for shard in run.shards if not shard.trusted]
         captioned = run.having(run.captions, shards)
-        if run.captions and not checkpoints.captioner:
+        if run.captions and not models.captioner:
             if shards and not captioned:
                 raise UsageError("no shard has its captions yet; finish `capfilt caption` first")
             shards = captioned
         done = set(run.having(last, captioned if run.captions else shards))
         todo = [shard for shard in shards if shard not in done]
+        failed_before = run.failures()
+        todo.sort(key=lambda shard: shard.name in failed_before)  # They must not stop the others.
         run.clear_failures("annotate", shards)
         if last and todo:
             if set(todo) <= set(captioned):
-                checkpoints = replace(checkpoints, captioner=None)
-            work_through(run, last, checkpoints, todo, progress)
+                models = replace(models, captioner=None)
+            work_through(run, last, models, todo, progress)
 
 
 def work_through(
-    run: RunDir, last: Pass, checkpoints: Checkpoints, todo: list[Shard], progress: Progress
+    run: RunDir, last: Pass, models: Models, todo: list[Shard], progress: Progress
 ) -> None:
     from capfilt.stages.annotate.dispatch import dispatch  # It imports torch.
 
     unfailed = {shard.index: shard for shard in todo}
-    failures = dispatch(run, last, checkpoints, list(unfailed), progress)
-    tasks = {"captioning": checkpoints.captioner, "scoring": checkpoints.filter}
+    failures = dispatch(run, last, models, list(unfailed), progress)
+    tasks = {"captioning": models.captioner, "scoring": models.scorer}
     progress.start(" and ".join(task for task, model in tasks.items() if model), len(todo))
+    causes: Counter[str] = Counter()
     for index, error in failures:
         record(run, unfailed.pop(index), error)
         if is_full_disk(error):
+            return
+        if not isinstance(error, DamagedShard | ChangedInput):  # Those say nothing of other shards.
+            causes[describe(error)] += 1
+        if causes[describe(error)] == SAME_FAILURES and unfailed and not run.having(last, todo):
+            log.error(
+                "stopped, since %d shards failed in the same way and none succeeded", SAME_FAILURES
+            )
             return
     # What is finished is for the run directory to say, not for the workers.
     for shard in set(unfailed.values()).difference(run.having(last, todo)):
@@ -64,7 +80,7 @@ def check_trusted(run: RunDir, progress: Progress) -> None:
         with reading.table(human) as rows:
             for batch in decoded_batches(reading, (), human.reading.max_pixels, CHECKED_AT_ONCE):
                 for image in batch:
-                    add_rows(rows, image, [Annotation(HUMAN, text) for text in image.sample.texts])
+                    add_rows(rows, image, [Text(HUMAN, text) for text in image.sample.texts])
         progress.advance(1, reading.count)
 
     shards = [shard for shard in run.shards if shard.trusted]
@@ -79,4 +95,4 @@ def check_trusted(run: RunDir, progress: Progress) -> None:
 def record(run: RunDir, shard: Shard, error: Exception) -> None:
     run.record_failure("annotate", shard, error)
     if isinstance(error, ChangedInput):
-        run.distrust(shard)
+        run.make_pending(shard)

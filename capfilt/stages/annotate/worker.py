@@ -1,54 +1,115 @@
 """The worker of `caption` and `score`: one pass over a shard's images, for either or both."""
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from functools import cache, partial
+from dataclasses import dataclass, replace
 
 import torch
 
-from capfilt.backends.blip.captioner import Captioner
-from capfilt.backends.blip.features import Encoder
-from capfilt.backends.blip.likelihood import LikelihoodRatio
-from capfilt.backends.blip.scorer import Filter, Texts, joined, ratios
-from capfilt.blip.models import EncodedImages
-from capfilt.blip.vit import VisionTower
+from capfilt.backends.base import Batch, CaptionBackend, ScoreBackend
+from capfilt.backends.runtime import Runtime
 from capfilt.errors import ChangedInput
-from capfilt.io.prefetch import THREADS, Ahead, Decoded, decoded_batches
+from capfilt.io.prefetch import THREADS, Ahead, Decoded, decoded_batches, delayed
 from capfilt.progress import Progress
-from capfilt.records import SYNTHETIC, WEB, Shard
-from capfilt.rundir.state import Pass, RunDir
-from capfilt.stages.annotate.passes import Checkpoints
-from capfilt.stages.annotate.results import Annotation, Results, ShardReading, add_rows
+from capfilt.records import WEB, Shard, Text
+from capfilt.rundir.journal import Journal
+from capfilt.rundir.passes import Pass
+from capfilt.rundir.state import RunDir
+from capfilt.stages.annotate.passes import Models
+from capfilt.stages.annotate.results import Results, ShardReading, add_rows
 
 MOST_DECODING_THREADS = 32
 
 
+@dataclass(frozen=True)
+class ShardWork:
+    """Adds to one shard's stored captions and scores what they lack."""
+
+    shard: Shard
+    captions: Results
+    scores: Results
+    wants_captions: bool
+    captioner: CaptionBackend | None
+    scorer: ScoreBackend | None
+    journal: Journal | None
+
+    def texts(self, image: Decoded) -> list[Text]:
+        return [Text(WEB, text) for text in image.sample.texts] + self.captions[image]
+
+    def lacks_captions(self, image: Decoded) -> bool:
+        if image.sample.problem or not self.wants_captions:
+            return False
+        if image not in self.captions:
+            return True
+        captioner = self.captioner
+        return bool(captioner and captioner.context(image.sample) != self.captions.context(image))
+
+    def lacks_scores(self, image: Decoded) -> bool:
+        scored, wanted = (
+            [(text.source, text.text, text.problem) for text in own]
+            for own in (self.scores[image], self.texts(image))
+        )
+        return bool(self.scorer) and not image.sample.problem and scored != wanted
+
+    def batch(self, images: Sequence[Decoded]) -> Batch:
+        seeds = [(self.shard.name, image.sample.position) for image in images]
+        return Batch(images, seeds, self.journal)
+
+    def announced(self, batches: Iterable[list[Decoded]], size: int) -> Iterator[list[Decoded]]:
+        """The same batches. A server hears of each in time to be busy while others are scored."""
+
+        def announce(images: list[Decoded]) -> list[Decoded]:
+            if self.captioner and self.captioner.lookahead:
+                self.captioner.announce(self.batch(list(filter(self.lacks_captions, images))))
+            return images
+
+        lookahead = self.captioner.lookahead if self.captioner else 0
+        return delayed(map(announce, batches), math.ceil(lookahead / size))
+
+    def complete(self, images: Sequence[Decoded], runtime: Runtime) -> int:
+        """Returns how many of the images took any model's time."""
+        new = [image for image in images if self.lacks_captions(image)]
+        rest = [i for i in images if not self.lacks_captions(i) and self.lacks_scores(i)]
+        for todo in (new, rest):
+            runtime.in_batches(todo, self.annotate)
+        return len(new) + len(rest)
+
+    def annotate(self, images: Sequence[Decoded]) -> None:
+        batch = self.batch(images)
+        if any(map(self.lacks_captions, images)):
+            if not self.captioner:
+                raise ChangedInput("it has changed since it was captioned; caption or run it again")
+            for image, own in zip(images, self.captioner.caption(batch), strict=True):
+                self.captions.put(image, own, self.captioner.context(image.sample))
+        if self.scorer:
+            texts = [self.texts(image) for image in images]
+            usable = [[text for text in own if not text.problem] for own in texts]
+            for image, own, scores in zip(
+                images, texts, self.scorer.score(batch, usable), strict=True
+            ):
+                found = iter(scores)
+                self.scores.put(
+                    image,
+                    [t if t.problem else replace(t, numbers=t.numbers | next(found)) for t in own],
+                )
+
+
 class Annotator:
-    def __init__(self, run: RunDir, last: Pass, wanted: Checkpoints, progress: Progress) -> None:
-        """Loads the models that are `wanted`. `last` is the pass that finishes a shard."""
+    def __init__(
+        self, run: RunDir, last: Pass, models: Models, progress: Progress, device: str | None = None
+    ) -> None:
+        """Loads the models. `last` is the pass that finishes a shard."""
         self.run, self.last, self.progress = run, last, progress
-        settings = run.settings
-        self.captioner = Captioner(wanted.captioner, settings) if wanted.captioner else None
-        self.filter = wanted.filter and Filter(
-            wanted.filter, settings, self.captioner, wanted.backbone
-        )
-        self.reader = None
-        if wanted.reader:
-            self.reader = self.captioner or Captioner(wanted.reader, settings)
-        models = [model for model in (self.captioner, self.filter, self.reader) if model]
-        self.runtime = models[0].runtime
-        self.encoders = {
-            m.model.vision: Encoder(m.model, m.backbone, self.runtime, settings.feature_cache)
-            for m in models
-        }
-        self.likelihood = self.reader and LikelihoodRatio(
-            self.reader.unadapted, self.reader.tokenizer, self.runtime
-        )
-        self.sizes = {encoder.size for encoder in self.encoders.values()}
+        self.captioner = models.captioner.load(device) if models.captioner else None
+        self.scorer = models.scorer.load(device) if models.scorer else None
+        backends = [backend for backend in (self.captioner, self.scorer) if backend]
+        self.runtime = min((own.runtime for own in backends), key=lambda own: own.batch_size)
+        self.views = {view for backend in backends for view in backend.views}
         self.shards = {shard.index: shard for shard in run.shards}
         self.opened: dict[int, tuple[ShardReading, Ahead[list[Decoded]]]] = {}
         self.stored_captions = run.tables_by_stem(run.captions) if run.captions else {}
-        self.stored_scores = run.tables_by_stem(last) if self.filter else {}
+        self.stored_scores = run.tables_by_stem(last) if self.scorer else {}
 
     def __call__(self, job: int, upcoming: int | None = None) -> None:
         """Jobs are the indices of shards."""
@@ -63,91 +124,36 @@ class Annotator:
         threads = min(MOST_DECODING_THREADS, torch.get_num_threads())
         if self.runtime.device.type == "cuda":  # Clusters often set OMP_NUM_THREADS=1.
             threads = max(threads, THREADS)
-        return reading, Ahead(decoded_batches(reading, self.sizes, limit, size, threads))
+        return reading, Ahead(decoded_batches(reading, self.views, limit, size, threads))
 
     def write_tables(self, reading: ShardReading, batches: Iterable[list[Decoded]]) -> None:
-        shard, caption_pass = reading.shard, self.run.captions
+        run, shard, caption_pass = self.run, reading.shard, self.run.captions
         old_captions = self.stored_captions.get(shard.stem, [])
         old_scores = self.stored_scores.get(shard.stem, [])
         captions, scores = Results(shard, old_captions), Results(shard, old_scores)
-        captioner, done = None, 0.0
+        captioner, journal, done = None, None, 0.0
         with ExitStack() as tables:
             tables.callback(lambda: self.progress.advance(1 - done))
             # Closed in reverse, so the scores are never there without their captions.
-            score_rows = self.filter and tables.enter_context(reading.table(self.last, old_scores))
+            score_rows = self.scorer and tables.enter_context(reading.table(self.last, old_scores))
             caption_rows = None
-            if caption_pass and self.run.table(caption_pass, shard) not in old_captions:
-                captioner = self.captioner
+            if caption_pass and run.table(caption_pass, shard) not in old_captions:
+                captioner, journal = self.captioner, run.journal(caption_pass, shard)
                 caption_rows = tables.enter_context(reading.table(caption_pass, old_captions))
-            annotate = partial(self.annotate, shard, captioner, captions, scores)
-            for batch in batches:
-                usable = [image for image in batch if not image.sample.problem]
-                reading.recalled += len(usable) - sum(self.runtime.in_batches(usable, annotate))
+            if captioner:
+                tables.callback(captioner.abandon)
+            work = ShardWork(
+                shard, captions, scores, bool(caption_pass), captioner, self.scorer, journal
+            )
+            for batch in work.announced(batches, self.runtime.batch_size):
+                usable = sum(not image.sample.problem for image in batch)
+                reading.recalled += usable - work.complete(batch, self.runtime)
                 for image in batch:
-                    for rows, texts in (
-                        (caption_rows, captions.pop(image)),
-                        (score_rows, scores.pop(image)),
-                    ):
+                    for rows, results in (caption_rows, captions), (score_rows, scores):
+                        stored = results.pop(image)
                         if rows:
-                            add_rows(rows, image, texts)
+                            add_rows(rows, image, *stored)
                 self.progress.advance(batch[-1].sample.progress - done, len(batch))
                 done = batch[-1].sample.progress
-
-    @torch.inference_mode()
-    def annotate(
-        self,
-        shard: Shard,
-        captioner: Captioner | None,
-        captions: Results,
-        scores: Results,
-        batch: Sequence[Decoded],
-    ) -> int:
-        """Add to `captions` and `scores` what they lack, and say for how many images."""
-
-        def texts(image: Decoded) -> list[Annotation]:
-            return [Annotation(WEB, text) for text in image.sample.texts] + captions[image]
-
-        def lacks_captions(image: Decoded) -> bool:
-            return self.run.captions is not None and image not in captions
-
-        def lacks_scores(image: Decoded) -> bool:
-            scored = [Annotation(known.source, known.text) for known in scores[image]]
-            return self.filter is not None and scored != texts(image)
-
-        todo = [image for image in batch if lacks_captions(image) or lacks_scores(image)]
-
-        @cache
-        def encoded(vision: VisionTower) -> EncodedImages:
-            """Models that share a ViT share its pass, and the keys and values."""
-            return self.encoders[vision](todo)
-
-        if any(map(lacks_captions, todo)):
-            if not captioner:
-                raise ChangedInput("it has changed since it was captioned; caption or run it again")
-            seeds = [(shard.name, image.sample.position) for image in todo]
-            written = captioner.caption_encoded(encoded(captioner.model.vision), seeds)
-            for image, own in zip(todo, written, strict=True):
-                if image not in captions:
-                    captions[image] = [Annotation(SYNTHETIC, caption) for caption in own if caption]
-        if self.filter and todo:
-            web = [image.sample.texts for image in todo]
-            synthetic = [[caption.text for caption in captions[image]] for image in todo]
-            found = self.score(self.filter, encoded, web, synthetic)
-            for row, image in enumerate(todo):
-                scores[image] = [
-                    Annotation(t.source, t.text, **{name: found[name][row][i] for name in found})
-                    for i, t in enumerate(texts(image))
-                ]
-        return len(todo)
-
-    def score(
-        self,
-        filter: Filter,
-        encoded: Callable[[VisionTower], EncodedImages],
-        web: Texts,
-        captions: Texts,
-    ) -> dict[str, list[list[float]]]:
-        found = filter.judge(encoded(filter.model.vision), web, captions, self.last.extra_scores)
-        if ratio := self.likelihood:
-            found["likelihood"] = ratios(ratio, encoded(ratio.model.vision), joined(web, captions))
-        return found
+        if journal:
+            journal.clear()

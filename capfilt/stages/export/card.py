@@ -2,17 +2,21 @@
 
 import json
 
-from capfilt.config import CaptionSettings, ExportSettings, ScoreSettings, SelectSettings
 from capfilt.formats.output import OutputShard, Writer
-from capfilt.rundir.state import FORMAT_VERSION
+from capfilt.rundir.migrations import FORMAT_VERSION
+from capfilt.settings.captioning import CaptionSettings
+from capfilt.settings.exporting import ExportSettings
+from capfilt.settings.running import InferenceSettings
+from capfilt.settings.scoring import ScoreSettings
+from capfilt.settings.selecting import SelectSettings
 from capfilt.stages.summary import Summary
 
 CARD = "README.md"
-SHOWN = (SelectSettings, ScoreSettings, CaptionSettings, ExportSettings)
+SHOWN = (SelectSettings, InferenceSettings, ScoreSettings, CaptionSettings, ExportSettings)
 
 
 def dataset_card(format: str, writer: Writer, outputs: list[OutputShard], summary: Summary) -> str:
-    names = dict.fromkeys(name for group in SHOWN for name in group.__dataclass_fields__)
+    names = dict.fromkeys(name for group in SHOWN for name in group.names())
     settings = {name: summary.settings[name] for name in names if name in summary.settings}
     del settings["format"]
     counts = {

@@ -39,7 +39,7 @@ class Cursor:
 
 
 def clean_samples(run: RunDir, selected: Selected, with_images: bool) -> Iterator[CleanSample]:
-    settings, shard = run.settings, run.with_entries(selected.shard)
+    settings, shard = run.settings.exporting, run.with_entries(selected.shard)
     # A trial may stop before the damage that it would have salvaged.
     salvage = bool(selected.receipt["salvaged"] or shard.limit)
     reading = replace(selected.scored_by.reading, salvage=salvage)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from capfilt.config import ExportSettings
 from capfilt.records import HUMAN, SOURCES, fingerprint
+from capfilt.settings.exporting import ExportSettings
 from capfilt.stages.select import Selected
 
 
@@ -59,7 +59,7 @@ def make_packs(selection: list[Selected], settings: ExportSettings) -> list[Pack
             slices.setdefault(number, []).append(Slice(selected, start, stop, stop == count))
             placed, start = placed + stop - start, stop
 
-    manner = settings.values_of(ExportSettings) | {
+    manner = settings.flat() | {
         "format": None,
         "slots": text_slots(selection, settings),
     }

@@ -2,20 +2,20 @@
 
 from contextlib import ExitStack
 
-from capfilt.config import Format
 from capfilt.errors import ChangedInput, UsageError
 from capfilt.executors.local import run_each
 from capfilt.formats import datacomp
 from capfilt.formats.output import OutputShard
-from capfilt.formats.reading import first_samples
 from capfilt.formats.writers import WRITERS
 from capfilt.io.storage import Location, for_each
 from capfilt.progress import Progress
 from capfilt.records import fingerprint
 from capfilt.rundir.state import RunDir
+from capfilt.settings.exporting import Format
 from capfilt.stages.export.card import CARD, dataset_card
 from capfilt.stages.export.joining import Cursor
 from capfilt.stages.export.packing import Pack, make_packs, text_slots
+from capfilt.stages.plan import first_of_run
 from capfilt.stages.select import Selected
 from capfilt.stages.summary import Summary
 
@@ -24,7 +24,7 @@ class Export:
     """What the current selection and settings call for, and how much of it is there."""
 
     def __init__(self, run: RunDir, selection: list[Selected]) -> None:
-        self.run, settings = run, run.settings
+        self.run, settings = run, run.settings.exporting
         self.packs = make_packs(selection, settings)
         self.outputs = {format: run.output(format) for format in settings.format}
         ids = [pack.id for pack in self.packs]
@@ -55,14 +55,14 @@ class Export:
         for format, output in self.outputs.items():
             output.keep_only(self.done[format])
         with_images = any(writer.needs_images for writer in self.writers.values())
-        cursor = Cursor(run, with_images and not run.settings.text_only)
+        cursor = Cursor(run, with_images and not run.settings.exporting.text_only)
         progress.start("exporting", len(todo))
         for failed, error in run_each(lambda pack: self.write_pack(pack, cursor, progress), todo):
             sources = [piece.of for piece in failed.slices]
             shard = (cursor.at if cursor.at and cursor.at in sources else sources[0]).shard
             run.record_failure("export", shard, error)
             if isinstance(error, ChangedInput):
-                run.distrust(shard)
+                run.make_pending(shard)
 
     def require_inputs(self) -> None:
         """An output whose input is gone may be the only copy, and must not make way for nothing."""
@@ -116,9 +116,8 @@ class Export:
 
 def check_formats(run: RunDir) -> None:
     """Refuse, before any work, a format that this input can't give."""
-    if "datacomp" in run.settings.format:
-        samples = first_samples(map(run.with_entries, run.shards), run.settings)
-        sample = next((sample for sample in samples if not sample.problem), None)
+    if "datacomp" in run.settings.exporting.format:
+        sample = next((sample for sample in first_of_run(run) if not sample.problem), None)
         if sample and not datacomp.uid(sample):
             raise UsageError(
                 "--format datacomp needs a uid of 32 hex digits in each sample; "

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from capfilt.backends.runtime import stack
+from capfilt.backends.blip.pixels import stack
 from capfilt.errors import CapfiltError, UnusableSample, UsageError
 from capfilt.io import images
 from capfilt.io.prefetch import Ahead, batched, map_ahead

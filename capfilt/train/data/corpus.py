@@ -9,13 +9,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from capfilt.backends.blip.features import FeatureCache
-from capfilt.config import AUTO, InputSettings
 from capfilt.errors import UsageError
 from capfilt.formats.paths import Inputs, locations_of
 from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.io import images
 from capfilt.io.prefetch import decoded_batches
 from capfilt.records import Sample, Shard, fingerprint
+from capfilt.settings.group import AUTO
+from capfilt.settings.reading import InputSettings
 from capfilt.settings.training import TrainSettings
 from capfilt.train.job import Job
 
@@ -45,7 +46,7 @@ class Corpus:
         for location in locations_of(inputs) + locations_of(settings.human):
             if job.output.is_within(location):
                 raise UsageError(f"the output would be read as part of {location}; move -o out")
-        own = InputSettings(**settings.values_of(InputSettings))
+        own = settings.to(InputSettings)
         trusted = {"text_field": settings.human_text_field, "image_root": settings.human_image_root}
         self.reading = {False: own, True: replace(own, image_field=AUTO, **trusted)}  # type: ignore[arg-type]
         apart = [at.url for at in locations_of(inputs)] if settings.input_weight else [inputs]
@@ -136,8 +137,8 @@ class Corpus:
                     yield sample
             self.job.progress.advance(1 - done)
 
-        sizes, limit = [features.size] if features else [], self.job.settings.max_pixels
-        for batch in decoded_batches(uncached(), sizes, limit, runtime.batch_size):
+        views, limit = [features.view] if features else [], self.job.settings.max_pixels
+        for batch in decoded_batches(uncached(), views, limit, runtime.batch_size):
             assert features
             left_out.update(image.sample.problem for image in batch if image.sample.problem)
             features.add([image for image in batch if not image.sample.problem])

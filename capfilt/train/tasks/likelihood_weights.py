@@ -23,14 +23,14 @@ def fit_fusion(task: MatchTask, ratio: LikelihoodRatio) -> Fusion:
     lessons = [own for _ in range(ROUNDS) for own in task.lessons(task.held_out, 0, rng)]
     progress.start("weighing the likelihood", len(lessons))
     for batch in batched(lessons, task.size):
-        with torch.no_grad():
+        with torch.no_grad(), task.job.mixed_precision():
             images, texts = task.encode(batch), [text for own in batch for text in own.texts[:2]]
             found.append(torch.stack([task.margins(images, texts), ratio(images, texts)], 1).cpu())
         truth += [known for own in batch for known in own.truth[:2]]
         progress.advance(len(batch), len(batch))
     rows = [row for row, known in enumerate(truth) if known is not None]
     labels = torch.tensor([truth[row] for row in rows])
-    return Fusion(*logistic_regression(torch.cat(found)[rows], labels).tolist())
+    return Fusion(*logistic_regression(torch.cat(found)[rows].float(), labels).tolist())
 
 
 def logistic_regression(inputs: Tensor, labels: Tensor) -> Tensor:

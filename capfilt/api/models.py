@@ -1,0 +1,204 @@
+"""The models on their own, for a program's images."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from capfilt.backends import custom
+from capfilt.backends.base import (
+    MARGIN,
+    Backend,
+    Batch,
+    CaptionBackend,
+    CaptionerSpec,
+    ScoreBackend,
+    ScorerSpec,
+)
+from capfilt.backends.resolve import Given, Resolver
+from capfilt.errors import UsageError
+from capfilt.io import images as image_io
+from capfilt.io.hub import ModelFiles
+from capfilt.io.images import ImageLike
+from capfilt.io.prefetch import Decoded
+from capfilt.records import SYNTHETIC, WEB, Sample, Text
+from capfilt.selection.scores import probability, unreadable
+from capfilt.settings.captioning import DEFAULT_CAPTIONER
+from capfilt.settings.group import SettingsGroup
+from capfilt.settings.measuring import CaptionerSettings, FilterSettings
+from capfilt.settings.run import BackendSettings
+from capfilt.settings.running import InferenceSettings
+from capfilt.settings.scoring import DEFAULT_FILTER
+
+T = TypeVar("T")
+Images = ImageLike | Sequence[ImageLike]
+Texts = str | Sequence[str | Sequence[str]]
+
+
+class LoadedModel:
+    backend: Backend
+
+    def __getattr__(self, name: str) -> Any:
+        """What a backend has beside, such as BLIP's `tokenizer`."""
+        if name == "backend":
+            raise AttributeError(name)
+        return getattr(self.backend, name)
+
+    def _in_batches(
+        self,
+        images: Sequence[ImageLike],
+        work: Callable[[Batch, Sequence[int]], list[T]],
+        samples: Sequence[Sample] = (),
+    ) -> list[T]:
+        """`work` gets each batch, and its images' places among all."""
+
+        def prepared(row: int) -> Decoded:
+            image = image_io.opened(images[row])
+            views = {view: view(image) for view in self.backend.views}
+            return Decoded(samples[row] if samples else as_sample(row), None, *image.size, views)
+
+        def on_batch(rows: Sequence[int]) -> list[T]:
+            return work(Batch([prepared(row) for row in rows], rows), rows)
+
+        return list(chain(*self.backend.runtime.in_batches(range(len(images)), on_batch)))
+
+
+class Captioner(LoadedModel):
+    def __init__(self, model: Any, settings: CaptionerSettings) -> None:
+        if not settings.num_captions:
+            raise UsageError("a Captioner needs num_captions of at least 1")
+        self.spec: CaptionerSpec = resolver("captioner", model, settings).captioner()
+        self.backend: CaptionBackend = self.spec.load()
+
+    @classmethod
+    def load(cls, model: Any = DEFAULT_CAPTIONER, **options: Any) -> "Captioner":
+        """A hub id, a folder, `openai:MODEL`, `module:name`, or an object of your own."""
+        return cls(model, CaptionerSettings.build(options))
+
+    def caption(
+        self,
+        images: Images,
+        texts: Texts | None = None,
+        fields: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    ) -> list[list[str]]:
+        """`num_captions` captions for each image: a Pillow image, a file's bytes or its path.
+
+        `texts` and `fields` have an item for each image, and fill in the prompt. A caption that
+        was refused or had no whole sentence is "".
+        """
+        pictures = as_list(images)
+        web = for_each_image(images, [()] * len(pictures) if texts is None else texts)
+        known = [fields or {}] * len(pictures) if not isinstance(fields, Sequence) else fields
+        if len(known) != len(pictures):
+            raise UsageError(f"got {len(pictures)} images but fields for {len(known)}")
+        samples = list(map(as_sample, range(len(pictures)), web, known))
+        written = self._in_batches(pictures, lambda batch, _: self.backend.caption(batch), samples)
+        return [["" if caption.problem else caption.text for caption in own] for own in written]
+
+
+class Filter(LoadedModel):
+    def __init__(
+        self,
+        model: Any,
+        settings: FilterSettings,
+        captioner: object = None,
+        backbone: object = None,
+    ) -> None:
+        """The last two are not needed: a backbone that is loaded already is found and shared."""
+        self.spec: ScorerSpec = resolver("filter", model, settings).scorer()
+        self.backend: ScoreBackend = self.spec.load()
+
+    @classmethod
+    def load(cls, model: Any = DEFAULT_FILTER, **options: Any) -> "Filter":
+        """One of capfilt's filters, a hub id, a folder, `module:name`, or an object of your own."""
+        return cls(model, FilterSettings.build(options))
+
+    def score(self, images: Images, texts: Texts, *, synthetic: bool = False) -> list[list[float]]:
+        """For each image, the probability that each of its texts matches it.
+
+        `synthetic` says that a captioner wrote the texts, and judges them as a run does. A text in
+        a script that the filter can't read gets NaN, which passes no threshold.
+        """
+        lists, source = for_each_image(images, texts), SYNTHETIC if synthetic else WEB
+
+        def score_batch(batch: Batch, rows: Sequence[int]) -> list[list[float]]:
+            found = self.backend.score(
+                batch, [[Text(source, t) for t in lists[row]] for row in rows]
+            )
+            return [[scores[MARGIN] for scores in own] for own in found]
+
+        margins = self._in_batches(as_list(images), score_batch)
+        return [
+            np.where(unreadable(own, self.spec.scripts), math.nan, probability(values)).tolist()
+            for own, values in zip(lists, margins, strict=True)
+        ]
+
+    def similarity(self, images: Images, texts: str | Sequence[str]) -> list[list[float]]:
+        """The ITC cosine of every image with every text."""
+        self.spec.require_embeddings()
+        embedded = self.backend.embed_texts([texts] if isinstance(texts, str) else texts)
+        return self._in_batches(
+            as_list(images),
+            lambda batch, _: (self.backend.embed_images(batch) @ embedded.T).tolist(),
+        )
+
+
+def resolver(role: str, model: Any, settings: SettingsGroup) -> Resolver:
+    named, given = split_models({role: model.name if isinstance(model, ModelFiles) else model})
+    return Resolver(BackendSettings.picked_from(settings.flat() | named), given)
+
+
+def is_one_image(images: Images) -> bool:
+    return isinstance(images, Image.Image | bytes | str | os.PathLike)
+
+
+def as_list(images: Any) -> list[ImageLike]:
+    return [images] if is_one_image(images) else list(images)
+
+
+def for_each_image(images: Images, texts: Texts) -> list[list[str]]:
+    """Each image's texts. Beside a single image, a plain list of texts is all that image's."""
+    if isinstance(texts, str) or (is_one_image(images) and all(type(t) is str for t in texts)):
+        texts = [texts]  # type: ignore[list-item]
+    if len(as_list(images)) != len(texts):
+        raise UsageError(f"got {len(as_list(images))} images but texts for {len(texts)}")
+    return [[own] if isinstance(own, str) else list(own) for own in texts]
+
+
+def as_sample(
+    row: int, texts: Sequence[str] = (), fields: Mapping[str, Any] | None = None
+) -> Sample:
+    known = dict(fields or {})
+    return Sample(row, f"{row}", None, tuple(texts), known, {}, tuple(known), None, 0)
+
+
+def split_models(options: Mapping[str, Any]) -> tuple[dict[str, Any], Given]:
+    """The options with names in place of models, and what the names can't say.
+
+    A loaded model stands for the settings that it was loaded with. Loading by them again finds its
+    weights in memory, and a later command can resume by them.
+    """
+    named, inherited = dict(options), dict[str, Any]()
+    objects, running = {}, {}
+    for role, kind in ("filter", Filter), ("captioner", Captioner):
+        model = options.get(role)
+        if model is None or isinstance(model, str | os.PathLike):
+            continue
+        if not isinstance(model, kind):
+            objects[role] = model
+            named[role] = f"{custom.OBJECT_PREFIX}{type(model).__name__}"
+            continue
+        spec, settings = model.spec, model.spec.settings
+        named[role] = spec.name
+        if isinstance(spec, custom.CustomSpec) and spec.given is not None:
+            objects[role] = spec.given
+        own = settings.running.flat() | {"precision": model.backend.runtime.precision}
+        running[role] = InferenceSettings.picked_from(own | dict(options))
+        groups = [settings.scoring] if role == "filter" else [settings.captioning, settings.server]
+        for values in (own, *(group.flat() for group in groups)):
+            inherited |= {name: value for name, value in values.items() if name != "extra_score"}
+    return inherited | named, Given(objects, running)

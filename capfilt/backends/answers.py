@@ -1,0 +1,43 @@
+"""Turns what a model has said into a caption, or into the reason why it is none."""
+
+import re
+
+from capfilt.records import SYNTHETIC, Text
+
+# These stand in `decisions`, so their wording is public.
+EMPTY = "empty caption"
+REFUSED = "the captioner refused"
+CUT_SHORT = "no whole sentence within --max-new-tokens"
+
+THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
+REFUSAL = re.compile(
+    r"((i'm |i am )?sorry|i apologi[sz]e|unfortunately|as an ai[\w ]*)?[,.]? ?(but )?"
+    r"i( can't| cannot| can not| won't|( am|'m) (unable|not able))\b",
+    re.IGNORECASE,
+)
+# A full stop after an initial, a list's number or one of these words ends no sentence.
+NO_END = re.compile(r"(\b([A-Z]|Mrs?|Ms|Dr|St|Mt|No|vs|e\.g|i\.e)|(^|[.:] )\d+)\.$")
+SENTENCE_END = re.compile(
+    r"""[.!?]["'\u201d\u2019)]*(?=\s)|(?<!\d)[.!?]["'\u201d)]*$|[\u3002\uff01\uff1f]"""
+)
+
+
+def whole_sentences(text: str) -> str:
+    ends = (end.end() for end in SENTENCE_END.finditer(text))
+    return text[: max((end for end in ends if not NO_END.search(text[:end])), default=0)]
+
+
+def as_caption(text: str, numbers: dict[str, float], hit_limit: bool = False) -> Text:
+    if hit_limit:
+        if not (whole := whole_sentences(text)):
+            return Text(SYNTHETIC, text, numbers, CUT_SHORT)
+        text = whole
+    return Text(SYNTHETIC, text, numbers, None if text.strip() else EMPTY)
+
+
+def from_assistant(answer: str, numbers: dict[str, float], hit_limit: bool) -> Text:
+    """A model that follows instructions may think aloud first, write paragraphs, or decline."""
+    text = " ".join(THINKING.sub("", answer).split())
+    if REFUSAL.match(text.replace("\u2019", "'")):
+        return Text(SYNTHETIC, text, numbers, REFUSED)
+    return as_caption(text, numbers, hit_limit)

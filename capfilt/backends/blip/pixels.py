@@ -1,0 +1,50 @@
+"""From pixels to the ViT's features, on the runtime's device."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capfilt.backends.runtime import DTYPES, Runtime
+from capfilt.blip.models import Blip, EncodedImages
+from capfilt.blip.vit import VisionTower
+from capfilt.errors import UsageError
+from capfilt.io import images
+from capfilt.io.images import ImageLike, Pixels
+
+Model = TypeVar("Model", bound=Blip)
+
+# Tokens per ViT pass. A CPU is fastest while they stay in its caches. A GPU works on one slice of a
+# batch while the next is copied.
+VIT_TOKENS = {"cpu": 1200, "cuda": 40_000}
+
+
+def place(model: Model, runtime: Runtime) -> Model:
+    """At the runtime's image size, on its device and in its precision."""
+    vision = model.vision
+    size = runtime.settings.size_for(vision.config.image_size)
+    if size % vision.config.patch_size and size != vision.config.image_size:
+        patch = vision.config.patch_size
+        raise UsageError(f"--image-size must be a multiple of the model's {patch} px patch")
+    vision.resize(size)
+    return model.to(runtime.device, DTYPES[runtime.precision]).requires_grad_(False)
+
+
+def features(vision: VisionTower, pixels: Sequence[Pixels], runtime: Runtime) -> Tensor:
+    step = max(1, VIT_TOKENS[runtime.device.type] // vision.config.tokens)
+    slices = (pixels[start : start + step] for start in range(0, len(pixels), step))
+    return torch.cat([vision(runtime.upload(stack(own))) for own in slices])
+
+
+def encode(model: Blip, pixels: Sequence[Pixels], runtime: Runtime) -> EncodedImages:
+    return model.encode_features(features(model.vision, pixels, runtime))
+
+
+def stack(pixels: Sequence[Pixels]) -> Tensor:
+    return torch.from_numpy(np.stack(pixels))
+
+
+def to_pixels(pictures: Sequence[ImageLike], size: int) -> list[Pixels]:
+    return [images.squash(images.opened(picture), size) for picture in pictures]

@@ -1,0 +1,173 @@
+"""BLIP's captioner and filters, before they are loaded. Their identities are those released."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from capfilt.backends.base import (
+    LOG_PROBABILITY,
+    CaptionBackend,
+    CaptionerSpec,
+    Identity,
+    ScoreBackend,
+    ScorerSpec,
+    Spec,
+)
+from capfilt.backends.instructed import Prompt
+from capfilt.blip.finding import Checkpoint, find_backbone
+from capfilt.errors import UsageError
+from capfilt.records import LATIN, Scripts
+from capfilt.settings.captioning import BLIP_PROMPT, CaptionSettings
+
+# The paper's. Stored fingerprints hold these in place of the settings that a pass ignores.
+DEFAULTS = CaptionSettings(
+    prompt=BLIP_PROMPT, decoding="nucleus", top_k=50, temperature=1.0, min_length=10, max_length=30
+)
+
+
+def with_blip_defaults(given: CaptionSettings) -> CaptionSettings:
+    if fields := Prompt(given.prompt or "").fields:
+        raise UsageError(
+            f"BLIP takes no instruction, so --prompt can't hold {{{fields[0]}}}; "
+            "it is the caption's opening words. Give another --captioner or --prompt"
+        )
+    return given.with_defaults(**DEFAULTS.flat())
+
+
+def usual_penalty(settings: CaptionSettings) -> float:
+    return 1.1 if settings.decoding == "nucleus" else 1.0
+
+
+@dataclass(frozen=True)
+class BlipSpec(Spec):
+    checkpoint: Checkpoint
+    at_hand: Checkpoint | None = None
+    """A captioner that may be a copy of an adapter's backbone, which saves a download."""
+
+    @cached_property
+    def backbone(self) -> Checkpoint:
+        return find_backbone(self.checkpoint, self.at_hand)
+
+    def identity(self, role: str, used: dict[str, Any], ignored: tuple[str, ...]) -> Identity:
+        running, models = self.settings.running, {role: self.checkpoint}
+        if self.checkpoint.is_adapter:
+            models[f"{role}_backbone"] = self.backbone
+        ran_with = {
+            "image_size": running.size_for(self.backbone.image_size),
+            "precision": running.precision,
+        }
+        cached = {"features": "fp16"} if self.settings.cache.feature_cache else {}
+        return Identity(
+            [checkpoint.fingerprint for checkpoint in models.values()],
+            used | ran_with | cached,
+            {role: checkpoint.identity | ran_with for role, checkpoint in models.items()},
+            ignored,
+        )
+
+
+@dataclass(frozen=True)
+class BlipCaptionerSpec(BlipSpec, CaptionerSpec):
+    def __post_init__(self) -> None:
+        with_blip_defaults(self.settings.captioning)
+
+    @property
+    def decoding(self) -> CaptionSettings:
+        return with_blip_defaults(self.settings.captioning)
+
+    @property
+    def columns(self) -> list[str]:
+        return [LOG_PROBABILITY]
+
+    def identify(self) -> Identity:
+        settings = self.decoding
+        ignored = settings.unused_by_decoding
+        if settings.repetition_penalty in (None, usual_penalty(settings)):
+            ignored += ("repetition_penalty",)
+        if settings.max_new_tokens:
+            ignored += ("max_length",)
+        used = settings.flat() | {name: getattr(DEFAULTS, name) for name in ignored}
+        del used["captioner"], used["caption_field"]
+        if not settings.max_new_tokens:  # So that captions from before there was one stay current.
+            del used["max_new_tokens"]
+        return self.identity("captioner", used, ignored)
+
+    def load(self, device: str | None = None) -> CaptionBackend:
+        from capfilt.backends.blip.captioner import BlipCaptioner
+
+        return BlipCaptioner(self, device)
+
+
+@dataclass(frozen=True)
+class BlipScorerSpec(BlipSpec, ScorerSpec):
+    def __post_init__(self) -> None:
+        if "itc" in self.settings.scoring.extra_score and self.checkpoint.is_adapter:
+            raise UsageError(
+                f"{self.name} has no itc score; give --filter a whole ITM model, or siglip2"
+            )
+
+    @property
+    def columns(self) -> list[str]:
+        own = "likelihood" if self.checkpoint.is_adapter else "itc"
+        return [own] if own in self.settings.scoring.extra_score else []
+
+    @property
+    def scripts(self) -> Scripts:
+        return LATIN
+
+    @property
+    def has_embeddings(self) -> bool:
+        return not self.checkpoint.is_adapter
+
+    @property
+    def reranks(self) -> bool:
+        return True
+
+    def identify(self) -> Identity:
+        is_albef = bool(self.backbone.extras.get("fusion_from"))  # Its texts all start with [CLS].
+        used: dict[str, Any] = {"itm_token": "enc" if is_albef else self.settings.scoring.itm_token}
+        if self.columns:
+            used["extra_score"] = self.columns
+        return self.identity("filter", used, ("itm_token",) if is_albef else ())
+
+    def load(self, device: str | None = None) -> ScoreBackend:
+        from capfilt.backends.blip.scorer import BlipScorer
+
+        return BlipScorer(self, device)
+
+
+@dataclass(frozen=True)
+class WithLikelihood(ScorerSpec):
+    """Any filter, and beside it the likelihood ratio of a BLIP captioner."""
+
+    filter: ScorerSpec
+    reader: BlipCaptionerSpec
+
+    @property
+    def columns(self) -> list[str]:
+        return ["likelihood", *self.filter.columns]
+
+    @property
+    def scripts(self) -> Scripts:
+        return self.filter.scripts
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.filter.is_calibrated
+
+    def identify(self) -> Identity:
+        own, reader = self.filter.identify(), self.reader.backbone
+        running = self.settings.running
+        ran_with = {
+            "image_size": running.size_for(reader.image_size),
+            "precision": running.precision,
+        }
+        settings = own.settings | {"extra_score": self.columns}
+        if not isinstance(self.filter, BlipSpec):  # Whose own settings cover the reader's.
+            settings["reader"] = ran_with
+        models = {"likelihood": reader.identity | ran_with} | own.models
+        return Identity([reader.fingerprint, *own.weights], settings, models, own.ignored)
+
+    def load(self, device: str | None = None) -> ScoreBackend:
+        from capfilt.backends.blip.scorer import LikelihoodBeside
+
+        return LikelihoodBeside(self, device)

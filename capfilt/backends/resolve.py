@@ -1,0 +1,123 @@
+"""From what a user has named, or passed in, to the spec of the backend that runs it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from capfilt.backends import custom, server
+from capfilt.backends.base import CaptionerSpec, ScorerSpec
+from capfilt.backends.blip.specs import BlipCaptionerSpec, BlipScorerSpec, WithLikelihood
+from capfilt.backends.field import FieldSpec
+from capfilt.backends.transformers.specs import (
+    SIGLIP2,
+    SIGLIP2_REVISION,
+    ContrastiveSpec,
+    GenerativeSpec,
+)
+from capfilt.blip import finding
+from capfilt.errors import UsageError
+from capfilt.io import hub
+from capfilt.settings.run import BackendSettings
+from capfilt.settings.running import InferenceSettings
+
+ALIASES = {"siglip2": (SIGLIP2, SIGLIP2_REVISION)}
+
+
+@dataclass(frozen=True)
+class Given:
+    """What a program has passed in for a model, that settings can't hold. Each is by role."""
+
+    objects: Mapping[str, Any] = field(default_factory=dict)
+    running: Mapping[str, InferenceSettings] = field(default_factory=dict)
+    """How a model that is loaded already runs."""
+
+
+NOTHING = Given()
+
+
+@dataclass(frozen=True)
+class Resolver:
+    settings: BackendSettings
+    given: Given = NOTHING
+    recorded: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """A run's models, by role. It stays on their revisions, whatever the hub has since."""
+
+    def captioner(self) -> CaptionerSpec:
+        settings, name = self.settings_of("captioner"), self.settings.captioning.captioner
+        if settings.captioning.caption_field:
+            return FieldSpec(name, settings)
+        if name.startswith(server.PREFIX):
+            return server.ServerSpec(name, settings)
+        if self.is_custom("captioner", name):
+            return custom.CustomCaptionerSpec(
+                name, settings, "captioner", self.given.objects.get("captioner")
+            )
+        files = self.files("captioner", name)
+        if is_blip(files):
+            return BlipCaptionerSpec(
+                files.name, settings, finding.as_captioner(finding.examine(files))
+            )
+        return GenerativeSpec(files.name, settings, files)
+
+    def scorer(self, captioner: CaptionerSpec | None = None) -> ScorerSpec:
+        """`captioner` is the run's, if it has been found already."""
+        scorer, wanted = self.filter(captioner), self.settings.scoring.extra_score
+        if "itc" in wanted and "itc" not in scorer.columns:
+            raise UsageError(
+                f"{scorer.name} has no itc score; give --filter siglip2 or a CLIP model"
+            )
+        if "likelihood" not in wanted or "likelihood" in scorer.columns:
+            return scorer
+        if not isinstance(reader := captioner or self.captioner(), BlipCaptionerSpec):
+            raise UsageError("the likelihood score needs a BLIP --captioner, or --filter builtin")
+        return WithLikelihood(scorer.name, scorer.settings, scorer, reader)
+
+    def filter(self, captioner: CaptionerSpec | None) -> ScorerSpec:
+        settings, name = self.settings_of("filter"), self.settings.scoring.filter
+        if name.startswith(server.PREFIX):
+            raise UsageError("a server can caption, but not score; give --filter another model")
+        if self.is_custom("filter", name):
+            return custom.CustomScorerSpec(
+                name, settings, "filter", self.given.objects.get("filter")
+            )
+        if name in ALIASES:
+            return ContrastiveSpec(name, settings, hub.find(*ALIASES[name]))
+        files = self.files("filter", name)
+        if is_blip(files):
+            checkpoint = finding.as_filter(finding.examine(files))
+            return BlipScorerSpec(files.name, settings, checkpoint, self.blip_at_hand(captioner))
+        return ContrastiveSpec(files.name, settings, files)
+
+    def blip_at_hand(self, captioner: CaptionerSpec | None) -> finding.Checkpoint | None:
+        if isinstance(captioner, BlipCaptionerSpec):
+            return captioner.checkpoint
+        if captioner or not Path(name := self.settings.captioning.captioner).is_dir():
+            return None
+        files = self.files("captioner", name)
+        return finding.examine(files) if finding.kind_of(files) else None
+
+    def settings_of(self, role: str) -> BackendSettings:
+        own = self.given.running.get(role)
+        return self.settings.to(BackendSettings).changed(**own.flat() if own else {})
+
+    def is_custom(self, role: str, name: str) -> bool:
+        if role in self.given.objects:
+            return True
+        if Path(name).expanduser().is_dir():
+            return False
+        if name.startswith(custom.OBJECT_PREFIX):
+            raise UsageError(
+                f"the run's {role} was a Python {name}; pass it again, or give --{role} module:name"
+            )
+        return bool(custom.REFERENCE.fullmatch(name))
+
+    def files(self, role: str, name: str) -> hub.ModelFiles:
+        recorded = self.recorded.get(role, {})
+        revision = recorded.get("revision") if recorded.get("name") == name else None
+        return hub.find(finding.within(name, role), revision)
+
+
+def is_blip(files: hub.ModelFiles) -> bool:
+    """Whether it is for capfilt's own BLIP to run, or to refuse."""
+    return bool(finding.kind_of(files)) or files.model_type == "blip"

@@ -1,0 +1,1 @@
+"""Models that transformers runs: captioners that generate, and filters like CLIP."""

@@ -1,0 +1,87 @@
+"""CLIP, SigLIP and their kin as filters: the margin is the calibrated cosine of text and image."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+from capfilt.backends.base import MARGIN, Batch, ScoreBackend, Scores
+from capfilt.backends.runtime import require_finite
+from capfilt.backends.transformers.loading import load_model, runtime_of
+from capfilt.backends.transformers.specs import ContrastiveSpec
+from capfilt.io import images
+from capfilt.io.prefetch import batched
+from capfilt.records import Text
+
+LONGEST_SIDE = 4096
+# Far more than any token limit can use, and it keeps a huge text from costing time.
+LONGEST_TEXT = 2000
+TEXTS_PER_PASS = {"cpu": 32, "cuda": 1024}
+
+
+class ContrastiveScorer(ScoreBackend):
+    def __init__(self, spec: ContrastiveSpec, device: str | None) -> None:
+        self.spec, self.runtime = spec, runtime_of(spec, device)
+        self.processor, self.calibration = spec.load_processor(), spec.calibration
+        self.model = load_model(spec, "AutoModel", self.runtime)
+        positions = self.model.config.text_config.max_position_embeddings
+        self.token_limit = min(positions, self.processor.tokenizer.model_max_length)
+        self.views = [self.prepare]
+
+    def prepare(self, image: Image.Image) -> Any:
+        return self.processor.image_processor(
+            images.within(image, LONGEST_SIDE), return_tensors="pt"
+        )
+
+    @torch.inference_mode()
+    def embed_images(self, batch: Batch) -> Tensor:
+        def embed() -> Tensor:
+            prepared = batch.views(self.prepare)
+            inputs = {name: torch.cat([own[name] for own in prepared]) for name in prepared[0]}
+            inputs = {name: self.runtime.upload(values) for name, values in inputs.items()}
+            inputs["pixel_values"] = inputs["pixel_values"].to(self.model.dtype)
+            return F.normalize(self.model.get_image_features(**inputs).pooler_output.float())
+
+        return batch.once(self.model, embed)
+
+    @torch.inference_mode()
+    def embed_texts(self, texts: Sequence[str]) -> Tensor:
+        passes = batched(texts, TEXTS_PER_PASS[self.runtime.device.type])
+        features = [
+            self.model.get_text_features(**self.tokenize(own)).pooler_output for own in passes
+        ]
+        return F.normalize(torch.cat(features).float())
+
+    def tokenize(self, texts: Sequence[str]) -> dict[str, Tensor]:
+        """SigLIP was trained on lower case, padded to its full length, and reads the padding."""
+        is_siglip = self.spec.is_siglip
+        tokens = self.processor.tokenizer(
+            [(text.lower() if is_siglip else text)[:LONGEST_TEXT] for text in texts],
+            padding="max_length" if is_siglip else True,
+            max_length=self.token_limit,
+            truncation=True,
+            split_special_tokens=True,
+            return_attention_mask=not is_siglip,
+            return_token_type_ids=False,
+            return_tensors="pt",
+        )
+        return {name: self.runtime.upload(values) for name, values in tokens.items()}
+
+    def cosines(self, batch: Batch, texts: Sequence[Sequence[str]]) -> list[list[float]]:
+        """Of each text with its own image. A text that repeats is embedded once."""
+        if not (flat := [text for own in texts for text in own]):
+            return [[] for _ in texts]
+        numbers = {text: number for number, text in enumerate(dict.fromkeys(flat))}
+        pictures = self.embed_images(batch)[[row for row, own in enumerate(texts) for _ in own]]
+        words = self.embed_texts(list(numbers))[[numbers[text] for text in flat]]
+        found = iter(require_finite((pictures * words).sum(1)).tolist())
+        return [list(islice(found, len(own))) for own in texts]
+
+    def score(self, batch: Batch, texts: Sequence[Sequence[Text]]) -> list[list[Scores]]:
+        cut, slope = self.calibration
+        cosines = self.cosines(batch, [[text.text for text in own] for own in texts])
+        return [[{MARGIN: slope * (itc - cut), "itc": itc} for itc in own] for own in cosines]

@@ -1,0 +1,199 @@
+"""Says whether a model can caption or score, before its weights are fetched."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from capfilt.backends.base import (
+    LOG_PROBABILITY,
+    CaptionBackend,
+    Identity,
+    ScoreBackend,
+    ScorerSpec,
+    Spec,
+)
+from capfilt.backends.instructed import INSTRUCTION, InstructedSpec
+from capfilt.errors import UsageError, describe
+from capfilt.io.hub import ModelFiles
+from capfilt.records import LATIN, Scripts
+from capfilt.settings.running import Precision
+
+CONTRASTIVE_TYPES = ("clip", "siglip", "siglip2", "altclip", "chinese_clip", "metaclip_2")
+# No vocabulary for English alone is this large.
+MULTILINGUAL_VOCABULARY = 100_000
+# What models without a chat template were trained to caption after. For the others, it is nothing.
+TASK_PROMPTS = {
+    "florence2": "<CAPTION>",
+    "paligemma": "caption en",
+    "kosmos-2": "An image of",
+    "instructblip": INSTRUCTION,
+    "llava": f"USER: <image>\n{INSTRUCTION} ASSISTANT:",
+}
+REMOTE_CLASSES = ("AutoModelForImageTextToText", "AutoModelForCausalLM")
+
+
+class Calibration(NamedTuple):
+    """Makes a margin of a cosine."""
+
+    cut: float
+    slope: float
+
+
+SIGLIP2 = "google/siglip2-base-patch16-224"
+SIGLIP2_REVISION = "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
+# By the weights' SHA-256. docs/filters.md says how they were fitted.
+CALIBRATIONS = {
+    "612923381c76ec5a9bed335d1c48827e3f2e506ac31b044b63b2031fadee6a0b": Calibration(0.0867, 112.0),
+}
+# Rough guesses, gentle enough that `capfilt calibrate` can reach any cut with a threshold.
+GUESS_FOR_SIGLIP, GUESS_FOR_CLIP = Calibration(0.05, 30), Calibration(0.2, 30)
+
+
+@dataclass(frozen=True)
+class TransformersSpec(Spec):
+    files: ModelFiles
+
+    @property
+    def trusted(self) -> bool:
+        return self.settings.running.trust_remote_code
+
+    @property
+    def precision(self) -> Precision:
+        """int8 is BLIP's alone."""
+        asked = self.settings.running.precision
+        return "fp32" if asked == "int8" else asked
+
+    def refuse(self, wanted: str) -> UsageError:
+        files = self.files
+        if files.config.get("auto_map") and not self.trusted:
+            return UsageError(
+                f"{self.name} comes with code of its own; if you trust it, give --trust-remote-code"
+            )
+        return UsageError(f"{self.name} is a {files.architecture}, not {wanted}")
+
+    def load_processor(self) -> Any:
+        from transformers import AutoImageProcessor, AutoProcessor, AutoTokenizer
+
+        folder = self.files.here().folder
+        try:
+            if self.files.model_type == "vision-encoder-decoder":  # These come in two halves.
+                from transformers import TrOCRProcessor
+
+                halves = (
+                    kind.from_pretrained(folder, trust_remote_code=self.trusted)
+                    for kind in (AutoImageProcessor, AutoTokenizer)
+                )
+                return TrOCRProcessor(*halves)
+            processor = AutoProcessor.from_pretrained(folder, trust_remote_code=self.trusted)
+            if not (hasattr(processor, "image_processor") and hasattr(processor, "tokenizer")):
+                raise ValueError("it needs both an image processor and a tokenizer")
+        except Exception as error:
+            if self.files.config.get("auto_map") and not self.trusted:
+                raise self.refuse("") from error
+            raise UsageError(
+                f"can't load the processor of {self.name} ({describe(error)[:300]})"
+            ) from error
+        return processor
+
+    def identity(self, role: str, settings: dict[str, Any], image_size: int | None) -> Identity:
+        ran_with = {"image_size": image_size, "precision": self.precision}
+        return Identity(
+            [self.files.fingerprint], settings | ran_with, {role: self.files.identity | ran_with}
+        )
+
+
+@dataclass(frozen=True)
+class GenerativeSpec(TransformersSpec, InstructedSpec):
+    def __post_init__(self) -> None:
+        from transformers.models.auto.modeling_auto import (
+            MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+        )
+
+        known = MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(self.files.model_type)
+        saved_as = (self.files.config.get("architectures") or [known])[0]
+        generates = known and (saved_as == known or saved_as.endswith(("Generation", "CausalLM")))
+        if not (generates or self.remote_class):
+            raise self.refuse("a captioner; give an image-to-text model that transformers loads")
+        self.has_chat_template  # noqa: B018  A missing library or file shows now.
+
+    @property
+    def remote_class(self) -> str | None:
+        offered = self.files.config.get("auto_map", ()) if self.trusted else ()
+        return next((name for name in REMOTE_CLASSES if name in offered), None)
+
+    @cached_property
+    def has_chat_template(self) -> bool:
+        return bool(getattr(self.load_processor(), "chat_template", None))
+
+    @property
+    def default_prompt(self) -> str:
+        return (
+            INSTRUCTION if self.has_chat_template else TASK_PROMPTS.get(self.files.model_type, "")
+        )
+
+    @property
+    def columns(self) -> list[str]:
+        return [LOG_PROBABILITY]
+
+    def identify(self) -> Identity:
+        running = self.settings.running
+        return self.identity(
+            "captioner", self.used_settings | {"fast": running.fast}, running.image_size
+        )
+
+    def load(self, device: str | None = None) -> CaptionBackend:
+        from capfilt.backends.transformers.generative import GenerativeCaptioner
+
+        return GenerativeCaptioner(self, device)
+
+
+@dataclass(frozen=True)
+class ContrastiveSpec(TransformersSpec, ScorerSpec):
+    def __post_init__(self) -> None:
+        if self.files.model_type not in CONTRASTIVE_TYPES or not self.files.architecture.endswith(
+            ("Model", "unknown class")
+        ):
+            raise UsageError(
+                f"{self.name} is a {self.files.architecture}, not a filter; "
+                "give a CLIP or SigLIP model, or a BLIP ITM model"
+            )
+
+    @property
+    def columns(self) -> list[str]:
+        return ["itc"]
+
+    @property
+    def scripts(self) -> Scripts:
+        if self.files.model_type == "chinese_clip":
+            return [*LATIN, "Han"]
+        vocabulary = self.files.config.get("text_config", {}).get("vocab_size", 0)
+        is_multilingual = (
+            vocabulary >= MULTILINGUAL_VOCABULARY or self.files.model_type == "altclip"
+        )
+        return None if is_multilingual else LATIN
+
+    @property
+    def has_embeddings(self) -> bool:
+        return True
+
+    @property
+    def is_siglip(self) -> bool:
+        return self.files.model_type.startswith("siglip")
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.files.digest in CALIBRATIONS
+
+    @property
+    def calibration(self) -> Calibration:
+        guess = GUESS_FOR_SIGLIP if self.is_siglip else GUESS_FOR_CLIP
+        return CALIBRATIONS.get(self.files.digest, guess)
+
+    def identify(self) -> Identity:
+        size = self.files.config.get("vision_config", {}).get("image_size")
+        return self.identity("filter", {"calibration": self.calibration}, size)
+
+    def load(self, device: str | None = None) -> ScoreBackend:
+        from capfilt.backends.transformers.contrastive import ContrastiveScorer
+
+        return ContrastiveScorer(self, device)

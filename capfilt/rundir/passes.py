@@ -1,0 +1,38 @@
+"""A pass: one way of captioning or scoring every shard."""
+
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from capfilt.records import Scripts, Shard, fingerprint
+from capfilt.settings.reading import ReadSettings
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Its results stay on disk when another takes its place."""
+
+    kind: Literal["captions", "scores", "human"]
+    fingerprint: str
+    settings: dict[str, Any]
+    """The settings that it ran with, those for reading included."""
+    models: dict[str, dict[str, Any]] = field(default_factory=dict)
+    columns: list[str] = field(default_factory=list)
+    """The numbers that its model adds to each text, beside a filter's margin."""
+    scripts: Scripts = None
+    """Those that its filter reads."""
+
+    @cached_property
+    def reading(self) -> ReadSettings:
+        return ReadSettings.picked_from(self.settings)
+
+    @cached_property
+    def _reading_fingerprint(self) -> str:
+        # Salvaging changes no shard that can be read without it.
+        return fingerprint(asdict(replace(self.reading, salvage=False)))
+
+    def file_name(self, shard: Shard) -> str:
+        """Changes with the input and with how it is read, so an old table never counts as done."""
+        rows = shard.rows if shard.limit is None else (shard.rows, shard.limit)
+        state = fingerprint(shard.url, rows, shard.version, self._reading_fingerprint)
+        return f"{shard.stem}-{state}.parquet"

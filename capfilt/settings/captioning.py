@@ -1,0 +1,104 @@
+"""What writes the captions, and how. A setting left unset takes the captioner's own default."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from capfilt.errors import UsageError
+from capfilt.settings.group import SettingsGroup, setting
+
+Decoding = Literal["nucleus", "beam", "greedy"]
+
+DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-large"
+BLIP_PROMPT = "a picture of "
+
+
+@dataclass(frozen=True)
+class CaptionSettings(SettingsGroup):
+    captioner: str = setting(
+        DEFAULT_CAPTIONER, "A hub id or folder; openai:MODEL, on a server; or module:name."
+    )
+    caption_field: str = setting("", "Take the captions from this field, and run no captioner.")
+    num_captions: int = setting(1, "Captions per image; 0 filters only.", at_least=0, at_most=100)
+    prompt: str | None = setting(
+        None,
+        "The instruction, in which {text} and {FIELD} are filled in. For BLIP, the opening words.",
+    )
+    max_new_tokens: int | None = setting(
+        None,
+        "A longer caption is cut back to a whole sentence. 128 if unset.",
+        at_least=1,
+        at_most=32_768,
+    )
+    decoding: Decoding | None = setting(
+        None, "How tokens are chosen. If unset: nucleus for BLIP, else greedy."
+    )
+    top_p: float = setting(0.9, "Nucleus: the probability mass sampled from.", above=0, at_most=1)
+    top_k: int | None = setting(
+        None, "Nucleus: the most tokens sampled from; 0 for all. 50 if unset.", at_least=0
+    )
+    temperature: float | None = setting(None, "Nucleus: higher is more varied.", above=0)
+    repetition_penalty: float | None = setting(
+        None, "If unset: 1.1 for BLIP's nucleus sampling, else 1.", above=0
+    )
+    num_beams: int = setting(3, "Beam: how many, at least --num-captions.", at_least=2, at_most=100)
+    min_length: int | None = setting(
+        None, "BLIP: least tokens, counting the start and the prompt. 10 if unset.", at_least=0
+    )
+    max_length: int | None = setting(
+        None, "BLIP: most tokens, counting the start and the prompt. 30 if unset.", at_least=2
+    )
+    seed: int = setting(0, "Seeds the sampling.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_length and (self.min_length or 0) > self.max_length:
+            raise UsageError(
+                f"--min-length {self.min_length} is over --max-length {self.max_length}"
+            )
+        if self.decoding == "greedy" and self.num_captions > 1:
+            raise UsageError(
+                "greedy decoding has one result; use nucleus or beam for more captions"
+            )
+
+    @classmethod
+    def displaced(cls, earlier: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+        reset: dict[str, Any] = {"caption_field": ""} if layer.get("captioner") else {}
+        return reset | ({"max_new_tokens": None} if layer.get("max_length") else {})
+
+    @property
+    def unused_by_decoding(self) -> tuple[str, ...]:
+        sampling = ("top_p", "top_k", "temperature", "seed")
+        unused = {"nucleus": ("num_beams",), "beam": sampling, "greedy": (*sampling, "num_beams")}
+        return unused[self.decoding] if self.decoding else ()
+
+
+@dataclass(frozen=True)
+class ServerSettings(SettingsGroup):
+    api_base: str = setting("", "The server's address, such as http://localhost:8000/v1.")
+    api_concurrency: int = setting(
+        8, "Requests at a time, for each worker.", recorded=False, at_least=1, at_most=1000
+    )
+    api_timeout: float = setting(300.0, "Seconds to wait for an answer.", recorded=False, above=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.api_base:
+            check_address(self.api_base)
+
+
+def check_address(address: str) -> None:
+    """The messages leave the address out, since it may hold a secret."""
+    try:
+        url = urlsplit(address)
+        is_address = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        is_address = False
+    if not is_address:
+        raise UsageError("--api-base must be an address such as http://localhost:8000/v1")
+    if "@" in url.netloc or url.query:
+        raise UsageError(
+            "--api-base is recorded, so it can't hold a password or a query; "
+            "put the key in OPENAI_API_KEY"
+        )

@@ -1,0 +1,26 @@
+"""What is written, and in which formats."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from capfilt.errors import UsageError
+from capfilt.settings.group import SettingsGroup, setting
+
+Format = Literal["webdataset", "parquet", "folder", "blip-json", "datacomp"]
+
+
+@dataclass(frozen=True)
+class ExportSettings(SettingsGroup):
+    format: tuple[Format, ...] = setting(("webdataset",), "What to write. Repeatable.")
+    one_per_image: bool = setting(False, "One sample per image, with its texts in flat fields.")
+    text_only: bool = setting(False, "Leave the images out.")
+    reencode: bool = setting(False, "Make every image a true JPEG.")
+    repack: int = setting(0, "Samples per output shard; 0 follows the input's shards.", at_least=0)
+    trigger: str = setting("", "A word to put in front of every text written.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.format:
+            raise UsageError("no --format to write; give at least one")
+        if self.text_only and {"folder", "blip-json"} & set(self.format):
+            raise UsageError("--text-only suits the webdataset, parquet and datacomp formats only")

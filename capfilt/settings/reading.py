@@ -1,0 +1,45 @@
+"""How inputs are read."""
+
+import codecs
+from dataclasses import dataclass
+
+from capfilt.errors import UsageError
+from capfilt.io.images import PILLOW_MAX_PIXELS
+from capfilt.settings.group import AUTO, SettingsGroup, setting
+
+NO_FIELD = "none"
+
+
+@dataclass(frozen=True)
+class ReadSettings(SettingsGroup):
+    image_field: str = setting(AUTO, "The tar member or column that holds the image.")
+    text_field: str = setting(AUTO, "Where the text is: txt, json.captions, a column, or none.")
+    encoding: str = setting("utf-8", "The encoding of text files and manifests.")
+    salvage: bool = setting(False, "Keep the readable part of a damaged tar.")
+    max_pixels: int = setting(
+        120_000_000, "Drop larger images.", at_least=1, at_most=PILLOW_MAX_PIXELS
+    )
+    max_member_bytes: int = setting(64 * 2**20, "Drop samples with a larger file.", at_least=1)
+    max_text_length: int = setting(20_000, "Drop samples with more characters of text.", at_least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            "".encode(codecs.lookup(self.encoding).name)
+        except LookupError:
+            raise UsageError(f"unknown --encoding {self.encoding}; try cp1252 or utf-16") from None
+
+
+@dataclass(frozen=True)
+class InputSettings(ReadSettings):
+    image_root: str = setting("", "The folder that a manifest's paths start from, if not its own.")
+    shard_size: int = setting(
+        1000, "Samples per shard, for folders, manifests and Parquet files.", at_least=1
+    )
+
+
+@dataclass(frozen=True)
+class HumanSettings(SettingsGroup):
+    human: tuple[str, ...] = setting((), "A trusted dataset to add unfiltered. Repeatable.")
+    human_text_field: str = setting(AUTO, "Where the trusted dataset's texts are.")
+    human_image_root: str = setting("", "The folder that its manifest's paths start from.")

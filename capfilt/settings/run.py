@@ -1,0 +1,39 @@
+"""The groups put together: for the models alone, and for a whole cleaning run."""
+
+from dataclasses import dataclass
+
+from capfilt.errors import UsageError
+from capfilt.settings.captioning import CaptionSettings, ServerSettings
+from capfilt.settings.exporting import ExportSettings
+from capfilt.settings.group import SettingsGroup, group
+from capfilt.settings.reading import HumanSettings, InputSettings
+from capfilt.settings.running import CacheSettings, InferenceSettings, WorkerSettings
+from capfilt.settings.scoring import ScoringSettings
+from capfilt.settings.selecting import SelectSettings
+
+
+@dataclass(frozen=True)
+class BackendSettings(SettingsGroup):
+    """All that a captioner or a filter may depend on."""
+
+    reading: InputSettings = group(InputSettings)
+    running: InferenceSettings = group(InferenceSettings)
+    cache: CacheSettings = group(CacheSettings)
+    captioning: CaptionSettings = group(CaptionSettings)
+    server: ServerSettings = group(ServerSettings)
+    scoring: ScoringSettings = group(ScoringSettings)
+
+
+@dataclass(frozen=True)
+class Settings(BackendSettings):
+    """Everything about a cleaning run."""
+
+    sharing: WorkerSettings = group(WorkerSettings)
+    selecting: SelectSettings = group(SelectSettings)
+    trusted: HumanSettings = group(HumanSettings)
+    exporting: ExportSettings = group(ExportSettings)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.selecting.policy == "synthetic" and not self.captioning.num_captions:
+            raise UsageError("--policy synthetic would keep nothing with --num-captions 0")

@@ -1,0 +1,27 @@
+"""What scores the texts, and which scores it stores."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from capfilt.settings.group import SettingsGroup, setting
+
+ItmToken = Literal["enc", "cls"]
+ExtraScore = Literal["likelihood", "itc"]
+
+BUILTIN = "builtin"
+DEFAULT_FILTER = BUILTIN
+EXTRA_SCORES: tuple[ExtraScore, ...] = get_args(ExtraScore)
+
+
+@dataclass(frozen=True)
+class ScoreSettings(SettingsGroup):
+    filter: str = setting(
+        DEFAULT_FILTER,
+        "builtin or siglip2; a hub id or folder of an ITM, CLIP or SigLIP model; or module:name.",
+    )
+    itm_token: ItmToken = setting("enc", "BLIP's first token: as trained, or as transformers.")
+
+
+@dataclass(frozen=True)
+class ScoringSettings(ScoreSettings):
+    extra_score: tuple[ExtraScore, ...] = setting((), "Another score to store. Repeatable.")

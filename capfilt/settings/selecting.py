@@ -1,0 +1,88 @@
+"""The rules that say which texts are kept."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from capfilt.errors import UsageError
+from capfilt.settings.group import SettingsGroup, setting
+
+Policy = Literal["both", "web-else-synthetic", "best", "web", "synthetic"]
+
+
+@dataclass(frozen=True)
+class ThresholdSettings(SettingsGroup):
+    threshold: float = setting(0.5, "The least ITM probability kept.", at_least=0, at_most=1)
+
+
+class Bound(NamedTuple):
+    source: str | None
+    score: str
+    side: Literal["under", "over"]
+    """Where a value must not be."""
+    value: float
+
+    @staticmethod
+    def parse(text: str, side: Literal["under", "over"]) -> "Bound":
+        pattern = r"(?:(web|synthetic) *:)? *([^=<>]*[^=<>\s]) *= *([-+]?\d*\.?\d+(?:e[-+]?\d\d?)?)"
+        if not (match := re.fullmatch(pattern, text.strip())):
+            name = "--at-least" if side == "under" else "--at-most"
+            raise UsageError(f"{name} takes NAME=NUMBER, such as similarity=0.28, not {text!r}")
+        return Bound(match[1], match[2], side, float(match[3]))
+
+
+@dataclass(frozen=True)
+class SelectSettings(ThresholdSettings):
+    policy: Policy = setting("both", "Which of an image's passing texts are kept.")
+    web_threshold: float | None = setting(None, "For web texts alone.", at_least=0, at_most=1)
+    synthetic_threshold: float | None = setting(None, "For captions alone.", at_least=0, at_most=1)
+    keep_fraction: float | None = setting(
+        None, "In place of a threshold: the best share of the whole run.", above=0, at_most=1
+    )
+    best_captions: int = setting(0, "The most captions kept of an image; 0 for all.", at_least=0)
+    rank_by: str = setting("itm", "The score that says which is best.")
+    at_least: tuple[str, ...] = setting((), "NAME=NUMBER: a floor for a score. Repeatable.")
+    at_most: tuple[str, ...] = setting((), "NAME=NUMBER: a ceiling for a score. Repeatable.")
+    min_side: int = setting(0, "Drop images with a shorter side, in pixels.", at_least=0)
+    max_aspect: float = setting(0.0, "Drop images more elongated; 0 for none.", at_least=0)
+    min_words: int = setting(0, "Drop texts with fewer words.", at_least=0)
+    keep_other_scripts: bool = setting(False, "Keep, unjudged, texts that the filter can't read.")
+    drop_duplicates: bool = setting(False, "Keep one copy of each image file.")
+    max_repeats: int = setting(0, "The most copies kept of one text; 0 for all.", at_least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if 0 < self.max_aspect < 1:
+            raise UsageError("--max-aspect is the long side over the short, so at least 1")
+        if "" in self.scores:
+            raise UsageError("--rank-by needs the name of a score, such as itm")
+
+    @classmethod
+    def displaced(cls, earlier: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+        """A fraction and the thresholds make the same cut, so the later replaces the other."""
+        given = {name for name, value in layer.items() if value is not None}
+        neither = {"web_threshold": None, "synthetic_threshold": None, "keep_fraction": None}
+        if given & {"keep_fraction", "threshold"}:
+            return neither | {"threshold": 0.0}
+        if given & neither.keys() and earlier.get("keep_fraction"):
+            return neither | {"threshold": cls.threshold}
+        return {}
+
+    def threshold_for(self, source: str) -> float:
+        own = getattr(self, f"{source}_threshold")
+        return self.threshold if own is None else own
+
+    @property
+    def bounds(self) -> list[Bound]:
+        floors = [Bound.parse(text, "under") for text in self.at_least]
+        return floors + [Bound.parse(text, "over") for text in self.at_most]
+
+    @property
+    def scores(self) -> list[str]:
+        """The names of the scores that the rules use."""
+        return sorted({self.rank_by, *(bound.score for bound in self.bounds)})
+
+    @property
+    def compares_shards(self) -> bool:
+        return bool(self.drop_duplicates or self.max_repeats or self.keep_fraction)

@@ -1,0 +1,159 @@
+"""Small random models of other families than BLIP, each saved with its own kind of processor."""
+
+import torch
+import transformers as hf
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+from tests.tiny import WORDS, randomize
+
+SPECIAL = ["<pad>", "<s>", "</s>", "<unk>", "<image>"]
+PAD, BOS, EOS, _, IMAGE = range(5)
+SIDE = {"height": 16, "width": 16}
+TOWER = {
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
+VISION = TOWER | {"image_size": 16, "patch_size": 8}
+TOKENS = {"pad_token_id": PAD, "bos_token_id": BOS, "eos_token_id": EOS}
+CHAT = (
+    "{% for message in messages %}{% for piece in message['content'] %}"
+    "{{ '<image>' if piece['type'] == 'image' else piece['text'] }} {% endfor %}{% endfor %}"
+    "{% if add_generation_prompt %}two{% endif %}"
+)
+
+
+def tokenizer(template="$A", more=(), **named):
+    words = [*SPECIAL, *more, *(word for word in WORDS.split() if "#" not in word), "!", "?"]
+    core = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "<unk>"))
+    core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    core.post_processor = processors.TemplateProcessing(
+        template, special_tokens=[("<s>", BOS), ("</s>", EOS)]
+    )
+    core.add_special_tokens([*SPECIAL, *more])
+    return hf.PreTrainedTokenizerFast(
+        tokenizer_object=core,
+        **dict(zip(("pad_token", "bos_token", "eos_token", "unk_token"), SPECIAL, strict=False)),
+        **named,
+    )
+
+
+def squares(**options):
+    return hf.CLIPImageProcessorPil(size={"shortest_edge": 16}, crop_size=SIDE, **options)
+
+
+def llama(words, kind="llama"):
+    return TOWER | TOKENS | {"model_type": kind, "vocab_size": len(words), "num_key_value_heads": 2}
+
+
+def llava():
+    words = tokenizer("<s> $A", extra_special_tokens={"image_token": "<image>"})
+    config = hf.LlavaConfig(
+        vision_config=VISION,
+        text_config=llama(words),
+        image_token_index=IMAGE,
+        vision_feature_layer=-1,
+    )
+    options = {"vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
+    processor = hf.LlavaProcessor(squares(), words, patch_size=8, chat_template=CHAT, **options)
+    return hf.LlavaForConditionalGeneration(config), processor
+
+
+def smolvlm():
+    marks = ["<fake_token_around_image>", "<end_of_utterance>", "<global-img>"]
+    tiles = [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
+    words = tokenizer(more=marks + tiles)
+    config = hf.Idefics3Config(
+        vision_config=VISION,
+        text_config=llama(words),
+        image_token_id=IMAGE,
+        scale_factor=2,
+        pad_token_id=PAD,
+    )
+    images = hf.Idefics3ImageProcessorPil(
+        size={"longest_edge": 32}, max_image_size={"longest_edge": 16}
+    )
+    processor = hf.Idefics3Processor(images, words, image_seq_len=1, chat_template=CHAT)
+    return hf.Idefics3ForConditionalGeneration(config), processor
+
+
+def blip2():
+    words = tokenizer("<s> $A")
+    text = llama(words, "opt") | {"ffn_dim": 32, "word_embed_proj_dim": 32}
+    config = hf.Blip2Config(
+        vision_config=VISION,
+        qformer_config=TOWER,
+        text_config=text,
+        num_query_tokens=2,
+        image_token_index=IMAGE,
+    )
+    processor = hf.Blip2Processor(hf.BlipImageProcessorPil(size=SIDE), words, num_query_tokens=2)
+    return hf.Blip2ForConditionalGeneration(config), processor
+
+
+def git():
+    words = tokenizer("<s> $A </s>", cls_token="<s>")
+    config = hf.GitConfig(vision_config=VISION, vocab_size=len(words), **TOWER, **TOKENS)
+    return hf.GitForCausalLM(config), hf.GitProcessor(squares(), words)
+
+
+def florence2():
+    words = tokenizer(extra_special_tokens={"image_token": "<image>"})
+    halves = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
+    text = {f"{half}_{name}": n for half in ("encoder", "decoder") for name, n in halves.items()}
+    text |= TOKENS | {"d_model": 32, "vocab_size": len(words), "decoder_start_token_id": EOS}
+    stage = {"depths": 1, "patch_size": 7, "patch_stride": 8, "patch_padding": 3, "embed_dim": 16}
+    stage |= {"patch_prenorm": False, "num_heads": 2, "num_groups": 2}
+    vision = {name: [value] for name, value in stage.items()} | {
+        "window_size": 2,
+        "projection_dim": 32,
+    }
+    config = hf.Florence2Config(text_config=text, vision_config=vision, image_token_id=IMAGE)
+    return hf.Florence2ForConditionalGeneration(config), hf.Florence2Processor(
+        squares(image_seq_length=5), words
+    )
+
+
+def qwen():
+    """Its processor needs torchvision."""
+    words = tokenizer(more=["<|image_pad|>", "<|video_pad|>", "<|vision_start|>"])
+    rope = {"rope_type": "default", "mrope_section": [2, 3, 3], "rope_theta": 1e4}
+    config = hf.Qwen2VLConfig(
+        text_config=llama(words, "qwen2_vl_text") | {"rope_parameters": rope},
+        vision_config={"depth": 1, "embed_dim": 32, "hidden_size": 32, "num_heads": 2},
+        image_token_id=5,
+        video_token_id=6,
+        vision_start_token_id=7,
+    )
+    chat = CHAT.replace("<image>", "<|vision_start|><|image_pad|>")
+    processor = hf.Qwen2VLProcessor(
+        hf.Qwen2VLImageProcessor(), words, hf.Qwen2VLVideoProcessor(), chat_template=chat
+    )
+    return hf.Qwen2VLForConditionalGeneration(config), processor
+
+
+def clip():
+    words = tokenizer("<s> $A </s>")
+    text = TOWER | TOKENS | {"vocab_size": len(words), "max_position_embeddings": 12}
+    config = hf.CLIPConfig(text_config=text, vision_config=VISION, projection_dim=8)
+    return hf.CLIPModel(config), hf.CLIPProcessor(squares(), words)
+
+
+def siglip():
+    """Its vocabulary is as large as a multilingual one."""
+    text = TOWER | TOKENS | {"vocab_size": 100_000, "max_position_embeddings": 12}
+    config = hf.SiglipConfig(text_config=text, vision_config=VISION)
+    words = tokenizer("$A </s>", model_input_names=["input_ids"])
+    return hf.SiglipModel(config), hf.SiglipProcessor(hf.SiglipImageProcessorPil(size=SIDE), words)
+
+
+def save(family, folder):
+    torch.manual_seed(0)
+    model, processor = globals()[family]()
+    randomize(model)
+    if head := model.get_output_embeddings():
+        head.weight.data[: len(SPECIAL)] *= 0.1  # Or a tied head would only repeat its start token.
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder
