@@ -167,7 +167,7 @@ def bootstrap(
 
         def conclude() -> Bootstrap:
             figures = cycle.evaluate("before"), cycle.evaluate("after")
-            result = Bootstrap(FORMAT_VERSION, *figures, summary.texts_read, summary.texts_kept)
+            result = Bootstrap(FORMAT_VERSION, *figures, summary.texts_judged, summary.texts_kept)
             (cycle.root / "bootstrap.json").write_json(asdict(result))
             return result
 

@@ -8,6 +8,8 @@ from typing import Any
 from capfilt.backends import custom, server
 from capfilt.backends.base import CaptionerSpec, ScorerSpec
 from capfilt.backends.blip.specs import BlipCaptionerSpec, BlipScorerSpec, WithLikelihood
+from capfilt.backends.ensemble.recipe import folder_of, is_ensemble, read_recipe
+from capfilt.backends.ensemble.specs import EnsembleSpec
 from capfilt.backends.field import FieldSpec
 from capfilt.backends.transformers.specs import (
     SIGLIP2,
@@ -20,6 +22,7 @@ from capfilt.errors import UsageError
 from capfilt.io import hub
 from capfilt.settings.run import BackendSettings
 from capfilt.settings.running import InferenceSettings
+from capfilt.settings.scoring import BUILTIN, ENSEMBLE
 
 ALIASES = {"siglip2": (SIGLIP2, SIGLIP2_REVISION)}
 
@@ -81,9 +84,39 @@ class Resolver:
             return custom.CustomScorerSpec(
                 name, settings, "filter", self.given.objects.get("filter")
             )
+        if name not in (BUILTIN, *ALIASES) and is_ensemble(name):
+            return self.ensemble(name, settings, captioner)
+        return self.single(name, "filter", settings, captioner)
+
+    def ensemble(
+        self, name: str, settings: BackendSettings, captioner: CaptionerSpec | None
+    ) -> EnsembleSpec:
+        recipe = read_recipe(name)
+        wanted = [own for own in settings.scoring.extra_score if own != "itc"]
+        itm = self.single(recipe.itm, "filter_itm", settings.changed(extra_score=wanted), captioner)
+        contrastive = self.single(recipe.contrastive, "filter_contrastive", settings, captioner)
+        is_adapter = isinstance(itm, BlipScorerSpec) and itm.checkpoint.is_adapter
+        if not (is_adapter and isinstance(contrastive, ContrastiveSpec)):
+            raise UsageError(f"{name} must join an adapter filter and a CLIP or SigLIP model")
+        assert isinstance(itm, BlipScorerSpec)
+        name = name if name == ENSEMBLE else str(folder_of(name))
+        return EnsembleSpec(name, settings, recipe, itm, contrastive, self.writer(captioner))
+
+    def writer(self, captioner: CaptionerSpec | None) -> str:
+        """The name of the model that writes the captions, or wrote those that are stored."""
+        captioning = self.settings.captioning
+        if captioning.caption_field:
+            return ""
+        known = captioner or self.blip_at_hand(None)
+        named = known.name if known else captioning.captioner
+        return named if captioner else self.recorded.get("captioner", {}).get("name", named)
+
+    def single(
+        self, name: str, role: str, settings: BackendSettings, captioner: CaptionerSpec | None
+    ) -> ScorerSpec:
         if name in ALIASES:
             return ContrastiveSpec(name, settings, hub.find(*ALIASES[name]))
-        files = self.files("filter", name)
+        files = self.files(role, name)
         if is_blip(files):
             checkpoint = finding.as_filter(finding.examine(files))
             return BlipScorerSpec(files.name, settings, checkpoint, self.blip_at_hand(captioner))

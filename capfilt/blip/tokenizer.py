@@ -88,6 +88,10 @@ class Tokenizer:
         normalized = [normalize(text) for text in texts]
         return self.bert(normalized, add_special_tokens=False, verbose=False)["input_ids"]
 
+    def fragments_in(self, text: str) -> int:
+        """The pieces that go on with a word. Made-up words, and rare ones, have some."""
+        return sum(piece.startswith("##") for piece in self.bert.tokenize(normalize(text)))
+
     def batch(self, texts: Sequence[str], first: int, limit: int) -> tuple[Tensor, Tensor]:
         """Padded tokens and their mask, each [texts, at most `limit`]."""
         rows = [[first, *words[: limit - 2], self.sep] for words in self.words(texts)]

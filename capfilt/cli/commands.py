@@ -12,7 +12,7 @@ from capfilt.cli.flags import with_flags
 from capfilt.display import plain
 from capfilt.formats.writers import WRITERS
 from capfilt.rundir.state import REPORT_FILE
-from capfilt.settings.captioning import CaptionSettings, ServerSettings
+from capfilt.settings.captioning import CandidateSettings, CaptionSettings, ServerSettings
 from capfilt.settings.exporting import ExportSettings
 from capfilt.settings.reading import HumanSettings, InputSettings, ReadSettings
 from capfilt.settings.run import Settings
@@ -55,7 +55,7 @@ def plan(
 
 
 @app.command()
-@with_flags(CaptionSettings, ServerSettings, *PASS)
+@with_flags(CaptionSettings, CandidateSettings, ServerSettings, *PASS)
 def caption(run: Run, config: Config = None, **options: Any) -> None:
     """Write synthetic captions."""
     with progress_bars() as progress:

@@ -19,6 +19,7 @@ PANELS: dict[type[SettingsGroup], str] = {
     running.CacheSettings: "Running the models",
     running.WorkerSettings: "Sharing the work",
     captioning.CaptionSettings: "Captioning",
+    captioning.CandidateSettings: "Captioning",
     captioning.ServerSettings: "A captioning server",
     scoring.ScoringSettings: "Scoring",
     selecting.SelectSettings: "Selecting",

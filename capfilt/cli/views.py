@@ -10,6 +10,7 @@ from rich.table import Column, Table
 
 from capfilt.cli.console import out, pace
 from capfilt.display import clock, plain
+from capfilt.selection.reasons import PASSED_OVER
 from capfilt.stages.inspect import Inspection
 from capfilt.stages.status import Status
 from capfilt.stages.summary import Summary
@@ -29,7 +30,8 @@ def table(*headers: str, numbers: Iterable[int] = ()) -> Table:
 
 
 def show_decisions(rows: Iterable[dict[str, Any]], samples: int) -> None:
-    shown = table("image", "source", "text", "ITM", "fate", numbers=[3])
+    shown = table("image", "source", "text", "score", "fate", numbers=[3])
+    rows = (row for row in rows if row["reason"] != PASSED_OVER)
     for _, own in islice(groupby(rows, lambda row: (row["shard"], row["position"])), samples):
         for index, row in enumerate(own):
             shown.add_row(
@@ -53,7 +55,9 @@ def show_summary(summary: Summary) -> None:
     for reason, count in summary.samples_dropped.items():
         row(f"dropped: {reason}", count, summary.samples_read)
     for source, count in reversed(summary.texts_kept.items()):
-        row(f"{source} texts kept", count, summary.texts_read[source])
+        row(f"{source} texts kept", count, summary.texts_judged[source])
+    if summary.candidates_passed_over:
+        row("candidates passed over", summary.candidates_passed_over)
     row("pairs written", summary.pairs_written)
     for name, count in reversed(summary.tokens.items()):
         row(name.replace("_", " "), count)

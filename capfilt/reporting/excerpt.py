@@ -10,7 +10,7 @@ import pyarrow as pa
 from capfilt.records import SYNTHETIC, WEB, evenly
 from capfilt.reporting.census import checksums, occurrences
 from capfilt.rundir.state import RunDir
-from capfilt.rundir.tables import iterate_rows, read_table
+from capfilt.rundir.tables import iterate_rows
 from capfilt.selection.scores import comparable
 from capfilt.stages.select import Selected
 
@@ -72,7 +72,7 @@ class Excerpt:
     ) -> Iterator[tuple[Selected, pa.Table]]:
         room = MOST_ROWS
         for done, selected in enumerate(shards):
-            decisions = read_table(selected.decisions(run))[0]
+            decisions = selected.contenders(run)
             rows = decisions.slice(0, room // (len(shards) - done))
             room -= len(rows)
             self.is_whole &= len(rows) == len(decisions)

@@ -15,7 +15,7 @@ from capfilt.formats.reading import read_shard
 from capfilt.io import images
 from capfilt.records import SYNTHETIC, WEB, evenly
 from capfilt.rundir.state import RunDir
-from capfilt.rundir.tables import iterate_rows, read_table
+from capfilt.rundir.tables import iterate_rows
 from capfilt.settings.selecting import SelectSettings
 from capfilt.stages.select import Selected
 
@@ -56,13 +56,13 @@ def choose_cards(run: RunDir, selection: list[Selected]) -> dict[str, list[Card]
 
 
 def first_cards(run: RunDir, of: Selected) -> Iterator[Card]:
-    rows = iterate_rows(read_table(of.decisions(run))[0])
+    rows = iterate_rows(of.contenders(run))
     for _, own in islice(groupby(rows, lambda row: row["position"]), MOST_SAMPLES):
         yield Card(of, list(own))
 
 
 def card_of_image(run: RunDir, of: Selected, checksum: str) -> Card:
-    decisions = read_table(of.decisions(run))[0]
+    decisions = of.contenders(run)
     return Card(of, decisions.filter(pc.field("checksum") == checksum).slice(0, 1).to_pylist())
 
 

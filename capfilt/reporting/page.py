@@ -16,7 +16,6 @@ from capfilt.reporting.census import Census
 from capfilt.reporting.excerpt import Excerpt
 from capfilt.reporting.galleries import add_pictures, card_of_image, choose_cards
 from capfilt.rundir.state import REPORT_FILE, RunDir
-from capfilt.rundir.tables import read_table
 from capfilt.settings.group import flag
 from capfilt.stages.select import Selected
 from capfilt.stages.summary import Summary
@@ -48,7 +47,7 @@ def gather(run: RunDir, web: list[Selected], progress: Progress) -> tuple[dict[s
     if web:
         progress.start("reporting", len(web))
     for selected in web:
-        census.add(read_table(selected.decisions(run))[0])
+        census.add(selected.contenders(run))
         progress.advance(1, selected.receipt["samples_read"])
     galleries = choose_cards(run, web)
     repeated_images = [

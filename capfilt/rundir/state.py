@@ -142,6 +142,12 @@ class RunDir:
         return list(dict.fromkeys(name for of in passes if of for name in of.columns))
 
     @property
+    def captions_wanted(self) -> int:
+        """How many of an image's captions are to be chosen, or 0 if they are not candidates."""
+        drawn = self.captions.settings if self.captions else {}
+        return drawn["num_captions"] if drawn.get("candidates", 1) > 1 else 0
+
+    @property
     def human(self) -> Pass:
         """The trusted set is read and checked, with no model."""
         fields = {"image_field": AUTO, "text_field": self.settings.trusted.human_text_field}

@@ -17,6 +17,7 @@ from capfilt.selection.scores import (
     Mask,
     Numbers,
     Scores,
+    comparable,
     count,
     is_source,
 )
@@ -26,7 +27,14 @@ from capfilt.settings.selecting import SelectSettings
 class Verdicts:
     """Of one shard's texts. The trusted set is kept whatever the rules say."""
 
-    def __init__(self, table: pa.Table, settings: SelectSettings, scripts: Scripts = LATIN) -> None:
+    def __init__(
+        self,
+        table: pa.Table,
+        settings: SelectSettings,
+        scripts: Scripts = LATIN,
+        captions_wanted: int = 0,
+    ) -> None:
+        """With `captions_wanted`, an image's captions are candidates for that many places."""
         self.table, self.settings, self.scores = table, settings, Scores(table, scripts)
         self.web, self.synthetic = is_source(table, WEB), is_source(table, SYNTHETIC)
         self.passing = (self.web | self.synthetic) & table["problem"].is_null().to_numpy()
@@ -35,6 +43,8 @@ class Verdicts:
         self._check_images()
         self._check_texts()
         self._check_scores()
+        if captions_wanted:
+            self._choose_candidates(captions_wanted)
         if settings.policy in (WEB, SYNTHETIC):
             self.drop(~is_source(table, settings.policy), reasons.NOT_CHOSEN)
         if most := settings.best_captions:
@@ -77,6 +87,23 @@ class Verdicts:
             self.drop(judged & beyond, f"{bound.score} {bound.side} {bound.value:g}")
         least = np.where(self.web, *map(self.settings.threshold_for, (WEB, SYNTHETIC)))
         self.drop(self.scores["itm"] < least, reasons.BELOW_THRESHOLD)
+
+    def _choose_candidates(self, wanted: int) -> None:
+        """Those that pass come first. If none does, the best keeps its own reason for failing."""
+        sample, drawn = (
+            self.scores.sample,
+            self.synthetic & self.table["problem"].is_null().to_numpy(),
+        )
+        place = np.empty(len(sample))
+        place[np.lexsort((-self.ranking, ~self.passing))] = np.arange(len(sample))
+        wording = pc.dictionary_encode(
+            comparable(self.table["text"]).fill_null("").combine_chunks()
+        )
+        same_caption = sample * len(sample) + wording.indices.to_numpy()
+        distinct = best_of_each(same_caption, -place, drawn)
+        passed_over = drawn & ~best_of_each(sample, -place, distinct, wanted)
+        self.reason[passed_over] = reasons.PASSED_OVER
+        self.passing = self.passing & ~passed_over
 
     def apply_policy(self) -> None:
         """Last of all, so that a caption can stand in for a text that any rule has dropped."""

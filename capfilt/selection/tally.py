@@ -8,16 +8,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capfilt.records import SOURCES, TOKEN_COUNTS
-from capfilt.selection.reasons import AFTER_THRESHOLD
+from capfilt.selection.reasons import AFTER_THRESHOLD, PASSED_OVER
 from capfilt.selection.rules import best_of_each
-from capfilt.selection.scores import is_source
+from capfilt.selection.scores import Mask, is_source
+
+
+def is_passed_over(decisions: pa.Table) -> Mask:
+    """The candidates that lost to another."""
+    return pc.equal(decisions["reason"], PASSED_OVER).fill_null(False).to_numpy()
 
 
 def tally(decisions: pa.Table) -> dict[str, Any]:
     sample, kept = decisions["position"].to_numpy(), decisions["kept"].to_numpy()
     # A sample is dropped for the reason of the text that came furthest.
     step = pc.index_in(decisions["reason"], pa.array(AFTER_THRESHOLD)).fill_null(-1).to_numpy()
-    furthest = best_of_each(sample, step, ~np.isin(sample, sample[kept]))
+    passed_over = is_passed_over(decisions)
+    furthest = best_of_each(sample, step, ~np.isin(sample, sample[kept]) & ~passed_over)
     sources = {source: mask for source in SOURCES if (mask := is_source(decisions, source)).any()}
     return {
         "samples_read": len(np.unique(sample)),
@@ -25,6 +31,7 @@ def tally(decisions: pa.Table) -> dict[str, Any]:
         "samples_dropped": dict(Counter(decisions["reason"].filter(furthest).to_pylist())),
         "texts_read": {source: int(mask.sum()) for source, mask in sources.items()},
         "texts_kept": {source: int((mask & kept).sum()) for source, mask in sources.items()},
+        "candidates_passed_over": int(passed_over.sum()),
         "most_kept_per_image": {
             source: int(np.bincount(sample[mask & kept]).max(initial=0))
             for source, mask in sources.items()

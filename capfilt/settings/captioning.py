@@ -12,6 +12,7 @@ Decoding = Literal["nucleus", "beam", "greedy"]
 
 DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-large"
 BLIP_PROMPT = "a picture of "
+MOST_CAPTIONS = 100
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,9 @@ class CaptionSettings(SettingsGroup):
         DEFAULT_CAPTIONER, "A hub id or folder; openai:MODEL, on a server; or module:name."
     )
     caption_field: str = setting("", "Take the captions from this field, and run no captioner.")
-    num_captions: int = setting(1, "Captions per image; 0 filters only.", at_least=0, at_most=100)
+    num_captions: int = setting(
+        1, "Captions per image; 0 filters only.", at_least=0, at_most=MOST_CAPTIONS
+    )
     prompt: str | None = setting(
         None,
         "The instruction, in which {text} and {FIELD} are filled in. For BLIP, the opening words.",
@@ -72,6 +75,16 @@ class CaptionSettings(SettingsGroup):
         sampling = ("top_p", "top_k", "temperature", "seed")
         unused = {"nucleus": ("num_beams",), "beam": sampling, "greedy": (*sampling, "num_beams")}
         return unused[self.decoding] if self.decoding else ()
+
+
+@dataclass(frozen=True)
+class CandidateSettings(SettingsGroup):
+    candidates: int | None = setting(
+        None,
+        "Draws for each caption, of which the best is kept. If unset: 8 for BLIP with the ensemble.",
+        at_least=1,
+        at_most=MOST_CAPTIONS,
+    )
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from capfilt.errors import UsageError
-from capfilt.settings.captioning import CaptionSettings, Decoding, ServerSettings
+from capfilt.settings.captioning import CandidateSettings, CaptionSettings, Decoding, ServerSettings
 from capfilt.settings.group import setting
 from capfilt.settings.reading import InputSettings
 from capfilt.settings.running import CacheSettings, InferenceSettings, ModelSettings
@@ -73,7 +73,7 @@ class TargetEvalSettings(ModelSettings, TestSetSettings):
 
 
 @dataclass(frozen=True)
-class BenchSettings(FilterSettings, CaptionerSettings, InputSettings):
+class BenchSettings(CandidateSettings, FilterSettings, CaptionerSettings, InputSettings):
     setup: tuple[Setup, ...] = setting(
         ("given",), "These settings; or with a separate filter; or with --fast. Repeatable."
     )

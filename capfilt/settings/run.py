@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from capfilt.errors import UsageError
-from capfilt.settings.captioning import CaptionSettings, ServerSettings
+from capfilt.settings.captioning import CandidateSettings, CaptionSettings, ServerSettings
 from capfilt.settings.exporting import ExportSettings
 from capfilt.settings.group import SettingsGroup, group
 from capfilt.settings.reading import HumanSettings, InputSettings
@@ -20,6 +20,7 @@ class BackendSettings(SettingsGroup):
     running: InferenceSettings = group(InferenceSettings)
     cache: CacheSettings = group(CacheSettings)
     captioning: CaptionSettings = group(CaptionSettings)
+    drawing: CandidateSettings = group(CandidateSettings)
     server: ServerSettings = group(ServerSettings)
     scoring: ScoringSettings = group(ScoringSettings)
 

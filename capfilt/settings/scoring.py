@@ -8,8 +8,8 @@ from capfilt.settings.group import SettingsGroup, setting
 ItmToken = Literal["enc", "cls"]
 ExtraScore = Literal["likelihood", "itc"]
 
-BUILTIN = "builtin"
-DEFAULT_FILTER = BUILTIN
+BUILTIN, ENSEMBLE = "builtin", "ensemble"
+DEFAULT_FILTER = ENSEMBLE
 EXTRA_SCORES: tuple[ExtraScore, ...] = get_args(ExtraScore)
 
 
@@ -17,7 +17,7 @@ EXTRA_SCORES: tuple[ExtraScore, ...] = get_args(ExtraScore)
 class ScoreSettings(SettingsGroup):
     filter: str = setting(
         DEFAULT_FILTER,
-        "builtin or siglip2; a hub id or folder of an ITM, CLIP or SigLIP model; or module:name.",
+        "ensemble, builtin or siglip2; an ITM, CLIP or SigLIP model's id or folder; module:name.",
     )
     itm_token: ItmToken = setting("enc", "BLIP's first token: as trained, or as transformers.")
 

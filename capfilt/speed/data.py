@@ -9,7 +9,7 @@ from pathlib import Path
 
 from webdataset import TarWriter
 
-from capfilt.backends.blip.photos import CAPTIONS, photos
+from capfilt.backends.photos import CAPTIONS, photos
 from capfilt.errors import UnusableSample, UsageError
 from capfilt.formats.paths import Inputs
 from capfilt.formats.reading import open_dataset, read_dataset

@@ -9,11 +9,11 @@ from itertools import chain
 import torch
 from torch import nn
 
+from capfilt.backends import onednn
 from capfilt.backends.base import Batch, CaptionBackend, ScoreBackend
 from capfilt.backends.blip.captioner import BlipCaptioner
 from capfilt.backends.blip.scorer import BlipScorer, Texts
 from capfilt.backends.runtime import DTYPES, Runtime
-from capfilt.blip import onednn
 from capfilt.blip.models import Blip
 from capfilt.io.prefetch import decode
 from capfilt.records import WEB, Sample, Text

@@ -15,9 +15,9 @@ from capfilt.records import Shard, fingerprint
 from capfilt.rundir.passes import Pass
 from capfilt.rundir.receipts import Receipt
 from capfilt.rundir.state import RunDir
-from capfilt.rundir.tables import to_bytes
+from capfilt.rundir.tables import read_table, to_bytes
 from capfilt.selection.rules import Verdicts
-from capfilt.selection.tally import tally, tokens
+from capfilt.selection.tally import is_passed_over, tally, tokens
 from capfilt.settings.selecting import SelectSettings
 from capfilt.stages.stored_scores import read_scores
 
@@ -37,6 +37,11 @@ class Selected:
     def decisions(self, run: RunDir) -> Location:
         return run.decisions.folder / self.receipt["files"][0]
 
+    def contenders(self, run: RunDir) -> pa.Table:
+        """Its decisions, less the candidates that lost to another."""
+        decisions = read_table(self.decisions(run))[0]
+        return decisions.filter(~is_passed_over(decisions))
+
 
 def total(selection: list[Selected], name: str) -> dict[str, int]:
     """One of the receipts' counts, added up over the shards."""
@@ -53,6 +58,8 @@ def wanted(run: RunDir) -> ScoredShards:
     # Rules that are not in use are left out, so that a new one outdates no stored decision.
     plain = asdict(SelectSettings(threshold=settings.threshold, policy=settings.policy))
     rule += [(k, v) for k, v in settings.flat().items() if v != plain[k]]
+    if run.captions_wanted:
+        rule += [("captions_wanted", run.captions_wanted)]
     if settings.compares_shards:
         rule += [fingerprint([of.file_name(shard) for shard, of in scored if not shard.trusted])]
     return {
@@ -70,18 +77,21 @@ def selected(run: RunDir) -> list[Selected]:
     return [Selected(*shards[id], r) for id, r in run.decisions.finished(shards).items()]
 
 
+def verdicts_on(scores: pa.Table, run: RunDir, of: Pass) -> Verdicts:
+    return Verdicts(scores, run.settings.selecting, of.scripts, run.captions_wanted)
+
+
 def decide_shard(
     run: RunDir, shard: Shard, of: Pass, comparison: "Comparison | None" = None
 ) -> tuple[pa.Table, Receipt]:
     scores, notes = read_scores(run, shard, of)
-    verdicts = Verdicts(scores, run.settings.selecting, of.scripts)
+    verdicts = verdicts_on(scores, run, of)
     if comparison:
         comparison.apply(shard.index, verdicts)
     verdicts.apply_policy()
     decisions = verdicts.decisions(shard.name, run.scores.columns if run.scores else ())
-    return decisions, {"salvaged": notes.get("salvaged"), "tokens": tokens(scores)} | tally(
-        decisions
-    )
+    noted = {"salvaged": notes.get("salvaged"), "tokens": tokens(scores)}
+    return decisions, noted | tally(decisions)
 
 
 def preview(run: RunDir) -> list[Selected]:
@@ -131,7 +141,7 @@ def compare(
     def read(id: str) -> pa.Table:
         shard, of = shards[id]
         scores = read_scores(run, shard, of)[0]
-        return comparison.entries(shard.index, Verdicts(scores, run.settings.selecting, of.scripts))
+        return comparison.entries(shard.index, verdicts_on(scores, run, of))
 
     def add(id: str, entries: pa.Table) -> None:
         comparison.add(entries)

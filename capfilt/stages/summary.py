@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from capfilt.records import SYNTHETIC
 from capfilt.rundir.migrations import FORMAT_VERSION
 from capfilt.rundir.state import RunDir
 from capfilt.stages.select import Selected, total
@@ -33,6 +34,16 @@ class Summary:
     """Only a trial has one."""
     tokens: dict[str, int] = field(default_factory=dict)
     """`prompt_tokens` and `completion_tokens`, as a captioning server has counted them."""
+    candidates_passed_over: int = 0
+    """Those of the synthetic `texts_read` that lost to a better candidate."""
+
+    @property
+    def texts_judged(self) -> dict[str, int]:
+        """`texts_read`, with one caption for each that was asked for."""
+        return {
+            source: count - self.candidates_passed_over * (source == SYNTHETIC)
+            for source, count in self.texts_read.items()
+        }
 
     @property
     def complete(self) -> bool:
@@ -63,4 +74,5 @@ def summarize(run: RunDir, selection: list[Selected], pairs_written: int) -> Sum
         models=run.models,
         estimate=estimate(run, selection),
         tokens=total(selection, "tokens"),
+        candidates_passed_over=sum(s.receipt.get("candidates_passed_over", 0) for s in selection),
     )

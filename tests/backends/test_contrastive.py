@@ -29,6 +29,19 @@ def test_cosines_are_those_of_plain_transformers(family, name, padding):
     torch.testing.assert_close(ours, result.image_embeds @ result.text_embeds.T, atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("name", ["clip", "siglip"])
+def test_int8_follows_fp32(family, name):
+    full, small = (
+        np.array(
+            Filter.load(family(name), device="cpu", precision=precision).similarity(
+                PICTURES, ["a dog", "two big cat", "the red square"]
+            )
+        )
+        for precision in ("fp32", "int8")
+    )
+    assert 0 < np.abs(small - full).max() < 0.05
+
+
 def test_siglip_reads_lower_case(family):
     [[upper, lower]] = Filter.load(family("siglip")).score(PICTURES[0], ["A Red DOG", "a red dog"])
     assert upper == pytest.approx(lower)
@@ -106,7 +119,7 @@ def test_datacomps_recipe_is_one_select(family, data, run):
 
 def test_settings_of_blip_cost_it_no_scores(family, data, run):
     capfilt.run(data, run, filter=family("clip"), num_captions=0)
-    capfilt.run(data, run, image_size=64, itm_token="cls", extra_score="itc", precision="int8")
+    capfilt.run(data, run, image_size=64, itm_token="cls", extra_score="itc")
     assert len(list((run / "work/scores").iterdir())) == 1
 
 

@@ -5,9 +5,8 @@ from torch import nn
 
 import capfilt
 from capfilt import Captioner, Filter, UsageError
-from capfilt.backends.blip import int8
+from capfilt.backends import int8, onednn
 from capfilt.backends.blip.pixels import encode, to_pixels
-from capfilt.blip import onednn
 from tests import tiny
 from tests.helpers import COLOURS, decisions, picture
 

@@ -66,6 +66,15 @@ def test_the_regression_finds_the_weights_behind_its_labels():
     assert found.tolist() == pytest.approx(weights.tolist(), abs=0.06)
 
 
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_the_likelihood_is_weighed_in_half_precision(tmp_path, captioner, precision):
+    data, folder = helpers.write_colour_squares(tmp_path / "a.tar", 48, 0), tmp_path / "filter"
+    recipe = {"adapter": True, "fuse_likelihood": True, "validation_share": 0.5, "steps": 2}
+    capfilt.finetune_filter(data, folder, captioner=captioner, precision=precision, **recipe)
+    weights = json.loads((folder / "adapter.json").read_text())["fusion"]
+    assert np.isfinite(list(weights.values())).all()
+
+
 def test_a_fused_filter_against_the_formula(tmp_path, captioner, run):
     data, folder = helpers.write_colour_squares(tmp_path / "a.tar", 48, 0), tmp_path / "filter"
     recipe = {"adapter": True, "captioner": captioner, "fuse_likelihood": True, "edits": True}

@@ -34,9 +34,15 @@ class LikelihoodRatio:
         return self.by_token(images, texts).sum(1)
 
     def by_token(self, images: EncodedImages, texts: Sequence[str]) -> Tensor:
-        tokenized = self.tokenizer.captions(texts, BLIP_PROMPT, self.limit)
-        tokens, counted = map(self.runtime.upload, tokenized)
-        seen, unseen = (
-            self.model.log_probabilities(tokens, counted, own) for own in (images, self.blank)
-        )
-        return seen - unseen
+        return self.log_probabilities(images, texts) - self.log_probabilities(self.blank, texts)
+
+    def log_probability(self, images: EncodedImages, texts: Sequence[str]) -> Tensor:
+        return self.log_probabilities(images, texts).sum(1)
+
+    def prior(self, texts: Sequence[str]) -> Tensor:
+        """Their log-probabilities with no picture to go by."""
+        return self.log_probability(self.blank, texts)
+
+    def log_probabilities(self, images: EncodedImages, texts: Sequence[str]) -> Tensor:
+        tokens, counted = self.tokenizer.captions(texts, BLIP_PROMPT, self.limit)
+        return self.model.log_probabilities(*map(self.runtime.upload, (tokens, counted)), images)

@@ -81,6 +81,10 @@ class BlipScorer(ScoreBackend):
             self.model.text.encode(*self.tokenize(texts, self.tokenizer.cls))
         )
 
+    def fits(self, text: str) -> bool:
+        """Whether all of it is read, between the first token and the last."""
+        return len(self.tokenizer.words([text])[0]) <= self.token_limit - 2
+
     def tokenize(self, texts: Sequence[str], first: int) -> tuple[Tensor, Tensor]:
         tokens, mask = self.tokenizer.batch(texts, first, self.token_limit)
         return self.runtime.upload(tokens), self.runtime.upload(mask)

@@ -1,14 +1,15 @@
 """Readies a loaded model for inference, with the fastest layers that its precision allows."""
 
+from capfilt.backends import onednn
 from capfilt.backends.base import loaded_once
-from capfilt.backends.blip.int8 import convert_to_int8
-from capfilt.backends.blip.pixels import Model, place
+from capfilt.backends.blip.pixels import Model, place, stack, to_pixels
+from capfilt.backends.int8 import convert_to_int8
+from capfilt.backends.photos import CAPTIONS, photos
 from capfilt.backends.runtime import Runtime, has_onednn
-from capfilt.blip import onednn
 from capfilt.blip.finding import Checkpoint
 from capfilt.blip.huggingface import load_caption_model
-from capfilt.blip.models import CaptionModel
-from capfilt.blip.tokenizer import Tokenizer
+from capfilt.blip.models import Blip, CaptionModel
+from capfilt.blip.tokenizer import MATCH_TOKENS, Tokenizer
 from capfilt.records import fingerprint
 
 
@@ -25,7 +26,9 @@ def tune(model: Model, runtime: Runtime, tokenizer: Tokenizer, *weights: Checkpo
     """Layers that are tuned already, because another model shares them, stay as they are."""
     place(model, runtime)
     if runtime.precision == "int8":
-        convert_to_int8(model, tokenizer, fingerprint([source.fingerprint for source in weights]))
+        identity = fingerprint([source.fingerprint for source in weights])
+        size = model.vision.config.image_size
+        convert_to_int8(model, f"{identity}-{size}px", lambda: exercise(model, tokenizer))
     elif runtime.precision == "fp32" and has_onednn(runtime.device):
         # The ViT has rows enough to gain nothing, and its weights stay mapped from their file.
         onednn.replace_linears(
@@ -33,3 +36,13 @@ def tune(model: Model, runtime: Runtime, tokenizer: Tokenizer, *weights: Checkpo
             lambda name, layer: layer if name.startswith("vision") else onednn.PackedLinear(layer),
         )
     return model
+
+
+def exercise(model: Blip, tokenizer: Tokenizer) -> None:
+    """Passes the built-in photos through every layer but the ITC projections."""
+    images = model.encode_images(stack(to_pixels(photos(), model.vision.config.image_size)))
+    limit = min(MATCH_TOKENS, model.text.config.max_positions)
+    if isinstance(model, CaptionModel):
+        model(tokenizer.batch(CAPTIONS, tokenizer.dec, limit)[0], images)
+    else:
+        model(*tokenizer.batch(CAPTIONS, tokenizer.cls, limit), images)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capfilt.backends.base import MARGIN, Batch, ScoreBackend, Scores
+from capfilt.backends.photos import CAPTIONS, photos
 from capfilt.backends.runtime import require_finite
 from capfilt.backends.transformers.loading import load_model, runtime_of
 from capfilt.backends.transformers.specs import ContrastiveSpec
@@ -20,33 +21,45 @@ from capfilt.records import Text
 LONGEST_SIDE = 4096
 # Far more than any token limit can use, and it keeps a huge text from costing time.
 LONGEST_TEXT = 2000
-TEXTS_PER_PASS = {"cpu": 32, "cuda": 1024}
+# A CPU is fastest while the activations stay in its caches.
+TEXTS_PER_PASS = {"cpu": 16, "cuda": 1024}
+IMAGES_PER_PASS = {"cpu": 6, "cuda": 256}
 
 
 class ContrastiveScorer(ScoreBackend):
     def __init__(self, spec: ContrastiveSpec, device: str | None) -> None:
         self.spec, self.runtime = spec, runtime_of(spec, device)
         self.processor, self.calibration = spec.load_processor(), spec.calibration
-        self.model = load_model(spec, "AutoModel", self.runtime)
-        positions = self.model.config.text_config.max_position_embeddings
-        self.token_limit = min(positions, self.processor.tokenizer.model_max_length)
         self.views = [self.prepare]
+        self.model = load_model(spec, "AutoModel", self.runtime, self.exercise)
+
+    @property
+    def token_limit(self) -> int:
+        positions = self.model.config.text_config.max_position_embeddings
+        return min(positions, self.processor.tokenizer.model_max_length)
+
+    def exercise(self, model: Any) -> None:
+        self.model = model
+        self.embed_prepared([self.prepare(photo) for photo in photos()])
+        self.embed_texts(CAPTIONS)
 
     def prepare(self, image: Image.Image) -> Any:
         return self.processor.image_processor(
             images.within(image, LONGEST_SIDE), return_tensors="pt"
         )
 
-    @torch.inference_mode()
     def embed_images(self, batch: Batch) -> Tensor:
-        def embed() -> Tensor:
-            prepared = batch.views(self.prepare)
-            inputs = {name: torch.cat([own[name] for own in prepared]) for name in prepared[0]}
+        return batch.once(self.model, lambda: self.embed_prepared(batch.views(self.prepare)))
+
+    @torch.inference_mode()
+    def embed_prepared(self, prepared: Sequence[Any]) -> Tensor:
+        features = []
+        for some in batched(prepared, IMAGES_PER_PASS[self.runtime.device.type]):
+            inputs = {name: torch.cat([own[name] for own in some]) for name in some[0]}
             inputs = {name: self.runtime.upload(values) for name, values in inputs.items()}
             inputs["pixel_values"] = inputs["pixel_values"].to(self.model.dtype)
-            return F.normalize(self.model.get_image_features(**inputs).pooler_output.float())
-
-        return batch.once(self.model, embed)
+            features.append(self.model.get_image_features(**inputs).pooler_output)
+        return F.normalize(torch.cat(features).float())
 
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
@@ -55,6 +68,10 @@ class ContrastiveScorer(ScoreBackend):
             self.model.get_text_features(**self.tokenize(own)).pooler_output for own in passes
         ]
         return F.normalize(torch.cat(features).float())
+
+    def fits(self, text: str) -> bool:
+        tokens = self.processor.tokenizer(text.lower(), split_special_tokens=True, verbose=False)
+        return len(tokens["input_ids"]) <= self.token_limit
 
     def tokenize(self, texts: Sequence[str]) -> dict[str, Tensor]:
         """SigLIP was trained on lower case, padded to its full length, and reads the padding."""

@@ -1,33 +1,42 @@
 """Loads a model through transformers, whole or not at all."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import transformers
 
 from capfilt.backends.base import loaded_once
+from capfilt.backends.int8 import convert_to_int8
 from capfilt.backends.runtime import DTYPES, Runtime
-from capfilt.backends.transformers.specs import TransformersSpec
+from capfilt.backends.transformers.specs import TransformersSpec, quietly
 from capfilt.errors import UsageError, describe
 
 
 def runtime_of(spec: TransformersSpec, device: str | None) -> Runtime:
     runtime = spec.runtime(device)
-    return replace(runtime, precision="fp32") if runtime.precision == "int8" else runtime
+    return replace(runtime, precision=spec.precision_for(runtime.precision))
 
 
-def load_model(spec: TransformersSpec, auto_class: str, runtime: Runtime) -> Any:
+def load_model(
+    spec: TransformersSpec,
+    auto_class: str,
+    runtime: Runtime,
+    exercise: Callable[[Any], object] | None = None,
+) -> Any:
+    """`exercise` runs the model on a few inputs, from which int8 takes its scales."""
     files = spec.files.here()
 
     def load() -> Any:
         transformers.logging.disable_progress_bar()
         try:
-            model, report = getattr(transformers, auto_class).from_pretrained(
-                files.weights[0].parent,
-                dtype=DTYPES[runtime.precision],
-                trust_remote_code=spec.trusted,
-                output_loading_info=True,
-            )
+            with quietly():
+                model, report = getattr(transformers, auto_class).from_pretrained(
+                    files.weights[0].parent,
+                    dtype=DTYPES[runtime.precision],
+                    trust_remote_code=spec.trusted,
+                    output_loading_info=True,
+                )
         except Exception as error:
             raise UsageError(f"can't load {spec.name} ({describe(error)[:300]})") from error
         if lacking := sorted(report["missing_keys"]):  # transformers has made them up.
@@ -35,6 +44,9 @@ def load_model(spec: TransformersSpec, auto_class: str, runtime: Runtime) -> Any
                 f"{spec.name} lacks {len(lacking)} weights, such as {lacking[0]}; "
                 "use a complete checkpoint"
             )
-        return model.to(runtime.device).requires_grad_(False).eval()
+        model.to(runtime.device).requires_grad_(False).eval()
+        if exercise and runtime.precision == "int8":
+            convert_to_int8(model, files.fingerprint, lambda: exercise(model))
+        return model
 
     return loaded_once((files.fingerprint, auto_class, runtime.device, runtime.precision), load)

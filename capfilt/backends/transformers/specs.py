@@ -1,5 +1,7 @@
 """Says whether a model can caption or score, before its weights are fetched."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -49,6 +51,19 @@ CALIBRATIONS = {
 GUESS_FOR_SIGLIP, GUESS_FOR_CLIP = Calibration(0.05, 30), Calibration(0.2, 30)
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """transformers warns of harmless quirks in published configurations, SigLIP's among them."""
+    from transformers import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+
+
 @dataclass(frozen=True)
 class TransformersSpec(Spec):
     files: ModelFiles
@@ -57,11 +72,8 @@ class TransformersSpec(Spec):
     def trusted(self) -> bool:
         return self.settings.running.trust_remote_code
 
-    @property
-    def precision(self) -> Precision:
-        """int8 is BLIP's alone."""
-        asked = self.settings.running.precision
-        return "fp32" if asked == "int8" else asked
+    def precision_for(self, asked: Precision) -> Precision:
+        return asked
 
     def refuse(self, wanted: str) -> UsageError:
         files = self.files
@@ -84,7 +96,8 @@ class TransformersSpec(Spec):
                     for kind in (AutoImageProcessor, AutoTokenizer)
                 )
                 return TrOCRProcessor(*halves)
-            processor = AutoProcessor.from_pretrained(folder, trust_remote_code=self.trusted)
+            with quietly():
+                processor = AutoProcessor.from_pretrained(folder, trust_remote_code=self.trusted)
             if not (hasattr(processor, "image_processor") and hasattr(processor, "tokenizer")):
                 raise ValueError("it needs both an image processor and a tokenizer")
         except Exception as error:
@@ -96,7 +109,8 @@ class TransformersSpec(Spec):
         return processor
 
     def identity(self, role: str, settings: dict[str, Any], image_size: int | None) -> Identity:
-        ran_with = {"image_size": image_size, "precision": self.precision}
+        precision = self.precision_for(self.settings.running.precision)
+        ran_with = {"image_size": image_size, "precision": precision}
         return Identity(
             [self.files.fingerprint], settings | ran_with, {role: self.files.identity | ran_with}
         )
@@ -115,6 +129,9 @@ class GenerativeSpec(TransformersSpec, InstructedSpec):
         if not (generates or self.remote_class):
             raise self.refuse("a captioner; give an image-to-text model that transformers loads")
         self.has_chat_template  # noqa: B018  A missing library or file shows now.
+
+    def precision_for(self, asked: Precision) -> Precision:
+        return "fp32" if asked == "int8" else asked
 
     @property
     def remote_class(self) -> str | None:

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from capfilt.backends.base import CaptionerSpec, Identity, ScorerSpec
 from capfilt.backends.blip.specs import with_blip_defaults
+from capfilt.backends.candidates import can_draw, drawing, usual_candidates
+from capfilt.backends.ensemble.recipe import is_ensemble
 from capfilt.backends.instructed import InstructedSpec
 from capfilt.backends.resolve import NOTHING, Given, Resolver
 from capfilt.errors import describe
@@ -16,7 +18,7 @@ from capfilt.rundir.state import RunDir
 from capfilt.settings.captioning import DEFAULT_CAPTIONER
 from capfilt.settings.reading import ReadSettings
 from capfilt.settings.run import Settings
-from capfilt.settings.scoring import DEFAULT_FILTER, EXTRA_SCORES
+from capfilt.settings.scoring import BUILTIN, ENSEMBLE, EXTRA_SCORES
 from capfilt.settings.selecting import SelectSettings
 from capfilt.stages.plan import first_of_run
 from capfilt.stages.stored_scores import warn_of_unseen_fields
@@ -38,11 +40,25 @@ def find_models(run: RunDir, *, caption: bool, score: bool, given: Given = NOTHI
         wanted = {*run.settings.scoring.extra_score, *run.settings.selecting.scores}
         run.settings = run.settings.changed(extra_score=[n for n in EXTRA_SCORES if n in wanted])
     resolver = Resolver(run.settings, given, run.models)
-    captioner = resolver.captioner() if caption and run.settings.captioning.num_captions else None
+    captioner = None
+    if caption and run.settings.captioning.num_captions:
+        captioner = resolver.captioner()
+        captioner = drawing(
+            captioner, run.settings.drawing.candidates or candidates(run, captioner)
+        )
     scorer = resolver.scorer(captioner) if score else None
     if captioner:
         captioner.check_input(first_of_run(run))
     return Models(captioner, scorer, given != NOTHING)
+
+
+def candidates(run: RunDir, captioner: CaptionerSpec) -> int:
+    """Without `--candidates`. A change of filter alone never costs a run its captions."""
+    usual = usual_candidates(captioner)
+    stored = run.captions.settings if run.captions else {}
+    if stored.get("captioner") == captioner.name and stored["decoding"] == "nucleus":
+        return min(usual, stored.get("candidates", 1))
+    return usual if is_ensemble(run.settings.scoring.filter) else 1
 
 
 def check_models(run: RunDir, given: Given) -> None:
@@ -55,7 +71,10 @@ def check_models(run: RunDir, given: Given) -> None:
         caption = True
     try:
         models = find_models(
-            run, caption=caption, score=settings.scoring.filter != DEFAULT_FILTER, given=given
+            run,
+            caption=caption,
+            score=settings.scoring.filter not in (BUILTIN, ENSEMBLE),
+            given=given,
         )
         stored = stored_scores(models)
     except HubUnreachable as error:
@@ -93,7 +112,9 @@ def prepare(run: RunDir, *, caption: bool, score: bool, given: Given = NOTHING) 
 def define(run: RunDir, spec: CaptionerSpec | ScorerSpec) -> Pass:
     kind: Literal["captions", "scores"]
     if isinstance(spec, CaptionerSpec):
-        kind, own, scripts = "captions", spec.decoding.flat() | {"captioner": spec.name}, None
+        asked = {"captioner": spec.name, "num_captions": run.settings.captioning.num_captions}
+        own = spec.decoding.flat() | spec.settings.drawing.flat() | asked
+        kind, scripts = "captions", None
     else:
         kind, own, scripts = "scores", run.settings.scoring.flat(), spec.scripts
     identity = spec.identify()
@@ -127,6 +148,14 @@ def warn_of_idle_settings(settings: Settings, models: Models) -> None:
     has_lengths = captioning.min_length is not None or captioning.max_length
     if isinstance(models.captioner, InstructedSpec) and has_lengths:
         log.warning("--min-length and --max-length are BLIP's; this captioner has --max-new-tokens")
+    if (
+        models.captioner
+        and not can_draw(models.captioner)
+        and (settings.drawing.candidates or 1) > 1
+    ):
+        log.warning(
+            "--candidates has no effect on captions from a field or from your own captioner"
+        )
     at_default = rules.threshold_for(WEB) == SelectSettings.threshold
     if models.scorer and at_default and not models.scorer.is_calibrated:
         log.warning(

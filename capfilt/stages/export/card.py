@@ -4,7 +4,7 @@ import json
 
 from capfilt.formats.output import OutputShard, Writer
 from capfilt.rundir.migrations import FORMAT_VERSION
-from capfilt.settings.captioning import CaptionSettings
+from capfilt.settings.captioning import CandidateSettings, CaptionSettings
 from capfilt.settings.exporting import ExportSettings
 from capfilt.settings.running import InferenceSettings
 from capfilt.settings.scoring import ScoreSettings
@@ -12,7 +12,14 @@ from capfilt.settings.selecting import SelectSettings
 from capfilt.stages.summary import Summary
 
 CARD = "README.md"
-SHOWN = (SelectSettings, InferenceSettings, ScoreSettings, CaptionSettings, ExportSettings)
+SHOWN = (
+    SelectSettings,
+    InferenceSettings,
+    ScoreSettings,
+    CaptionSettings,
+    CandidateSettings,
+    ExportSettings,
+)
 
 
 def dataset_card(format: str, writer: Writer, outputs: list[OutputShard], summary: Summary) -> str:

@@ -1,13 +1,13 @@
 """Converts a model to int8: once, on a few photos, and from then on out of a cache.
 
-A few of BLIP's channels are far larger than the rest, and would leave those only a step or two of
-the 8 bits. So each layer moves part of its inputs' unevenness into its weights (SmoothQuant, Xiao
-et al. 2023). How much suits a layer varies, and is found by trying.
+A few of a model's channels are far larger than the rest, and would leave those only a step or two
+of the 8 bits. So each layer moves part of its inputs' unevenness into its weights (SmoothQuant,
+Xiao et al. 2023). How much suits a layer varies, and is found by trying.
 
 Shapes: R rows (tokens), K inputs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -18,12 +18,8 @@ from huggingface_hub import cached_assets_path
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from capfilt.backends.blip.photos import CAPTIONS, photos
-from capfilt.backends.blip.pixels import stack, to_pixels
-from capfilt.blip import onednn
-from capfilt.blip.models import Blip, CaptionModel
-from capfilt.blip.onednn import Int8Linear, Int8Weights
-from capfilt.blip.tokenizer import MATCH_TOKENS, Tokenizer
+from capfilt.backends import onednn
+from capfilt.backends.onednn import Int8Linear, Int8Weights
 from capfilt.errors import UsageError, describe
 from capfilt.io.storage import Location
 
@@ -32,18 +28,17 @@ STRENGTHS = (0, 0.25, 0.5)
 TRIAL_ROWS = 256
 
 
-def convert_to_int8(model: Blip, tokenizer: Tokenizer, identity: str) -> None:
-    """Replace each `nn.Linear`. `identity` covers the weights."""
-    size = model.vision.config.image_size
-    path = cached_assets_path("capfilt", "int8", f"v{FORMAT_VERSION}") / f"{identity}-{size}px"
+def convert_to_int8(model: nn.Module, identity: str, exercise: Callable[[], object]) -> None:
+    """Replace each `nn.Linear` that `exercise` passes through. `identity` covers the weights."""
+    path = cached_assets_path("capfilt", "int8", f"v{FORMAT_VERSION}") / identity
     # Workers that start together must end up with the same weights.
     with FileLock(path.with_suffix(".lock")):
         if not (path := path.with_suffix(".safetensors")).exists():
-            Location.of(path).write_bytes(save(calibrate(model, tokenizer)))
+            Location.of(path).write_bytes(save(calibrate(model, exercise)))
     stored = read_cached(path)
 
     def int8(name: str, layer: nn.Linear) -> nn.Module:
-        if f"{name}.codes" not in stored:  # The ITC projections, which calibrating leaves unused.
+        if f"{name}.codes" not in stored:
             return layer
         parts = (stored[f"{name}.{part}"].clone() for part in Int8Weights._fields)
         return Int8Linear(layer, Int8Weights(*parts))
@@ -59,7 +54,7 @@ def read_cached(path: Path) -> dict[str, Tensor]:
 
 
 @torch.no_grad()
-def calibrate(model: Blip, tokenizer: Tokenizer) -> dict[str, Tensor]:
+def calibrate(model: nn.Module, exercise: Callable[[], object]) -> dict[str, Tensor]:
     found: dict[str, Tensor] = {}
 
     def fit(name: str, layer: nn.Linear, inputs: tuple[Tensor]) -> None:
@@ -68,14 +63,9 @@ def calibrate(model: Blip, tokenizer: Tokenizer) -> dict[str, Tensor]:
         weights = onednn.quantize_weights(layer.weight, layer.bias, *best)
         found.update({f"{name}.{part}": value for part, value in weights._asdict().items()})
 
-    layers = onednn.linears(model).items()
+    layers = [(name, own) for name, own in onednn.linears(model).items() if own.bias is not None]
     hooks = [layer.register_forward_pre_hook(partial(fit, name)) for name, layer in layers]
-    images = model.encode_images(stack(to_pixels(photos(), model.vision.config.image_size)))
-    limit = min(MATCH_TOKENS, model.text.config.max_positions)
-    if isinstance(model, CaptionModel):
-        model(tokenizer.batch(CAPTIONS, tokenizer.dec, limit)[0], images)
-    else:
-        model(*tokenizer.batch(CAPTIONS, tokenizer.cls, limit), images)
+    exercise()
     for hook in hooks:
         hook.remove()
     return found

@@ -1,0 +1,44 @@
+"""`--candidates`: the captioner writes several times the captions, and selection keeps the best."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+from capfilt.backends.base import CaptionerSpec
+from capfilt.backends.blip.specs import BlipCaptionerSpec
+from capfilt.backends.instructed import InstructedSpec
+from capfilt.errors import UsageError
+from capfilt.settings.captioning import MOST_CAPTIONS
+
+Captioner = TypeVar("Captioner", bound=CaptionerSpec)
+
+CANDIDATES = 8
+# Lower than the paper's 1, which wastes draws on garbled captions.
+TEMPERATURE = 0.7
+
+
+def can_draw(spec: CaptionerSpec) -> bool:
+    """A field, or a user's own captioner, gives what it gives."""
+    return isinstance(spec, BlipCaptionerSpec | InstructedSpec)
+
+
+def usual_candidates(spec: CaptionerSpec) -> int:
+    """For the ensemble. Only BLIP's further draws are cheap, since they share its ViT pass."""
+    is_sampled = isinstance(spec, BlipCaptionerSpec) and spec.decoding.decoding == "nucleus"
+    return min(CANDIDATES, MOST_CAPTIONS // spec.decoding.num_captions) if is_sampled else 1
+
+
+def drawing(spec: Captioner, candidates: int) -> Captioner:
+    """The captioner that writes `candidates` captions for each one that `spec` would."""
+    given = spec.settings.captioning
+    if candidates == 1 or not can_draw(spec):
+        return replace(spec, settings=spec.settings.changed(candidates=1))
+    if given.decoding == "greedy":
+        raise UsageError(
+            "greedy decoding has one result; give --candidates 1, or --decoding nucleus"
+        )
+    if (drawn := given.num_captions * candidates) > MOST_CAPTIONS:
+        raise UsageError(
+            f"--num-captions times --candidates must be at most {MOST_CAPTIONS}, not {drawn}"
+        )
+    more = spec.settings.changed(num_captions=drawn, candidates=candidates)
+    return replace(spec, settings=more.with_defaults(temperature=TEMPERATURE))

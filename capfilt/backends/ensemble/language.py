@@ -1,0 +1,22 @@
+"""Whether a text is in English, which is all that BLIP reads."""
+
+import re
+
+import py3langid
+
+from capfilt.records import LATIN
+from capfilt.selection.scores import unreadable
+
+# How far another language must lead English, in nats. A few English words often fall just short.
+CLEAR_LEAD = 4
+NO_LANGUAGE = "zxx"
+ENOUGH_CHARACTERS = 1000
+
+
+def is_english(text: str) -> bool:
+    text = text[:ENOUGH_CHARACTERS]
+    if not re.search("[A-Za-z]", text) or (not text.isascii() and unreadable([text], LATIN)[0]):
+        return False
+    scores = dict(py3langid.rank(text))
+    del scores[NO_LANGUAGE]
+    return max(scores.values()) - scores["en"] <= CLEAR_LEAD

@@ -1,0 +1,65 @@
+"""`ensemble.json`: the two models of an ensemble, and the weights of their signals."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from capfilt.errors import UsageError, describe
+from capfilt.settings.scoring import ENSEMBLE
+
+FORMAT_VERSION = 1
+FILE = "ensemble.json"
+BIAS = "bias"
+SIGNALS = ("itc", "blip_itm", "log_probability", "prior", "counts", "word_pieces")
+
+# `blip` is a caption by the captioner under the ITM model, whose habits the weights know.
+TextKind = Literal["english", "foreign", "blip"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    itm: str
+    contrastive: str
+    weights: dict[TextKind, dict[str, float]]
+    """A text's margin is its kind's `bias`, plus each of its signals times that signal's weight."""
+
+    def margin(self, kind: TextKind, signals: dict[str, float]) -> float:
+        known = signals | {BIAS: 1.0}
+        return sum(weight * known.get(name, 0) for name, weight in self.weights[kind].items())
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        content = {"format_version": FORMAT_VERSION} | asdict(self)
+        (folder / FILE).write_text(json.dumps(content, indent=2) + "\n")
+
+
+def folder_of(name: str) -> Path:
+    return Path(__file__).parent if name == ENSEMBLE else Path(name).expanduser().resolve()
+
+
+def is_ensemble(name: str) -> bool:
+    return (folder_of(name) / FILE).is_file()
+
+
+def read_recipe(name: str) -> Recipe:
+    """A model that is named by a path is looked for beside the file."""
+    folder = folder_of(name)
+    try:
+        content = json.loads((folder / FILE).read_bytes())
+        if content["format_version"] > FORMAT_VERSION:
+            raise UsageError(f"{name} was made by a newer capfilt; upgrade to load it")
+        itm, contrastive = (
+            str(folder / own) if (folder / own).is_dir() else own
+            for own in (content["itm"], content["contrastive"])
+        )
+        weights = {kind: checked(content["weights"][kind]) for kind in get_args(TextKind)}
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UsageError(f"{folder / FILE} is no ensemble ({describe(error)})") from error
+    return Recipe(itm, contrastive, weights)
+
+
+def checked(weights: dict[str, Any]) -> dict[str, float]:
+    if unknown := weights.keys() - {BIAS, *SIGNALS}:
+        raise ValueError(f"there is no signal {min(unknown)}")
+    return {name: float(weight) for name, weight in weights.items()}

@@ -1,0 +1,153 @@
+"""Measures each text with both models, and weighs the signals. docs/filters.md has the method."""
+
+import re
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from capfilt.backends.base import LOG_PROBABILITY, MARGIN, Batch, ScoreBackend, Scores
+from capfilt.backends.blip.scorer import BlipScorer, by_image
+from capfilt.backends.ensemble.language import is_english
+from capfilt.backends.ensemble.pieces import cut_up
+from capfilt.backends.ensemble.recipe import TextKind
+from capfilt.backends.ensemble.specs import WORST_PIECE, EnsembleSpec
+from capfilt.backends.transformers.contrastive import ContrastiveScorer
+from capfilt.records import SYNTHETIC, Text
+
+COUNTS = re.compile(r"\b(two|three|four|five|six|seven|eight|nine|ten|couple of|pair of)\b", re.I)
+# How far under the cut a piece may fall without sinking its text. A true sentence about what no
+# picture shows, such as a date, falls a little under it, and a false one far.
+PIECE_ALLOWANCE = 4.0
+
+
+class Piece(NamedTuple):
+    kind: TextKind
+    text: str
+
+
+# An image's distinct pieces, and the signals of each.
+Measured = dict[Piece, Scores]
+
+
+class EnsembleScorer(ScoreBackend):
+    def __init__(self, spec: EnsembleSpec, device: str | None) -> None:
+        self.itm = BlipScorer(spec.itm, device)
+        self.contrastive = ContrastiveScorer(spec.contrastive, device)
+        self.recipe, self.knows_the_captioner = spec.recipe, spec.knows_the_captioner
+        self.runtime, self.views = self.itm.runtime, [*self.itm.views, *self.contrastive.views]
+
+    def __getattr__(self, name: str) -> Any:
+        """Programs that took `Filter.load()` for BLIP's may use its `tokenizer` and the like."""
+        return getattr(vars(self).get("itm"), name)
+
+    def embed_images(self, batch: Batch) -> Tensor:
+        return self.contrastive.embed_images(batch)
+
+    def embed_texts(self, texts: Sequence[str]) -> Tensor:
+        return self.contrastive.embed_texts(texts)
+
+    @torch.inference_mode()
+    def score(self, batch: Batch, texts: Sequence[Sequence[Text]]) -> list[list[Scores]]:
+        pieces = [[self.pieces_of(text) for text in own] for own in texts]
+        measured = list(map(known_already, texts, pieces))
+        self.add_cosines(batch, measured)
+        self.add_itm(batch, measured)
+        self.add_caption_signals(batch, measured)
+        return list(map(self.weigh_all, texts, pieces, measured))
+
+    def pieces_of(self, text: Text) -> list[Piece]:
+        if text.source == SYNTHETIC and self.knows_the_captioner and self.itm.fits(text.text):
+            return [Piece("blip", text.text)]
+        fits = self.itm.fits if is_english(text.text) else self.contrastive.fits
+        return [
+            Piece("english" if is_english(own) and self.itm.fits(own) else "foreign", own)
+            for own in cut_up(text.text, fits)
+        ]
+
+    def add_cosines(self, batch: Batch, measured: list[Measured]) -> None:
+        pieces = [list(own) for own in measured]
+        note(measured, pieces, "itc", self.contrastive.cosines(batch, words_of(pieces)))
+
+    def add_itm(self, batch: Batch, measured: list[Measured]) -> None:
+        english, captions = of_kind(measured, "english"), of_kind(measured, "blip")
+        if any(pieces := [first + second for first, second in zip(english, captions, strict=True)]):
+            images = self.itm.encoder(batch)
+            found = self.itm.judge(images, words_of(english), words_of(captions), self.itm.columns)
+            for name, values in found.items():
+                note(measured, pieces, "blip_itm" if name == MARGIN else name, values)
+
+    def add_caption_signals(self, batch: Batch, measured: list[Measured]) -> None:
+        """What tells a captioner's safe captions from its risky ones."""
+        if not any(captions := of_kind(measured, "blip")):
+            return
+        reader, tokenizer = self.itm.likelihood, self.itm.tokenizer
+        assert reader
+        priors = by_image(lambda grid: {"": reader.prior(grid)}, words_of(captions))[""]
+        note(measured, captions, "prior", priors)
+        lacking = [
+            [piece for piece in own if LOG_PROBABILITY not in signals[piece]]
+            for own, signals in zip(captions, measured, strict=True)
+        ]
+        if any(lacking):
+            images = self.itm.encoder(batch)
+            found = by_image(
+                lambda grid: {"": reader.log_probability(images, grid)}, words_of(lacking)
+            )
+            note(measured, lacking, LOG_PROBABILITY, found[""])
+        for own, signals in zip(captions, measured, strict=True):
+            for piece in own:
+                signals[piece]["counts"] = float(bool(COUNTS.search(piece.text)))
+                signals[piece]["word_pieces"] = float(tokenizer.fragments_in(piece.text))
+
+    def weigh_all(
+        self, texts: Sequence[Text], pieces: list[list[Piece]], measured: Measured
+    ) -> list[Scores]:
+        """Another captioner's log-probabilities have a scale of their own, so they only say which
+        of an image's captions is likelier than the rest."""
+        scores = [self.weigh(own, measured) for own in pieces]
+        rivals = {
+            index: text.numbers[LOG_PROBABILITY]
+            for index, text in enumerate(texts)
+            if LOG_PROBABILITY in text.numbers and pieces[index][0].kind != "blip"
+        }
+        weight = self.recipe.weights["blip"].get(LOG_PROBABILITY, 0)
+        for index, own in rivals.items():
+            scores[index][MARGIN] += weight * (own - fmean(rivals.values()))
+        return scores
+
+    def weigh(self, pieces: list[Piece], measured: Measured) -> Scores:
+        """A long text is as good as its best piece, unless another is plainly false."""
+        margins = [self.recipe.margin(piece.kind, measured[piece]) for piece in pieces]
+        best = measured[pieces[margins.index(max(margins))]]
+        if len(pieces) == 1:
+            return best | {MARGIN: margins[0]}
+        worst = min(margins)
+        return best | {MARGIN: min(max(margins), worst + PIECE_ALLOWANCE), WORST_PIECE: worst}
+
+
+def known_already(texts: Sequence[Text], pieces: list[list[Piece]]) -> Measured:
+    """BLIP gave its captions' log-probabilities as it wrote them."""
+    measured: Measured = {piece: {} for own in pieces for piece in own}
+    for text, (first, *_) in zip(texts, pieces, strict=True):
+        if first.kind == "blip" and LOG_PROBABILITY in text.numbers:
+            measured[first][LOG_PROBABILITY] = text.numbers[LOG_PROBABILITY]
+    return measured
+
+
+def of_kind(measured: list[Measured], kind: TextKind) -> list[list[Piece]]:
+    return [[piece for piece in own if piece.kind == kind] for own in measured]
+
+
+def words_of(pieces: list[list[Piece]]) -> list[list[str]]:
+    return [[piece.text for piece in own] for own in pieces]
+
+
+def note(
+    measured: list[Measured], pieces: list[list[Piece]], name: str, values: list[list[float]]
+) -> None:
+    for signals, own, found in zip(measured, pieces, values, strict=True):
+        for piece, value in zip(own, found, strict=True):
+            signals[piece][name] = value

@@ -1,0 +1,51 @@
+"""An ensemble, before it is loaded."""
+
+from dataclasses import dataclass
+
+from capfilt.backends.base import Identity, ScoreBackend, ScorerSpec
+from capfilt.backends.blip.specs import BlipScorerSpec
+from capfilt.backends.ensemble.recipe import SIGNALS, Recipe
+from capfilt.backends.transformers.specs import ContrastiveSpec
+
+WORST_PIECE = "worst_piece"
+
+
+@dataclass(frozen=True)
+class EnsembleSpec(ScorerSpec):
+    recipe: Recipe
+    itm: BlipScorerSpec
+    contrastive: ContrastiveSpec
+    captioner: str
+    """The name of what wrote the captions."""
+
+    @property
+    def knows_the_captioner(self) -> bool:
+        return self.captioner == self.itm.backbone.name
+
+    @property
+    def columns(self) -> list[str]:
+        return [*SIGNALS, WORST_PIECE, *self.itm.columns]
+
+    @property
+    def has_embeddings(self) -> bool:
+        return True
+
+    @property
+    def reranks(self) -> bool:
+        return True
+
+    def identify(self) -> Identity:
+        itm, contrastive = self.itm.identify(), self.contrastive.identify()
+        models = {
+            "filter": {"name": self.name},
+            "filter_itm": itm.models["filter"],
+            "filter_backbone": itm.models["filter_backbone"],
+            "filter_contrastive": contrastive.models["filter"],
+        }
+        settings = itm.settings | {"weights": self.recipe.weights}
+        return Identity([*itm.weights, *contrastive.weights], settings, models, itm.ignored)
+
+    def load(self, device: str | None = None) -> ScoreBackend:
+        from capfilt.backends.ensemble.scorer import EnsembleScorer
+
+        return EnsembleScorer(self, device)
