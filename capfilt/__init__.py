@@ -22,6 +22,7 @@ from capfilt.api.measuring import (
     calibrate,
     eval_caption,
     eval_filter,
+    eval_labels,
     eval_pseudo_targets,
     eval_retrieval,
 )
@@ -49,6 +50,7 @@ __all__ = [
     "decisions",
     "eval_caption",
     "eval_filter",
+    "eval_labels",
     "eval_pseudo_targets",
     "eval_retrieval",
     "export",

@@ -13,6 +13,7 @@ from capfilt.settings.measuring import (
     CalibrateSettings,
     CaptionEvalSettings,
     EvalSettings,
+    LabelEvalSettings,
     RetrievalEvalSettings,
     TargetEvalSettings,
 )
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from capfilt.evaluate.calibrate import Calibration
     from capfilt.evaluate.caption import CaptionEvaluation
     from capfilt.evaluate.filter import FilterEvaluation
+    from capfilt.evaluate.labels import LabelEvaluation
     from capfilt.evaluate.retrieval import RetrievalEvaluation
     from capfilt.evaluate.targets import PseudoTargets
     from capfilt.speed.measure import Benchmark
@@ -79,6 +81,21 @@ def eval_filter(
     from capfilt.evaluate.filter import evaluate_filter
 
     return evaluate_filter(inputs, settings, progress, given)
+
+
+def eval_labels(
+    inputs: Inputs,
+    *,
+    config: PathLike | None = None,
+    progress: Progress = SILENT,
+    **options: Any,
+) -> "LabelEvaluation":
+    """How many wrong captions a filter lets through, of those that `labels` marks."""
+    options, given = split_models(options)
+    settings = LabelEvalSettings.build(read_recipe(config), options)
+    from capfilt.evaluate.labels import evaluate_labels
+
+    return evaluate_labels(inputs, settings, progress, given)
 
 
 def eval_retrieval(

@@ -14,6 +14,7 @@ from capfilt.settings.measuring import (
     CalibrateSettings,
     CaptionEvalSettings,
     EvalSettings,
+    LabelEvalSettings,
     RetrievalEvalSettings,
     TargetEvalSettings,
 )
@@ -123,6 +124,17 @@ def eval_filter(
     with progress_bars() as progress:
         result = measuring.eval_filter(inputs, config=config, progress=progress, **options)
     print_json(result) if as_json else views.show_evaluation(result)
+
+
+@eval_app.command("labels")
+@with_flags(LabelEvalSettings)
+def eval_labels(
+    inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any
+) -> None:
+    """Measure how many wrong captions get through, from captions marked right or wrong."""
+    with progress_bars() as progress:
+        result = measuring.eval_labels(inputs, config=config, progress=progress, **options)
+    print_json(result) if as_json else views.show_labels(result)
 
 
 @eval_app.command("retrieval")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from capfilt.evaluate.calibrate import Calibration
     from capfilt.evaluate.caption import CaptionEvaluation
     from capfilt.evaluate.filter import FilterEvaluation
+    from capfilt.evaluate.labels import LabelEvaluation
     from capfilt.evaluate.retrieval import RetrievalEvaluation
     from capfilt.evaluate.targets import PseudoTargets
     from capfilt.speed.measure import Benchmark
@@ -102,6 +103,23 @@ def show_evaluation(evaluation: "FilterEvaluation") -> None:
     out.print(shown, f"{evaluation.images:,} images")
     for field, own in evaluation.pairs.items():
         out.print(plain(f"{field}: the true text wins {own.accuracy:.1%} of {own.pairs:,} pairs"))
+
+
+def show_labels(evaluation: "LabelEvaluation") -> None:
+    for name, group in evaluation.groups.items():
+        shown = table(
+            plain(name), "count", "wrong", "mean words", "distinct words", numbers=range(1, 5)
+        )
+        for title, own in (
+            ("labelled", group.labelled),
+            (f"kept at {evaluation.threshold}", group.kept),
+            ("each image's best of those", group.chosen),
+        ):
+            figures = f"{own.wrong:.1%}", f"{own.mean_words:.1f}", f"{own.distinct_words:,}"
+            shown.add_row(title, f"{own.captions:,}", *(figures if own.captions else ()))
+        auc = "" if group.auc is None else f"; AUC, right against wrong, {group.auc:.3f}"
+        keeping = group.chosen.captions / group.images
+        out.print(shown, f"{keeping:.1%} of {group.images:,} images keep a caption{auc}")
 
 
 def show_calibration(result: "Calibration", run: str | None) -> None:

@@ -3,11 +3,11 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 
-from capfilt.backends.base import MARGIN, Batch, ScorerSpec
+from capfilt.backends.base import MARGIN, Batch, ScorerSpec, Scores
 from capfilt.backends.resolve import NOTHING, Given, Resolver
 from capfilt.errors import CapfiltError, UnusableSample, UsageError
 from capfilt.evaluate.testset import TestSet
@@ -24,6 +24,8 @@ TRUE, SWAPPED = "true", "swapped"
 
 # Kind of text -> sample position -> its texts of that kind.
 Texts = dict[str, dict[int, tuple[str, ...]]]
+# Sample position -> kind of text -> the scores of each.
+Measured = dict[int, dict[str, list[Scores]]]
 
 
 @dataclass(frozen=True)
@@ -84,34 +86,38 @@ def evaluate_filter(
 def score_texts(
     texts: Texts, test_set: TestSet, spec: ScorerSpec, progress: Progress, source: str = WEB
 ) -> tuple[dict[str, list[float]], int]:
-    """The margins of each kind of text, and the number of images that could be read.
+    """The margins of each kind of text, and the number of images that could be read."""
+    images = measure_texts(texts, test_set, spec, progress, source).values()
+    margins = {kind: [own[MARGIN] for image in images for own in image[kind]] for kind in texts}
+    if not all(margins.values()):
+        raise CapfiltError("too few readable images to evaluate on; `capfilt inspect` shows why")
+    return margins, len(images)
 
-    A text that the filter can't read gets the lowest margin, since a run would drop it.
-    """
+
+def measure_texts(
+    texts: Texts, test_set: TestSet, spec: ScorerSpec, progress: Progress, source: str = WEB
+) -> Measured:
+    """A text that the filter can't read gets the lowest margin, since a run would drop it."""
     scorer = spec.load()
     runtime = scorer.runtime
 
-    def judge(images: Sequence[Decoded]) -> dict[str, list[float]]:
-        batch, judged = Batch(images), {}
+    def judge(images: Sequence[Decoded]) -> Measured:
+        batch = Batch(images)
+        judged: Measured = {image.sample.position: {} for image in images}
         for kind, by_position in texts.items():
-            lists = [by_position[image.sample.position] for image in images]
+            lists = [by_position[position] for position in judged]
             found = scorer.score(batch, [[Text(source, text) for text in own] for own in lists])
-            unread = unreadable(list(chain(*lists)), spec.scripts)
-            judged[kind] = np.where(
-                unread, -np.inf, [own[MARGIN] for own in chain(*found)]
-            ).tolist()
+            for scores in compress(chain(*found), unreadable(list(chain(*lists)), spec.scripts)):
+                scores[MARGIN] = -np.inf
+            for image, own in zip(judged.values(), found, strict=True):
+                image[kind] = own
         return judged
 
-    margins: dict[str, list[float]] = {kind: [] for kind in texts}
-    images = 0
+    measured: Measured = {}
     for batch in test_set.batches("scoring", scorer.views, runtime.batch_size, progress):
         for judged in runtime.in_batches(batch, judge):
-            for kind, own in judged.items():
-                margins[kind] += own
-        images += len(batch)
-    if not all(margins.values()):
-        raise CapfiltError("too few readable images to evaluate on; `capfilt inspect` shows why")
-    return margins, images
+            measured |= judged
+    return measured
 
 
 def collect_pairs(samples: Iterator[Sample], field: str) -> dict[int, tuple[str, ...]]:

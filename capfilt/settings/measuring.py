@@ -37,6 +37,20 @@ class EvalSettings(ThresholdSettings, FilterSettings, TestSetSettings):
 
 
 @dataclass(frozen=True)
+class LabelEvalSettings(ThresholdSettings, FilterSettings, TestSetSettings):
+    labels: str = setting(
+        "", "A table with the columns image, caption, wrong and, if wanted, group."
+    )
+    name_field: str = setting("", "The field that the labels name images by. If unset: the key.")
+    captioner: str = setting(CaptionSettings.captioner, "The model that wrote the captions.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.labels:
+            raise UsageError("give --labels, a table with the columns image, caption and wrong")
+
+
+@dataclass(frozen=True)
 class CalibrateSettings(FilterSettings, TestSetSettings):
     limit: int | None = setting(500, "Images to draw.", at_least=2)
     rate: float = setting(0.02, "The share of mismatches that may pass.", above=0, at_most=0.5)
