@@ -29,8 +29,9 @@ LABELS = Path(__file__).parent / "labels/fit.jsonl"
 PHOTOS = "flickr8k/human/00002.tar"
 LABELLED = ["wit/dev", "coco/dev", PHOTOS]
 TRANSLATED, TRANSLATIONS = "flickr8k/dev/00001.tar", "flickr8k/dev-languages.jsonl"
-LANGUAGES = ["de", "fr", "zh"]
+LANGUAGES = {"chinese": ["zh"], "foreign": ["de", "fr"]}
 IMAGES = 300
+MOST_SWAPPED_KEPT = 0.05
 
 # The signals of a term share one weight.
 ENGLISH_TERMS = [["itc"], ["blip_itm"]]
@@ -62,9 +63,9 @@ def english_texts(data, options):
     return true_and_swapped(data / PHOTOS, texts_of, options)
 
 
-def foreign_texts(data, options):
+def translations(data, languages, options):
     rows = map(json.loads, (data / TRANSLATIONS).read_bytes().splitlines())
-    texts = {row["source"]: [row[own] for own in LANGUAGES if row.get(own)] for row in rows}
+    texts = {row["source"]: [row[own] for own in languages if row.get(own)] for row in rows}
     return true_and_swapped(
         data / TRANSLATED,
         lambda sample: texts.get(sample.metadata["source"], ()),
@@ -94,6 +95,18 @@ def fit(examples, terms):
     return {name: round(float(weight), 3) for name, weight in found.items()}
 
 
+def fit_web_text(examples, terms):
+    """With the cut raised, if too many swapped texts would pass."""
+    weights = fit(examples, terms)
+    swapped = [
+        sum(weight * (own | {BIAS: 1})[name] for name, weight in weights.items())
+        for own, is_true in examples
+        if not is_true and weights.keys() - {BIAS} <= own.keys()
+    ]
+    excess = max(0, float(torch.tensor(swapped).quantile(1 - MOST_SWAPPED_KEPT)))
+    return weights | {BIAS: round(weights[BIAS] - excess, 3)}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -102,11 +115,10 @@ def main():
     arguments = parser.parse_args()
     options = {"filter": "ensemble", "fast": True, "feature_cache": arguments.feature_cache}
     english = english_texts(arguments.data, options)
-    weights = {
-        "english": fit(english, ENGLISH_TERMS),
-        "foreign": fit(foreign_texts(arguments.data, options), COSINE_ALONE),
-        "blip": fit(captions(arguments.data, options), CAPTION_TERMS),
-    }
+    weights = {"english": fit_web_text(english, ENGLISH_TERMS)}
+    for kind, languages in LANGUAGES.items():
+        weights[kind] = fit_web_text(translations(arguments.data, languages, options), COSINE_ALONE)
+    weights["blip"] = fit(captions(arguments.data, options), CAPTION_TERMS)
     Recipe("builtin", "siglip2", weights).save(arguments.folder)
     alone = fit(english, COSINE_ALONE)
     print(f"siglip2 alone: cut {-alone[BIAS] / alone['itc']:.4f}, slope {alone['itc']:.1f}")

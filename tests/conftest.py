@@ -51,6 +51,11 @@ def family(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def ensemble(tmp_path_factory, adapter, family):
+    return tiny.save_ensemble(tmp_path_factory.mktemp("ensemble"), adapter, family("siglip"))
+
+
+@pytest.fixture(scope="session")
 def models(captioner, adapter):
     return {"captioner": captioner, "filter": adapter, "device": "cpu"}
 

@@ -80,6 +80,15 @@ def test_other_filters(family, name, precision, tolerance):
     assert len(on_gpu.score(PICTURES, [texts] * len(PICTURES))) == len(PICTURES)
 
 
+def test_a_run_with_the_ensemble(data, tmp_path, captioner, ensemble):
+    options = {"captioner": captioner, "filter": ensemble}
+    for device in ("cpu", "cuda"):
+        capfilt.run(data, tmp_path / device, device=device, precision="fp32", **options)
+    on_cpu = [pytest.approx(row, abs=1e-3) for row in decisions(tmp_path / "cpu")]
+    assert decisions(tmp_path / "cuda") == on_cpu
+    assert capfilt.run(data, tmp_path / "fast", device="cuda", fast=True, **options).complete
+
+
 @pytest.mark.parametrize("architecture", ["blip", "albef"])
 def test_pretraining_lowers_the_loss(tmp_path, architecture):
     data = write_colour_squares(tmp_path / "squares.tar", 64, seed=0)

@@ -3,6 +3,8 @@
 import torch
 import transformers
 
+from capfilt.backends.ensemble.recipe import Recipe
+
 WORDS = (
     "a picture of the red green blue yellow black white square photo dog cat on in with and two "
     "big small near ##s ##ing ' s - , ."
@@ -28,6 +30,13 @@ PRETRAINING = {
     "learning_rate": 3e-3,
     "device": "cpu",
 }
+ENSEMBLE_WEIGHTS = {
+    "english": {"bias": 0.5, "itc": 2, "blip_itm": 1},
+    "chinese": {"bias": 1.5, "itc": 2},
+    "foreign": {"bias": 1, "itc": 3},
+    "blip": {"bias": 4, "itc": 1, "blip_itm": 0.5, "log_probability": 0.1, "prior": 0.01}
+    | {"counts": -1, "word_pieces": -0.2},
+}
 TOWER = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 
 
@@ -44,6 +53,11 @@ def randomize(model):
 
 def bert_tokenizer():
     return transformers.BertTokenizer(vocab={word: i for i, word in enumerate(VOCABULARY)})
+
+
+def save_ensemble(folder, itm, contrastive):
+    Recipe(str(itm), str(contrastive), ENSEMBLE_WEIGHTS).save(folder)
+    return folder
 
 
 def save_tower(folder, kind):

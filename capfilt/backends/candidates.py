@@ -11,7 +11,7 @@ from capfilt.settings.captioning import MOST_CAPTIONS
 
 Captioner = TypeVar("Captioner", bound=CaptionerSpec)
 
-CANDIDATES = 8
+DRAWS_AN_IMAGE = 8
 # Lower than the paper's 1, which wastes draws on garbled captions.
 TEMPERATURE = 0.7
 
@@ -24,7 +24,8 @@ def can_draw(spec: CaptionerSpec) -> bool:
 def usual_candidates(spec: CaptionerSpec) -> int:
     """For the ensemble. Only BLIP's further draws are cheap, since they share its ViT pass."""
     is_sampled = isinstance(spec, BlipCaptionerSpec) and spec.decoding.decoding == "nucleus"
-    return min(CANDIDATES, MOST_CAPTIONS // spec.decoding.num_captions) if is_sampled else 1
+    wanted = spec.decoding.num_captions
+    return min(max(DRAWS_AN_IMAGE // wanted, 2), MOST_CAPTIONS // wanted) if is_sampled else 1
 
 
 def drawing(spec: Captioner, candidates: int) -> Captioner:

@@ -81,7 +81,7 @@ class CaptionSettings(SettingsGroup):
 class CandidateSettings(SettingsGroup):
     candidates: int | None = setting(
         None,
-        "Draws for each caption, of which the best is kept. If unset: 8 for BLIP with the ensemble.",
+        "Draws for each caption; the best is kept. If unset: 8 for BLIP with the ensemble, else 1.",
         at_least=1,
         at_most=MOST_CAPTIONS,
     )

@@ -24,12 +24,13 @@ from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.io.storage import Location
 from capfilt.progress import Progress
 from capfilt.rundir.state import RunDir
-from capfilt.settings.captioning import CaptionSettings
+from capfilt.settings.captioning import CandidateSettings, CaptionSettings
 from capfilt.settings.group import PathLike
 from capfilt.settings.measuring import BenchSettings, CaptionerSettings, FilterSettings
 from capfilt.settings.reading import InputSettings
 from capfilt.settings.run import BackendSettings
 from capfilt.settings.running import InferenceSettings
+from capfilt.settings.scoring import ENSEMBLE
 from capfilt.speed import models
 from capfilt.speed.baseline import BaselineProcess, precision_of
 from capfilt.speed.data import write_shards
@@ -180,12 +181,14 @@ def with_random_weights(settings: BenchSettings, folder: Path) -> BenchSettings:
         captioner = models.save_random_captioner(
             folder / "captioner", with_blip_defaults(settings).prompt or ""
         )
-        adapter = models.save_random_adapter(folder / "adapter", captioner)
+        filter = models.save_random_adapter(folder / "adapter", captioner).name
+        if settings.filter == ENSEMBLE:
+            filter = models.save_random_ensemble(folder / "ensemble", filter)
     length = min(FORCED_LENGTH, settings.max_length or FORCED_LENGTH)
     return replace(
         settings,
         captioner=captioner.name,
-        filter=adapter.name,
+        filter=filter,
         min_length=length,
         max_length=length,
     )
@@ -195,6 +198,7 @@ def time_setup(
     settings: BenchSettings, given: Given, data: Path, root: Path, count: int
 ) -> SetupTiming:
     options = settings.to(CaptionerSettings).flat() | settings.to(FilterSettings).flat()
+    options |= settings.to(CandidateSettings).flat()
     with RunDir.locked(Location.of(root), True, options) as run:
         plan_inputs(run, data, prune=False)
         found = prepare(run, caption=True, score=True, given=given)

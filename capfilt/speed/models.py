@@ -1,16 +1,19 @@
 """Checkpoints that cost what the real ones do, and need no download."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 import transformers
 
+from capfilt.backends.ensemble.recipe import read_recipe
 from capfilt.blip import adapter, finding
 from capfilt.blip.fusion import Fusion
 from capfilt.blip.huggingface import load_caption_model
 from capfilt.blip.models import MatchModel
 from capfilt.io.storage import Location
+from capfilt.settings.scoring import ENSEMBLE
 
 # The shapes of Salesforce/blip-image-captioning-large.
 VISION = {
@@ -23,6 +26,8 @@ VISION = {
 TEXT = {"num_attention_heads": 12, "vocab_size": 30524}
 SPECIAL_TOKENS = {0: "[PAD]", 100: "[UNK]", 101: "[CLS]", 102: "[SEP]", 103: "[MASK]"}
 ADAPTER_RANK = 8
+# Those of google/siglip2-base-patch16-224 are transformers' defaults, but for this.
+SIGLIP = {"text_config": {"vocab_size": 256_000}, "vision_config": {}}
 
 
 def save_random_captioner(folder: Path, prompt: str) -> finding.Checkpoint:
@@ -47,6 +52,17 @@ def save_random_adapter(folder: Path, backbone: finding.Checkpoint) -> finding.C
     }
     adapter.save_adapter(model, Location.of(folder), config)
     return finding.find_filter(str(folder))
+
+
+def save_random_ensemble(folder: Path, itm: str) -> str:
+    config, siglip = transformers.SiglipConfig(**SIGLIP), folder / "siglip"
+    transformers.SiglipModel(config).save_pretrained(siglip)
+    size = dict.fromkeys(("height", "width"), config.vision_config.image_size)
+    words = transformers.BertTokenizer({word: i for i, word in enumerate(SPECIAL_TOKENS.values())})
+    images = transformers.SiglipImageProcessorPil(size=size)
+    transformers.SiglipProcessor(images, words).save_pretrained(siglip)
+    replace(read_recipe(ENSEMBLE), itm=itm, contrastive=siglip.name).save(folder)
+    return str(folder)
 
 
 def save_itm_twin(folder: Path, captioner: finding.Checkpoint) -> finding.Checkpoint:

@@ -37,19 +37,22 @@ def test_every_setup_does_the_whole_job_on_the_same_samples(data, run, models, c
         capfilt.bench(data, run, **models)
 
 
+@pytest.mark.parametrize(("filter", "draws"), [("builtin", 1), ("ensemble", 8)])
 def test_random_weights_need_no_download_and_write_captions_of_the_forced_length(
-    run, cli, monkeypatch
+    run, cli, monkeypatch, filter, draws
 ):
     small = {"hidden_size": 24, "intermediate_size": 8, "num_hidden_layers": 1}
     small["num_attention_heads"] = 2
     monkeypatch.setattr(random_models, "VISION", random_models.VISION | small | {"image_size": 32})
     monkeypatch.setattr(random_models, "TEXT", random_models.TEXT | small)
+    monkeypatch.setattr(random_models, "SIGLIP", dict.fromkeys(random_models.SIGLIP, small))
     monkeypatch.setattr(hub, "download", lambda *_: pytest.fail("a download"))
-    outcome = cli("bench", "--random-weights", "--samples=4", "--device=cpu", "-o", run)
+    options = "--samples=4", "--device=cpu", f"--filter={filter}"
+    outcome = cli("bench", "--random-weights", *options, "-o", run)
     assert (outcome.status, "times as fast" in outcome.out) == (0, True), outcome.err
     capfilt.select(run / "given")
     rows = [row for row in helpers.decisions(run / "given") if row["source"] == "synthetic"]
-    assert [len(row["text"].split()) for row in rows] == [20] * 4
+    assert [len(row["text"].split()) for row in rows] == [20] * 4 * draws
 
 
 def test_the_baseline_computes_what_capfilt_does(captioner, itm):

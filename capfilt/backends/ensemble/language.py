@@ -1,4 +1,4 @@
-"""Whether a text is in English, which is all that BLIP reads."""
+"""Tells the languages apart that the ensemble judges differently. BLIP reads only English."""
 
 import re
 
@@ -11,6 +11,7 @@ from capfilt.selection.scores import unreadable
 CLEAR_LEAD = 4
 NO_LANGUAGE = "zxx"
 ENOUGH_CHARACTERS = 1000
+HAN, KANA = re.compile("[\u4e00-\u9fff]"), re.compile("[\u3040-\u30ff]")
 
 
 def is_english(text: str) -> bool:
@@ -20,3 +21,7 @@ def is_english(text: str) -> bool:
     scores = dict(py3langid.rank(text))
     del scores[NO_LANGUAGE]
     return max(scores.values()) - scores["en"] <= CLEAR_LEAD
+
+
+def is_chinese(text: str) -> bool:
+    return bool(HAN.search(text)) and not KANA.search(text) and not unreadable([text], ["Han"])[0]

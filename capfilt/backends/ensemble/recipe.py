@@ -13,8 +13,9 @@ FILE = "ensemble.json"
 BIAS = "bias"
 SIGNALS = ("itc", "blip_itm", "log_probability", "prior", "counts", "word_pieces")
 
+# SigLIP's cosines run higher for Chinese than for other languages, whatever the picture.
 # `blip` is a caption by the captioner under the ITM model, whose habits the weights know.
-TextKind = Literal["english", "foreign", "blip"]
+TextKind = Literal["english", "chinese", "foreign", "blip"]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from capfilt.backends.base import LOG_PROBABILITY, MARGIN, Batch, ScoreBackend, Scores
 from capfilt.backends.blip.scorer import BlipScorer, by_image
-from capfilt.backends.ensemble.language import is_english
+from capfilt.backends.ensemble.language import is_chinese, is_english
 from capfilt.backends.ensemble.pieces import cut_up
 from capfilt.backends.ensemble.recipe import TextKind
 from capfilt.backends.ensemble.specs import WORST_PIECE, EnsembleSpec
@@ -62,10 +62,12 @@ class EnsembleScorer(ScoreBackend):
         if text.source == SYNTHETIC and self.knows_the_captioner and self.itm.fits(text.text):
             return [Piece("blip", text.text)]
         fits = self.itm.fits if is_english(text.text) else self.contrastive.fits
-        return [
-            Piece("english" if is_english(own) and self.itm.fits(own) else "foreign", own)
-            for own in cut_up(text.text, fits)
-        ]
+        return [Piece(self.kind_of(own), own) for own in cut_up(text.text, fits)]
+
+    def kind_of(self, piece: str) -> TextKind:
+        if is_english(piece) and self.itm.fits(piece):
+            return "english"
+        return "chinese" if is_chinese(piece) else "foreign"
 
     def add_cosines(self, batch: Batch, measured: list[Measured]) -> None:
         pieces = [list(own) for own in measured]

@@ -30,10 +30,6 @@ class EnsembleSpec(ScorerSpec):
     def has_embeddings(self) -> bool:
         return True
 
-    @property
-    def reranks(self) -> bool:
-        return True
-
     def identify(self) -> Identity:
         itm, contrastive = self.itm.identify(), self.contrastive.identify()
         models = {

@@ -45,7 +45,7 @@ SIGLIP2 = "google/siglip2-base-patch16-224"
 SIGLIP2_REVISION = "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
 # By the weights' SHA-256. docs/filters.md says how they were fitted.
 CALIBRATIONS = {
-    "612923381c76ec5a9bed335d1c48827e3f2e506ac31b044b63b2031fadee6a0b": Calibration(0.0867, 112.0),
+    "612923381c76ec5a9bed335d1c48827e3f2e506ac31b044b63b2031fadee6a0b": Calibration(0.0728, 50.2),
 }
 # Rough guesses, gentle enough that `capfilt calibrate` can reach any cut with a threshold.
 GUESS_FOR_SIGLIP, GUESS_FOR_CLIP = Calibration(0.05, 30), Calibration(0.2, 30)

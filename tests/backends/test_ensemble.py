@@ -1,0 +1,150 @@
+import json
+import shutil
+from statistics import fmean
+
+import pytest
+from PIL import Image
+
+import capfilt
+from capfilt import Filter, UsageError
+from capfilt.backends import answers
+from capfilt.backends.ensemble.language import is_english
+from capfilt.backends.ensemble.pieces import MOST_PIECES, cut_up
+from capfilt.backends.ensemble.recipe import read_recipe
+from capfilt.selection.scores import probability
+from tests import tiny
+from tests.helpers import captions, decisions, jpeg, write_tar
+
+RED = Image.new("RGB", (16, 16), "red")
+CHINESE = "草地上的狗"
+FOREIGN = [
+    CHINESE,
+    "собака на траве",
+    "芝生の上の犬",
+    "Zwei Hunde spielen auf der Wiese",
+    "Un chien court sur la plage",
+]
+
+
+@pytest.fixture
+def options(captioner, ensemble):
+    return {"captioner": captioner, "filter": ensemble, "device": "cpu"}
+
+
+def weighed(row, kind):
+    weights = tiny.ENSEMBLE_WEIGHTS[kind]
+    return sum(weight * (row | {"bias": 1})[name] for name, weight in weights.items())
+
+
+def test_each_score_is_the_weighted_sum_of_the_stored_signals(tmp_path, run, options):
+    texts = ["a photo of the big red dog with the small cat", *FOREIGN]
+    members = [m for i, own in enumerate(texts) for m in ((f"{i}.jpg", jpeg(i)), (f"{i}.txt", own))]
+    capfilt.run(write_tar(tmp_path / "a.tar", members), run, **options)
+    for row in decisions(run):
+        kind = {**dict.fromkeys(FOREIGN, "foreign"), CHINESE: "chinese"}.get(row["text"], "english")
+        margin = weighed(row, "blip" if row["source"] == "synthetic" else kind)
+        assert row["itm"] == pytest.approx(probability(margin), abs=1e-4)
+    foreign = [row for row in decisions(run) if row["text"] in FOREIGN]
+    assert [(row["kept"], row["blip_itm"]) for row in foreign] == [(True, None)] * len(FOREIGN)
+    assert {*captions(run, "counts")} == {0, 1}
+
+
+def test_its_signals_are_those_of_its_two_models(data, run, options, adapter, family):
+    capfilt.run(data, run, **options, candidates=1)
+    itm, siglip = (Filter.load(name, device="cpu") for name in (adapter, family("siglip")))
+    for row in decisions(run):
+        arguments = jpeg(int(row["key"])), row["text"]
+        assert row["itc"] == pytest.approx(siglip.similarity(*arguments)[0][0], abs=1e-4)
+        if row["blip_itm"] is not None:
+            alone = itm.score(*arguments, synthetic=row["source"] == "synthetic")
+            assert probability(row["blip_itm"]) == pytest.approx(alone[0][0], abs=1e-4)
+
+
+def test_another_captioners_log_probability_only_ranks_its_own_candidates(
+    data, run, options, family, monkeypatch
+):
+    monkeypatch.setattr(answers, "whole_sentences", lambda text: text)
+    capfilt.run(
+        data, run, **options | {"captioner": family("llava")}, candidates=3, max_new_tokens=5
+    )
+    rows = [row for row in decisions(run) if row["source"] == "synthetic" and row["key"] == "0000"]
+    usual = fmean(row["log_probability"] for row in rows)
+    assert len({row["log_probability"] for row in rows}) == 3
+    for row in rows:
+        margin = weighed(row, "foreign" if row["blip_itm"] is None else "english")
+        expected = probability(margin + 0.1 * (row["log_probability"] - usual))
+        assert row["itm"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_false_sentence_at_the_end_of_a_long_text_counts(tmp_path, adapter, family, monkeypatch):
+    folder = tiny.save_ensemble(tmp_path, adapter, family("siglip"))
+    filter = Filter.load(folder, device="cpu")
+
+    def cosines(batch, texts):
+        return [[-9 if "elephant" in text else 3 for text in own] for own in texts]
+
+    monkeypatch.setattr(filter.backend.contrastive, "cosines", cosines)
+    true = "This is a photo of the red square. " * 10
+    [[whole, spoilt]] = filter.score(RED, [true, f"{true}Three elephants fill the foreground."])
+    assert whole > 0.5 > spoilt
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "One dog runs on the grass. Dr. Smith watches it from a bench, and smiles. The end is near.",
+        "word " * 200,
+        "x" * 900,
+        "草地上有一只狗，它在跑。" * 20,  # noqa: RUF001
+    ],
+)
+def test_pieces_fit_and_lose_nothing(text):
+    pieces = cut_up(text, lambda piece: len(piece) <= 50)
+    assert max(map(len, pieces)) <= 50
+    assert "".join(pieces).replace(" ", "") == text.replace(" ", "")
+
+
+def test_a_huge_text_is_read_in_few_pieces_that_reach_its_end():
+    text = "".join(f"This is sentence number {number}. " for number in range(5000))
+    pieces = cut_up(text, lambda piece: len(piece) <= 50)
+    assert (len(pieces), pieces[-1]) == (MOST_PIECES, "This is sentence number 4999.")
+
+
+@pytest.mark.parametrize("text", ["dog", "A café in Zürich at night", "Red shoes, size 9"])
+def test_short_english_is_english(text):
+    assert is_english(text)
+
+
+@pytest.mark.parametrize("text", [*FOREIGN, "12345", ""])
+def test_other_text_is_not(text):
+    assert not is_english(text)
+
+
+def test_the_shipped_weights_all_point_the_right_way():
+    for weights in read_recipe("ensemble").weights.values():
+        signs = {name: weight > 0 for name, weight in weights.items() if name != "bias"}
+        assert signs == {name: name not in ("counts", "word_pieces") for name in signs}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 2}, "made by a newer capfilt"),
+        ({"weights": {"english": {"luck": 1}}}, "there is no signal luck"),
+        ({"weights": []}, "is no ensemble"),
+    ],
+)
+def test_a_bad_file_is_refused(ensemble, tmp_path, change, message):
+    file = shutil.copytree(ensemble, tmp_path / "copy") / "ensemble.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | change))
+    with pytest.raises(UsageError, match=message):
+        Filter.load(file.parent)
+
+
+def test_it_calibrates_and_ranks(data, ensemble, family):
+    assert capfilt.calibrate(data, filter=ensemble, device="cpu", rate=0.2).pairs == 15
+    ours, its_siglip = (
+        capfilt.eval_retrieval(data, filter=name, device="cpu").recall
+        for name in (ensemble, family("siglip"))
+    )
+    assert ours == its_siglip
