@@ -1,0 +1,91 @@
+"""The table of docs/filters.md: what each filter keeps, with `--fast`, at a threshold of 0.5.
+
+    python -m benchmarks.filters DATA FILTER... [--feature-cache FOLDER]
+
+That page says what DATA holds.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+
+import capfilt
+from benchmarks.fit_ensemble import LABELLED, TRANSLATIONS
+from capfilt.backends.resolve import Resolver
+from capfilt.evaluate.filter import auc, score_texts, swap
+from capfilt.evaluate.testset import TestSet
+from capfilt.progress import SILENT
+from capfilt.settings.measuring import EvalSettings
+from capfilt.settings.run import BackendSettings
+
+LABELS = Path(__file__).parent / "labels/test.jsonl"
+FLICKR = "flickr8k/dev/00000.tar"
+# With the number of shuffles, of which a small set needs more.
+SETS = {"wit/dev": 5, "coco/dev": 1, FLICKR: 1}
+
+
+def margins_of(images, kinds, shuffles, options):
+    """Of each kind's texts, and of as many swaps of them as `shuffles` says for that kind."""
+    settings = EvalSettings(**options)
+    test_set, spec = TestSet(images, settings), Resolver(settings.to(BackendSettings)).scorer()
+    texts = {
+        kind: {sample.position: tuple(texts_of(sample)) for sample in test_set.samples()}
+        for kind, texts_of in kinds.items()
+    }
+    for kind, count in shuffles.items():
+        swaps = [swap(texts[kind], seed) for seed in range(count)]
+        texts[f"{kind}, swapped"] = {at: sum((own[at] for own in swaps), ()) for at in texts[kind]}
+    return score_texts(texts, test_set, spec, SILENT)[0]
+
+
+def kept(margins):
+    shares = (f"{kind} {np.mean(np.array(own) >= 0):.1%} of {len(own)}" for kind, own in margins.items())
+    return "; ".join(shares)
+
+
+def english(data, options):
+    kinds = {"true": lambda s: s.texts, "near miss": lambda s: [s.metadata["near_miss"]]}
+    for name, shuffles in SETS.items():
+        margins = margins_of(data / name, kinds, {"true": shuffles}, options)
+        yield f"{name}: {kept(margins)}; AUC {auc(margins['true'], margins['near miss']):.3f}"
+
+
+def languages(data, options):
+    rows = map(json.loads, (data / TRANSLATIONS).read_bytes().splitlines())
+    by_image = {row["source"]: row for row in rows}
+
+    def texts_in(language):
+        return lambda s: filter(None, [by_image.get(s.metadata["source"], {}).get(language)])
+
+    kinds = {language: texts_in(language) for language in ("de", "fr", "zh")}
+    yield kept(margins_of(data / FLICKR, kinds, dict.fromkeys(kinds, 1), options))
+
+
+def captions(data, options):
+    inputs = [data / own for own in LABELLED]
+    result = capfilt.eval_labels(inputs, labels=LABELS, name_field="json.source", **options)
+    for name, figures in result.groups.items():
+        yield f"{name}: {figures}"
+
+
+PARTS = {part.__name__: part for part in (captions, english, languages)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("filters", nargs="+")
+    parser.add_argument("--part", choices=PARTS, action="append")
+    parser.add_argument("--feature-cache", default="")
+    arguments = parser.parse_args()
+    for filter in arguments.filters:
+        options = {"filter": filter, "fast": True, "feature_cache": arguments.feature_cache}
+        for part in arguments.part or PARTS:
+            for line in PARTS[part](arguments.data, options):
+                print(f"{filter}, {line}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
