@@ -4,7 +4,7 @@ CONFIG ?= pipelines/demo.toml
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo pipeline bootstrap experiments lint test test-gpu test-models test-consumers test-browser
+.PHONY: setup demo demo-smolvlm pipeline bootstrap experiments lint test test-gpu test-models test-consumers test-browser
 
 setup: $(READY)
 
@@ -15,6 +15,14 @@ $(READY): pyproject.toml constraints.txt
 
 demo: $(READY)
 	$(BIN)/capfilt run data_samples/demo.tar -o runs/demo --config pipelines/demo.toml --show 12
+
+# The demo with other models: in this process, and then through a server on loopback.
+SMOLVLM := HuggingFaceTB/SmolVLM-256M-Instruct
+OTHER_DEMO := data_samples/demo.tar --filter siglip2 --show 12
+demo-smolvlm: $(READY)
+	$(BIN)/capfilt run $(OTHER_DEMO) -o runs/smolvlm --captioner $(SMOLVLM) --fast
+	$(BIN)/pip install --quiet --constraint constraints.txt 'transformers[serving]'
+	PATH="$(BIN):$$PATH" pipelines/served.sh $(SMOLVLM) $(OTHER_DEMO) -o runs/smolvlm-served
 
 # make pipeline INPUT=... RUN=... [CONFIG=...]
 # The values reach the shell as variables, so that nothing in a path is run as a command.

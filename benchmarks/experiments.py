@@ -19,15 +19,18 @@ from capfilt.io.storage import Location
 from capfilt.settings.recipes import read_recipe
 
 RECIPES = Path(__file__).parent.parent / "pipelines/experiments"
-DEFAULTS = "default models, `--fast`"
+# Rows that pretrained models clean, with `--fast`: the run's folder, and its filter.
+PRETRAINED = {
+    "BLIP, built-in filter": ("defaults", "builtin"),
+    "BLIP, ensemble": ("ensemble", "ensemble"),
+}
 # Each row's selection from the one pass of the cycle's own captioner and filter.
 BLIP_ROWS = {
     "no cleaning": None,
     "filter only": {"policy": "web"},
     "captioner only": {"threshold": 0},
     "captioner and filter": {},
-    DEFAULTS: None,
-}
+} | dict.fromkeys(PRETRAINED)
 # Each row adds to those above it.
 ALBEF_ROWS = {
     "MLM + ITM": {"itc": False, "hard_negatives": 0, "distill_itc": False, "distill_mlm": False},
@@ -51,8 +54,8 @@ def cycle_of(data, root, seed):
 
 def blip(data, root, seed, row):
     cycle, name = cycle_of(data, root, seed), f"blip-{list(BLIP_ROWS).index(row)}"
-    if row == DEFAULTS:
-        cycle.pretrain(name, cleaned="../defaults")
+    if row in PRETRAINED:
+        cycle.pretrain(name, cleaned=f"../{PRETRAINED[row][0]}")
     elif BLIP_ROWS[row] is None:
         cycle.pretrain(name := "before")
         cycle.finetune()
@@ -99,12 +102,14 @@ def run_all(data, root, seeds):
         for job in as_completed(jobs):
             print(job.result(), flush=True)
 
-    uncleaned, *cleaned, _ = [(blip, row) for row in BLIP_ROWS]
+    uncleaned, *cleaned = [(blip, row) for row in BLIP_ROWS if row not in PRETRAINED]
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         run_rows(uncleaned)
         run_rows(*cleaned, *((albef, row) for row in ALBEF_ROWS))
-        capfilt.run(data / "web", root / "defaults", fast=True, feature_cache=root / "features")
-        run_rows((blip, DEFAULTS))
+        for folder, filter in PRETRAINED.values():
+            options = {"filter": filter, "fast": True, "feature_cache": root / "features"}
+            capfilt.run(data / "web", root / folder, **options)
+        run_rows(*((blip, row) for row in PRETRAINED))
 
 
 def main():

@@ -41,7 +41,9 @@ def margins_of(images, kinds, shuffles, options):
 
 
 def kept(margins):
-    shares = (f"{kind} {np.mean(np.array(own) >= 0):.1%} of {len(own)}" for kind, own in margins.items())
+    shares = (
+        f"{kind} {np.mean(np.array(own) >= 0):.1%} of {len(own)}" for kind, own in margins.items()
+    )
     return "; ".join(shares)
 
 

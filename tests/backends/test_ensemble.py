@@ -110,7 +110,9 @@ def test_a_huge_text_is_read_in_few_pieces_that_reach_its_end():
     assert (len(pieces), pieces[-1]) == (MOST_PIECES, "This is sentence number 4999.")
 
 
-@pytest.mark.parametrize("text", ["dog", "The old café on the corner at night", "Red shoes, size 9"])
+@pytest.mark.parametrize(
+    "text", ["dog", "The old café on the corner at night", "Red shoes, size 9"]
+)
 def test_short_english_is_english(text):
     assert is_english(text)
 

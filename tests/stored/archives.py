@@ -1,9 +1,9 @@
 """Makes and mounts the archives of what users have stored.
 
 Each archive holds a tiny captioner, an adapter with its training checkpoint and feature cache, a
-fused adapter, a pretraining stopped halfway and one finished, the inputs, and a finished run, as
-one format version wrote them. An archive is never made again: a new version adds its own, with
-`python -m tests.stored.archives tests/stored/vN.tar.gz`.
+fused adapter, an ensemble, a pretraining stopped halfway and one finished, the inputs, and finished
+runs, as one format version wrote them. An archive is never made again: a new version adds its own,
+with `python -m tests.stored.archives tests/stored/vN.tar.gz`.
 """
 
 import json
@@ -18,7 +18,7 @@ import fsspec
 
 import capfilt
 from capfilt import Filter
-from tests import helpers, tiny
+from tests import helpers, tiny, tiny_transformers
 
 HERE = Path(__file__).parent
 # Neither names a place on any machine, so an archive opens anywhere.
@@ -65,6 +65,12 @@ def save_fused(folder):
     helpers.write(folder / "scores.json", json.dumps(fused_scores(folder)))
 
 
+def save_ensemble(folder):
+    tiny_transformers.save("clip", folder / "clip")
+    tiny.save_ensemble(folder, MODELS["filter"], "clip")
+    helpers.write(folder / "scores.json", json.dumps(fused_scores(folder)))
+
+
 def make_archive(target, folder):
     helpers.write_tar(folder / "inputs/00.tar", [*helpers.sample_members(range(3)), ("x.jpg", b"")])
     helpers.write(folder / "inputs/photos/a.jpg", helpers.jpeg(3))
@@ -73,7 +79,10 @@ def make_archive(target, folder):
     with mounted(folder):
         capfilt.finetune_filter(f"{INPUTS}/00.tar", folder / MODELS["filter"], **TRAINING)
         capfilt.run(INPUTS, folder / "run", policy="best", threshold=0, format=FORMATS, **MODELS)
-        (folder / "run/report.html").unlink()  # It names its folder.
+        capfilt.run(INPUTS, folder / "candidates", candidates=3, threshold=0, **MODELS)
+        for report in folder.glob("*/report.html"):
+            report.unlink()  # It names its folder.
+        save_ensemble(folder / "ensemble")
         save_pretrainings(folder)
         save_fused(folder / "fused")
     shutil.make_archive(target.removesuffix(".tar.gz"), "gztar", folder)

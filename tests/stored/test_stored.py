@@ -40,9 +40,19 @@ def test_an_adapter_scores_as_it_did(stored):
     assert scores[0][0] == pytest.approx(row["itm"], abs=0.01)
 
 
-def test_a_fused_adapter_scores_as_it_did(stored):
-    if not (folder := stored / "fused").exists():
-        pytest.skip("version 1 has none")
+def test_a_run_of_candidates_chooses_as_it_did(stored, vit_images):
+    if not (run := stored / "candidates").exists():
+        pytest.skip("versions 1 and 2 have none")
+    before = helpers.decisions(run)
+    capfilt.select(run, threshold=1)
+    assert capfilt.run(INPUTS, run, threshold=0).candidates_passed_over == 2 * 5
+    assert (helpers.decisions(run), vit_images) == (before, [])
+
+
+@pytest.mark.parametrize("name", ["fused", "ensemble"])
+def test_a_fused_filter_scores_as_it_did(stored, name):
+    if not (folder := stored / name).exists():
+        pytest.skip("this version has none")
     assert fused_scores(folder) == pytest.approx(
         json.loads((folder / "scores.json").read_text()), abs=1e-3
     )

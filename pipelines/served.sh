@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Serves a captioner on this machine for as long as one run takes.
+#   pipelines/served.sh MODEL INPUT... -o RUN [FLAG...]
+# It needs transformers[serving] and capfilt[openai]. PORT is 8765 unless you set it.
+set -euo pipefail
+
+model=$1 port=${PORT:-8765}
+shift
+
+transformers serve "$model" --host 127.0.0.1 --port "$port" &
+server=$!
+trap 'kill "$server" 2>/dev/null' EXIT
+until (: </dev/tcp/127.0.0.1/"$port") 2>/dev/null; do
+  kill -0 "$server" # Ends this script if the server has failed.
+  sleep 1
+done
+
+# This server answers one request at a time.
+capfilt run "$@" --captioner "openai:$model" --api-base "http://127.0.0.1:$port/v1" --api-concurrency 1
