@@ -33,10 +33,18 @@ LANGUAGES = {"chinese": ["zh"], "foreign": ["de", "fr"]}
 IMAGES = 300
 MOST_SWAPPED_KEPT = 0.05
 
-# The signals of a term share one weight.
-ENGLISH_TERMS = [["itc"], ["blip_itm"]]
-COSINE_ALONE = [["itc"]]
-CAPTION_TERMS = [["itc"], ["blip_itm"], ["log_probability", "prior"], ["counts"], ["word_pieces"]]
+# A term is a sum of signals, each times a fixed factor, and gets one weight.
+COSINE_ALONE = [{"itc": 1}]
+# The two models' own logits count equally: SigLIP's is 112 times its cosine. A free fit would trust
+# the built-in model too much, since it was trained on photos like these.
+ENGLISH_TERMS = [{"itc": 112, "blip_itm": 1}]
+CAPTION_TERMS = [
+    {"itc": 1},
+    {"blip_itm": 1},
+    {"log_probability": 1, "prior": 1},
+    {"counts": 1},
+    {"word_pieces": 1},
+]
 
 
 def true_and_swapped(shard, texts_of, options):
@@ -79,30 +87,34 @@ def captions(data, options):
     return [(one.scores, not one.label.wrong) for one in judged]
 
 
+def weighed(signals, weights):
+    return sum(weight * (signals | {BIAS: 1})[name] for name, weight in weights.items())
+
+
+def having(examples, terms):
+    """A text that the ensemble takes for another language lacks the built-in model's signal."""
+    return [(own, y) for own, y in examples if all(term.keys() <= own.keys() for term in terms)]
+
+
 def fit(examples, terms):
     """By logistic regression, so that the margin is the log-odds of a text's being right."""
-    usable = [(own, is_right) for own, is_right in examples if set(sum(terms, [])) <= set(own)]
-    inputs = torch.tensor(
-        [[sum(own[name] for name in term) for term in terms] for own, _ in usable]
-    )
+    examples = having(examples, terms)
+    inputs = torch.tensor([[weighed(own, term) for term in terms] for own, _ in examples])
+    labels = torch.tensor([float(is_right) for _, is_right in examples])
     mean, spread = inputs.mean(0), inputs.std(0)
-    labels = torch.tensor([float(is_right) for _, is_right in usable])
     with_ones = torch.cat([(inputs - mean) / spread, torch.ones(len(inputs), 1)], 1)
     fitted = logistic_regression(with_ones, labels)
     weights, bias = fitted[:-1] / spread, fitted[-1]
     found = {BIAS: bias - weights @ mean}
-    found |= {name: weight for term, weight in zip(terms, weights, strict=True) for name in term}
+    for term, weight in zip(terms, weights, strict=True):
+        found |= {name: weight * factor for name, factor in term.items()}
     return {name: round(float(weight), 3) for name, weight in found.items()}
 
 
 def fit_web_text(examples, terms):
     """With the cut raised, if too many swapped texts would pass."""
     weights = fit(examples, terms)
-    swapped = [
-        sum(weight * (own | {BIAS: 1})[name] for name, weight in weights.items())
-        for own, is_true in examples
-        if not is_true and weights.keys() - {BIAS} <= own.keys()
-    ]
+    swapped = [weighed(own, weights) for own, is_true in having(examples, terms) if not is_true]
     excess = max(0, float(torch.tensor(swapped).quantile(1 - MOST_SWAPPED_KEPT)))
     return weights | {BIAS: round(weights[BIAS] - excess, 3)}
 
