@@ -92,7 +92,7 @@ def test_a_false_sentence_at_the_end_of_a_long_text_counts(tmp_path, adapter, fa
 @pytest.mark.parametrize(
     "text",
     [
-        "One dog runs on the grass. Dr. Smith watches it from a bench, and smiles. The end is near.",
+        "One dog runs on the grass. Dr. Smith watches from a bench, and smiles. The end is near.",
         "word " * 200,
         "x" * 900,
         "草地上有一只狗，它在跑。" * 20,  # noqa: RUF001
