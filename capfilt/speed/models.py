@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -27,7 +28,7 @@ TEXT = {"num_attention_heads": 12, "vocab_size": 30524}
 SPECIAL_TOKENS = {0: "[PAD]", 100: "[UNK]", 101: "[CLS]", 102: "[SEP]", 103: "[MASK]"}
 ADAPTER_RANK = 8
 # Those of google/siglip2-base-patch16-224 are transformers' defaults, but for this.
-SIGLIP = {"text_config": {"vocab_size": 256_000}, "vision_config": {}}
+SIGLIP: dict[str, Any] = {"text_config": {"vocab_size": 256_000}, "vision_config": {}}
 
 
 def save_random_captioner(folder: Path, prompt: str) -> finding.Checkpoint:
@@ -55,12 +56,11 @@ def save_random_adapter(folder: Path, backbone: finding.Checkpoint) -> finding.C
 
 
 def save_random_ensemble(folder: Path, itm: str) -> str:
-    config, siglip = transformers.SiglipConfig(**SIGLIP), folder / "siglip"
-    transformers.SiglipModel(config).save_pretrained(siglip)
-    size = dict.fromkeys(("height", "width"), config.vision_config.image_size)
+    siglip = folder / "siglip"
+    transformers.SiglipModel(transformers.SiglipConfig(**SIGLIP)).save_pretrained(siglip)
     words = transformers.BertTokenizer({word: i for i, word in enumerate(SPECIAL_TOKENS.values())})
-    images = transformers.SiglipImageProcessorPil(size=size)
-    transformers.SiglipProcessor(images, words).save_pretrained(siglip)
+    processor = transformers.SiglipProcessor(transformers.SiglipImageProcessorPil(), words)
+    processor.save_pretrained(siglip)
     replace(read_recipe(ENSEMBLE), itm=itm, contrastive=siglip.name).save(folder)
     return str(folder)
 

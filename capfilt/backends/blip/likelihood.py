@@ -45,4 +45,5 @@ class LikelihoodRatio:
 
     def log_probabilities(self, images: EncodedImages, texts: Sequence[str]) -> Tensor:
         tokens, counted = self.tokenizer.captions(texts, BLIP_PROMPT, self.limit)
-        return self.model.log_probabilities(*map(self.runtime.upload, (tokens, counted)), images)
+        upload = self.runtime.upload
+        return self.model.log_probabilities(upload(tokens), upload(counted), images)
