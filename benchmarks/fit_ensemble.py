@@ -3,7 +3,7 @@
     python -m benchmarks.fit_ensemble DATA FOLDER [--feature-cache FOLDER]
 
 It writes FOLDER/ensemble.json, which `--filter FOLDER` takes. docs/filters.md has the method, and
-says what DATA holds. Nothing that the docs report on is fitted here.
+says what DATA holds. No text that it reports on is fitted here.
 """
 
 import argparse

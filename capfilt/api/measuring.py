@@ -1,5 +1,6 @@
 """Evaluations and the benchmark."""
 
+import logging
 from typing import TYPE_CHECKING, Any
 
 from capfilt.api.models import split_models
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from capfilt.evaluate.retrieval import RetrievalEvaluation
     from capfilt.evaluate.targets import PseudoTargets
     from capfilt.speed.measure import Benchmark
+
+log = logging.getLogger("capfilt")
 
 
 def calibrate(
@@ -65,6 +68,11 @@ def calibrate(
         found: dict[str, Any] = {result.setting: result.recommended.threshold}
         run.settings = Settings.build(run.settings.flat(), found)
         run.save()
+        scored_with, now = run.scores.settings if run.scores else {}, run.settings.flat()
+        if any(scored_with.get(name, now[name]) != now[name] for name in for_run):
+            log.warning(
+                "the run was scored with other settings; `run` or `score` it before `select`"
+            )
     return result
 
 

@@ -108,14 +108,21 @@ class Filter(LoadedModel):
         captioner: object = None,
         backbone: object = None,
     ) -> None:
-        """The last two are not needed: a backbone that is loaded already is found and shared."""
-        self.spec: ScorerSpec = resolver("filter", model, settings).scorer()
+        """`backbone` is not needed: one that is loaded already is found and shared."""
+        writer = captioner.spec.name if isinstance(captioner, Captioner) else captioner
+        named = {"captioner": writer} if isinstance(writer, str | os.PathLike) else {}
+        self.spec: ScorerSpec = resolver("filter", model, settings, **named).scorer()
         self.backend: ScoreBackend = self.spec.load()
 
     @classmethod
-    def load(cls, model: Any = DEFAULT_FILTER, **options: Any) -> "Filter":
-        """One of capfilt's filters, a hub id, a folder, `module:name`, or an object of your own."""
-        return cls(model, FilterSettings.build(options))
+    def load(
+        cls, model: Any = DEFAULT_FILTER, *, captioner: Any = None, **options: Any
+    ) -> "Filter":
+        """One of capfilt's filters, a hub id, a folder, `module:name`, or an object of your own.
+
+        `captioner` tells the ensemble whose captions it will judge, if not the default's.
+        """
+        return cls(model, FilterSettings.build(options), captioner)
 
     def score(self, images: Images, texts: Texts, *, synthetic: bool = False) -> list[list[float]]:
         """For each image, the probability that each of its texts matches it.
@@ -147,9 +154,9 @@ class Filter(LoadedModel):
         )
 
 
-def resolver(role: str, model: Any, settings: SettingsGroup) -> Resolver:
+def resolver(role: str, model: Any, settings: SettingsGroup, **more: Any) -> Resolver:
     named, given = split_models({role: model.name if isinstance(model, ModelFiles) else model})
-    return Resolver(BackendSettings.picked_from(settings.flat() | named), given)
+    return Resolver(BackendSettings.picked_from(settings.flat() | named | more), given)
 
 
 def is_one_image(images: Images) -> bool:

@@ -115,13 +115,16 @@ class ServerCaptioner(CaptionBackend):
 
     def caption(self, batch: Batch) -> list[list[Text]]:
         self.announce(batch)
+        keys = [key for key, *_ in self.requests(batch)]
         try:
-            answers = [self._requests.pop(key).get() for key, *_ in self.requests(batch)]
+            answers = [self._requests[key].get() for key in keys]
         except Exception:
             for request in self._requests.values():
                 request.wait()  # Those in flight are paid for, so they go into the journal.
             self.abandon()
             raise
+        for key in set(keys):  # An evaluation may ask for the same image twice.
+            del self._requests[key]
         if not self._requests:
             self.abandon()
         each = self.settings.num_captions

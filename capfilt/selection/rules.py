@@ -42,9 +42,12 @@ class Verdicts:
         self.ranking = self.scores.ranking(settings.rank_by)
         self._check_images()
         self._check_texts()
-        self._check_scores()
+        self._check_bounds()
+        within_rules = self.passing
+        least = np.where(self.web, *map(settings.threshold_for, (WEB, SYNTHETIC)))
+        self.drop(self.scores["itm"] < least, reasons.BELOW_THRESHOLD)
         if captions_wanted:
-            self._choose_candidates(captions_wanted)
+            self._choose_candidates(captions_wanted, within_rules)
         if settings.policy in (WEB, SYNTHETIC):
             self.drop(~is_source(table, settings.policy), reasons.NOT_CHOSEN)
         if most := settings.best_captions:
@@ -76,26 +79,24 @@ class Verdicts:
             unspaced = 2 * count(texts, UNSPACED) > count(texts, r"\pL")
             self.drop(few & ~other_script & ~unspaced, reasons.TOO_FEW_WORDS)
 
-    def _check_scores(self) -> None:
+    def _check_bounds(self) -> None:
         for bound in self.settings.bounds:
             values = self.scores[bound.score]
             judged = is_source(self.table, bound.source) if bound.source else self.passing
-            if not self.scores.field_name(bound.score):
-                judged = judged & ~self.scores.other_script
-            self.drop(judged & np.isnan(values), f"no {bound.score}")
+            if self.scores.field_name(bound.score):  # A model's score is not for every text.
+                self.drop(judged & np.isnan(values), f"no {bound.score}")
             beyond = values < bound.value if bound.side == "under" else values > bound.value
             self.drop(judged & beyond, f"{bound.score} {bound.side} {bound.value:g}")
-        least = np.where(self.web, *map(self.settings.threshold_for, (WEB, SYNTHETIC)))
-        self.drop(self.scores["itm"] < least, reasons.BELOW_THRESHOLD)
 
-    def _choose_candidates(self, wanted: int) -> None:
-        """Those that pass come first. If none does, the best keeps its own reason for failing."""
+    def _choose_candidates(self, wanted: int, within_rules: Mask) -> None:
+        """Those that pass come first, then those that a lower threshold would let pass. If none
+        passes, the best keeps its own reason for failing."""
         sample, drawn = (
             self.scores.sample,
             self.synthetic & self.table["problem"].is_null().to_numpy(),
         )
         place = np.empty(len(sample))
-        place[np.lexsort((-self.ranking, ~self.passing))] = np.arange(len(sample))
+        place[np.lexsort((-self.ranking, ~within_rules, ~self.passing))] = np.arange(len(sample))
         wording = pc.dictionary_encode(
             comparable(self.table["text"]).fill_null("").combine_chunks()
         )

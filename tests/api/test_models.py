@@ -52,6 +52,11 @@ def test_a_loaded_backbone_is_shared(models, loads):
     assert filter.model.vision.config.image_size == 24
 
 
+def test_a_whole_filter_is_shared(itm):
+    first, second = Filter.load(itm), Filter.load(itm, itm_token="cls")
+    assert first.model is second.model
+
+
 def test_a_run_takes_loaded_models_and_resumes_by_their_names(
     data, run, tmp_path, itm, loads, vit_images
 ):

@@ -60,7 +60,7 @@ def test_its_signals_are_those_of_its_two_models(data, run, options, adapter, fa
             assert probability(row["blip_itm"]) == pytest.approx(alone[0][0], abs=1e-4)
 
 
-def test_another_captioners_log_probability_only_ranks_its_own_candidates(
+def test_another_captioners_log_probability_is_compared_within_an_image(
     data, run, options, family, monkeypatch
 ):
     monkeypatch.setattr(answers, "whole_sentences", lambda text: text)
@@ -68,12 +68,28 @@ def test_another_captioners_log_probability_only_ranks_its_own_candidates(
         data, run, **options | {"captioner": family("llava")}, candidates=3, max_new_tokens=5
     )
     rows = [row for row in decisions(run) if row["source"] == "synthetic" and row["key"] == "0000"]
-    usual = fmean(row["log_probability"] for row in rows)
-    assert len({row["log_probability"] for row in rows}) == 3
-    for row in rows:
+    rates = [45 * row["log_probability"] / len(row["text"]) for row in rows]
+    assert len(set(rates)) == 3
+    for row, rate in zip(rows, rates, strict=True):
         margin = weighed(row, "foreign" if row["blip_itm"] is None else "english")
-        expected = probability(margin + 0.1 * (row["log_probability"] - usual))
+        expected = probability(margin + 0.1 * (rate - fmean(rates)))
         assert row["itm"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_filter_alone_is_told_whose_captions_it_judges(ensemble, captioner):
+    text = "two big red dogs on the square"
+    of_blip, of_another = (
+        Filter.load(ensemble, captioner=name, device="cpu") for name in (captioner, "openai:model")
+    )
+    as_web_text = of_blip.score(RED, text)
+    assert of_another.score(RED, text, synthetic=True) != of_blip.score(RED, text, synthetic=True)
+    assert of_another.score(RED, text, synthetic=True) == as_web_text
+
+
+def test_a_rule_spares_texts_that_have_no_such_signal(tmp_path, run, options):
+    data = write_tar(tmp_path / "a.tar", [("0.jpg", jpeg(0)), ("0.txt", CHINESE)])
+    capfilt.run(data, run, **options, at_least=["blip_itm=99"], at_most=["counts=0"])
+    assert [row["text"] for row in decisions(run) if row["kept"]] == [CHINESE]
 
 
 def test_a_false_sentence_at_the_end_of_a_long_text_counts(tmp_path, adapter, family, monkeypatch):

@@ -93,6 +93,14 @@ def test_each_sampled_caption_has_its_own_seed(server):
     assert {(r["temperature"], r["top_k"]) for r in server.requests} == {(0.7, 5)}
 
 
+def test_an_evaluation_may_hold_an_image_twice(server, tmp_path):
+    members = [
+        (f"{key}.{name}", own) for key in "ab" for name, own in (("jpg", jpeg(0)), ("txt", key))
+    ]
+    data = helpers.write_tar(tmp_path / "a.tar", members)
+    assert capfilt.eval_caption(data, captioner="openai:model", api_base=server.url).images == 1
+
+
 def test_retry_after_is_honoured(server):
     server.reply = first((429, {"error": {"message": "slow down"}}, ("Retry-After", "2")))
     assert Captioner.load("openai:m", api_base=server.url, prompt="a").caption(jpeg(0)) == [

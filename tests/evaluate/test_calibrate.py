@@ -30,6 +30,14 @@ def test_a_run_keeps_what_was_foretold(squares, run, models, cli):
     assert "--web-threshold 0." in cli("calibrate", squares, "--filter", models["filter"]).out
 
 
+def test_a_run_whose_scores_are_another_filters_is_warned(squares, run, models, itm, caplog):
+    capfilt.run(squares, run, **models, num_captions=0)
+    capfilt.calibrate(squares, run, rate=0.3)
+    assert "scored with other settings" not in caplog.text
+    capfilt.calibrate(squares, run, filter=itm, rate=0.3)
+    assert "scored with other settings" in caplog.text
+
+
 def test_samples_are_drawn_from_across_the_input(tmp_path):
     data = helpers.write_shards(tmp_path, shards=40, each=2)
     keys = [int(s.key) for s in DrawnSet(data, CalibrateSettings(limit=30), seed=0).samples()]

@@ -71,6 +71,23 @@ def test_a_change_of_filter_alone_keeps_the_captions(data, tmp_path, options, mo
         assert captions(run) == before
 
 
+def test_new_captions_are_drawn_as_the_filter_wants_them(data, run, options, models):
+    capfilt.run(data, run, **options)
+    capfilt.run(data, run, filter=models["filter"], seed=1)
+    assert len(captions(run)) == 15
+    capfilt.run(data, run, filter=options["filter"], seed=2)
+    assert len(captions(run)) == 8 * 15
+
+
+def test_another_filter_named_only_after_captioning_is_warned_of(
+    data, run, options, models, caplog
+):
+    capfilt.plan(data, run, **options)
+    capfilt.caption(run)
+    capfilt.score(run, filter=models["filter"])
+    assert "caption again with --candidates 1" in caplog.text
+
+
 def test_greedy_decoding_draws_one(data, run, options):
     with pytest.raises(UsageError, match="give --candidates 1"):
         capfilt.run(data, run, **options, decoding="greedy", candidates=2)

@@ -11,11 +11,10 @@ from capfilt.backends.blip.features import Encoder
 from capfilt.backends.blip.likelihood import LikelihoodRatio
 from capfilt.backends.blip.pixels import encode, to_pixels
 from capfilt.backends.blip.specs import BlipScorerSpec, WithLikelihood
-from capfilt.backends.blip.tuning import load_backbone, tune
+from capfilt.backends.blip.tuning import load_backbone, load_matcher, tune
 from capfilt.backends.runtime import require_finite
 from capfilt.blip.adapter import load_adapter
 from capfilt.blip.fusion import Fusion
-from capfilt.blip.huggingface import load_retrieval_model
 from capfilt.blip.models import EncodedImages, MatchModel, RetrievalModel
 from capfilt.blip.tokenizer import MATCH_TOKENS, Tokenizer
 from capfilt.errors import UsageError
@@ -33,23 +32,23 @@ class BlipScorer(ScoreBackend):
         checkpoint, self.backbone = spec.checkpoint.here(), spec.backbone.here()
         self.columns, self.runtime = spec.columns, spec.runtime(device)
         self.tokenizer = Tokenizer.load(self.backbone)
-        model: MatchModel
+        self.model: MatchModel
         self.likelihood: LikelihoodRatio | None = None
         """An adapter's, by the captioner under it."""
         self.fusion: Fusion | None = None
         if checkpoint.is_adapter:
             captioner = load_backbone(self.backbone, self.runtime, self.tokenizer)
             model = load_adapter(checkpoint, captioner, MatchModel)
+            self.model = tune(model, self.runtime, self.tokenizer, checkpoint, self.backbone)
             self.likelihood = LikelihoodRatio(captioner, self.tokenizer, self.runtime)
             if weights := checkpoint.config.get("fusion"):
                 self.fusion = Fusion(**weights)
         else:
-            model = load_retrieval_model(checkpoint)
-        self.model = tune(model, self.runtime, self.tokenizer, checkpoint, self.backbone)
+            self.model = load_matcher(checkpoint, self.runtime, self.tokenizer)
         cache = spec.settings.cache.feature_cache
         self.encoder = Encoder(self.model, self.backbone, self.runtime, cache)
         self.views = [self.encoder.view]
-        as_trained = self.tokenizer.cls if model.is_albef else self.tokenizer.enc
+        as_trained = self.tokenizer.cls if self.model.is_albef else self.tokenizer.enc
         self.first_token = (
             as_trained if spec.settings.scoring.itm_token == "enc" else self.tokenizer.cls
         )

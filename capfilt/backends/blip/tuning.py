@@ -7,8 +7,8 @@ from capfilt.backends.int8 import convert_to_int8
 from capfilt.backends.photos import CAPTIONS, photos
 from capfilt.backends.runtime import Runtime, has_onednn
 from capfilt.blip.finding import Checkpoint
-from capfilt.blip.huggingface import load_caption_model
-from capfilt.blip.models import Blip, CaptionModel
+from capfilt.blip.huggingface import load_caption_model, load_retrieval_model
+from capfilt.blip.models import Blip, CaptionModel, RetrievalModel
 from capfilt.blip.tokenizer import MATCH_TOKENS, Tokenizer
 from capfilt.records import fingerprint
 
@@ -19,6 +19,16 @@ def load_backbone(checkpoint: Checkpoint, runtime: Runtime, tokenizer: Tokenizer
     return loaded_once(
         (checkpoint.fingerprint, runtime.device, runtime.precision, size),
         lambda: tune(load_caption_model(checkpoint), runtime, tokenizer, checkpoint),
+    )
+
+
+def load_matcher(checkpoint: Checkpoint, runtime: Runtime, tokenizer: Tokenizer) -> RetrievalModel:
+    """A whole ITM model."""
+    size = runtime.settings.size_for(checkpoint.image_size)
+    return loaded_once(
+        (RetrievalModel, checkpoint.fingerprint, runtime.device, runtime.precision, size),
+        # Twice, as its own backbone: its int8 cache has always been named so.
+        lambda: tune(load_retrieval_model(checkpoint), runtime, tokenizer, checkpoint, checkpoint),
     )
 
 

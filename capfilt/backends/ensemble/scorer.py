@@ -20,7 +20,9 @@ from capfilt.records import SYNTHETIC, Text
 COUNTS = re.compile(r"\b(two|three|four|five|six|seven|eight|nine|ten|couple of|pair of)\b", re.I)
 # How far under the cut a piece may fall without sinking its text. A true sentence about what no
 # picture shows, such as a date, falls a little under it, and a false one far.
-PIECE_ALLOWANCE = 4.0
+PIECE_ALLOWANCE = 3.0
+# Of one of BLIP's captions, to whose log-probabilities the weights were fitted.
+USUAL_CHARACTERS = 45
 
 
 class Piece(NamedTuple):
@@ -59,8 +61,8 @@ class EnsembleScorer(ScoreBackend):
         return list(map(self.weigh_all, texts, pieces, measured))
 
     def pieces_of(self, text: Text) -> list[Piece]:
-        if text.source == SYNTHETIC and self.knows_the_captioner and self.itm.fits(text.text):
-            return [Piece("blip", text.text)]
+        if text.source == SYNTHETIC and self.knows_the_captioner:
+            return [Piece("blip", own) for own in cut_up(text.text, self.itm.fits)]
         fits = self.itm.fits if is_english(text.text) else self.contrastive.fits
         return [Piece(self.kind_of(own), own) for own in cut_up(text.text, fits)]
 
@@ -107,11 +109,11 @@ class EnsembleScorer(ScoreBackend):
     def weigh_all(
         self, texts: Sequence[Text], pieces: list[list[Piece]], measured: Measured
     ) -> list[Scores]:
-        """Another captioner's log-probabilities have a scale of their own, so they only say which
-        of an image's captions is likelier than the rest."""
+        """Another captioner's log-probabilities have a scale of their own, so a caption is only
+        compared with its image's others. It goes by the character, or the shortest would win."""
         scores = [self.weigh(own, measured) for own in pieces]
         rivals = {
-            index: text.numbers[LOG_PROBABILITY]
+            index: text.numbers[LOG_PROBABILITY] * USUAL_CHARACTERS / max(len(text.text), 1)
             for index, text in enumerate(texts)
             if LOG_PROBABILITY in text.numbers and pieces[index][0].kind != "blip"
         }
@@ -121,20 +123,21 @@ class EnsembleScorer(ScoreBackend):
         return scores
 
     def weigh(self, pieces: list[Piece], measured: Measured) -> Scores:
-        """A long text is as good as its best piece, unless another is plainly false."""
+        """A long text is as good as its best piece, unless another is plainly false. BLIP writes
+        only of the picture, so its captions get no allowance."""
         margins = [self.recipe.margin(piece.kind, measured[piece]) for piece in pieces]
         best = measured[pieces[margins.index(max(margins))]]
         if len(pieces) == 1:
             return best | {MARGIN: margins[0]}
-        worst = min(margins)
-        return best | {MARGIN: min(max(margins), worst + PIECE_ALLOWANCE), WORST_PIECE: worst}
+        worst, allowance = min(margins), 0 if pieces[0].kind == "blip" else PIECE_ALLOWANCE
+        return best | {MARGIN: min(max(margins), worst + allowance), WORST_PIECE: worst}
 
 
 def known_already(texts: Sequence[Text], pieces: list[list[Piece]]) -> Measured:
     """BLIP gave its captions' log-probabilities as it wrote them."""
     measured: Measured = {piece: {} for own in pieces for piece in own}
-    for text, (first, *_) in zip(texts, pieces, strict=True):
-        if first.kind == "blip" and LOG_PROBABILITY in text.numbers:
+    for text, (first, *more) in zip(texts, pieces, strict=True):
+        if first.kind == "blip" and not more and LOG_PROBABILITY in text.numbers:
             measured[first][LOG_PROBABILITY] = text.numbers[LOG_PROBABILITY]
     return measured
 

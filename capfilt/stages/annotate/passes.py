@@ -1,7 +1,7 @@
 """Resolves the settings into exact models and fingerprints, without loading a model."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from capfilt.backends.base import CaptionerSpec, Identity, ScorerSpec
@@ -43,22 +43,25 @@ def find_models(run: RunDir, *, caption: bool, score: bool, given: Given = NOTHI
     captioner = None
     if caption and run.settings.captioning.num_captions:
         captioner = resolver.captioner()
-        captioner = drawing(
-            captioner, run.settings.drawing.candidates or candidates(run, captioner)
-        )
+        usual = usual_candidates(captioner) if is_ensemble(run.settings.scoring.filter) else 1
+        captioner = drawing(captioner, run.settings.drawing.candidates or usual)
     scorer = resolver.scorer(captioner) if score else None
     if captioner:
         captioner.check_input(first_of_run(run))
     return Models(captioner, scorer, given != NOTHING)
 
 
-def candidates(run: RunDir, captioner: CaptionerSpec) -> int:
-    """Without `--candidates`. A change of filter alone never costs a run its captions."""
-    usual = usual_candidates(captioner)
-    stored = run.captions.settings if run.captions else {}
-    if stored.get("captioner") == captioner.name and stored["decoding"] == "nucleus":
-        return min(usual, stored.get("candidates", 1))
-    return usual if is_ensemble(run.settings.scoring.filter) else 1
+def with_stored_candidates(run: RunDir, models: Models, given: Given) -> Models:
+    """A change of filter alone never costs a run its captions, however many were drawn."""
+    if not (run.captions and models.captioner) or run.settings.drawing.candidates:
+        return models
+    asked = Resolver(run.settings, given, run.models).captioner()
+    count = run.captions.settings.get("candidates") or 1
+    if count > usual_candidates(asked):
+        return models
+    as_stored = drawing(asked, count)
+    is_same = define(run, as_stored).fingerprint == run.captions.fingerprint
+    return replace(models, captioner=as_stored) if is_same else models
 
 
 def check_models(run: RunDir, given: Given) -> None:
@@ -94,6 +97,7 @@ def prepare(run: RunDir, *, caption: bool, score: bool, given: Given = NOTHING) 
 
         run.settings = run.settings.changed(precision=workers_precision(run.settings))
     models = find_models(run, caption=caption, score=score, given=given)
+    models = with_stored_candidates(run, models, given)
     earlier = run.captions and run.captions.fingerprint
     if not run.settings.captioning.num_captions:
         run.captions = None
@@ -103,6 +107,7 @@ def prepare(run: RunDir, *, caption: bool, score: bool, given: Given = NOTHING) 
     if earlier != (run.captions and run.captions.fingerprint):
         run.scores = None
     if scorer := models.scorer:
+        warn_of_unasked_candidates(run)
         run.settings = run.settings.changed(filter=scorer.name)
         run.scores = define(run, scorer)
     warn_of_idle_settings(run.settings, models)
@@ -141,6 +146,16 @@ def stored_fingerprint(
         if earlier != canonical and (run.work / kind / earlier).names():
             return earlier, ignored
     return canonical, {}
+
+
+def warn_of_unasked_candidates(run: RunDir) -> None:
+    """`caption` has no `--filter`, so it draws for the ensemble unless `plan` named another."""
+    is_asked = run.settings.drawing.candidates or is_ensemble(run.settings.scoring.filter)
+    if run.captions_wanted and not is_asked and not run.scores:
+        log.warning(
+            "this filter will choose among candidates that were drawn for the ensemble; "
+            "for one caption an image, caption again with --candidates 1"
+        )
 
 
 def warn_of_idle_settings(settings: Settings, models: Models) -> None:
