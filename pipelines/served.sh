@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Serves a captioner on this machine for as long as one run takes.
 #   pipelines/served.sh MODEL INPUT... -o RUN [FLAG...]
-# It needs transformers[serving] and capfilt[openai]. PORT is 8765 unless you set it.
+# It needs transformers[serving] and capfilt[openai]. PORT is 8765 unless you set it. DTYPE is
+# float32, since most CPUs are several times slower in bfloat16; on a GPU, set it to auto.
 set -euo pipefail
 
 model=$1 port=${PORT:-8765}
 shift
 
-transformers serve "$model" --host 127.0.0.1 --port "$port" &
+transformers serve "$model" --host 127.0.0.1 --port "$port" --dtype "${DTYPE:-float32}" &
 server=$!
 trap 'kill "$server" 2>/dev/null' EXIT
 until (: </dev/tcp/127.0.0.1/"$port") 2>/dev/null; do
