@@ -6,13 +6,12 @@ That page says what DATA holds.
 """
 
 import argparse
-import json
 from pathlib import Path
 
 import numpy as np
 
 import capfilt
-from benchmarks.fit_ensemble import LABELLED, TRANSLATIONS
+from benchmarks.fit_ensemble import LABELLED, texts_in
 from capfilt.backends.resolve import Resolver
 from capfilt.evaluate.filter import auc, score_texts, swap
 from capfilt.evaluate.testset import TestSet
@@ -55,13 +54,7 @@ def english(data, options):
 
 
 def languages(data, options):
-    rows = map(json.loads, (data / TRANSLATIONS).read_bytes().splitlines())
-    by_image = {row["source"]: row for row in rows}
-
-    def texts_in(language):
-        return lambda s: filter(None, [by_image.get(s.metadata["source"], {}).get(language)])
-
-    kinds = {language: texts_in(language) for language in ("de", "fr", "zh")}
+    kinds = {language: texts_in(data, [language]) for language in ("de", "fr", "zh")}
     yield kept(margins_of(data / FLICKR, kinds, dict.fromkeys(kinds, 1), options))
 
 

@@ -71,14 +71,16 @@ def english_texts(data, options):
     return true_and_swapped(data / PHOTOS, texts_of, options)
 
 
-def translations(data, languages, options):
+def texts_in(data, languages):
+    """A function that gives a sample's captions in those languages."""
     rows = map(json.loads, (data / TRANSLATIONS).read_bytes().splitlines())
     texts = {row["source"]: [row[own] for own in languages if row.get(own)] for row in rows}
-    return true_and_swapped(
-        data / TRANSLATED,
-        lambda sample: texts.get(sample.metadata["source"], ()),
-        options | {"filter": "siglip2"},
-    )
+    return lambda sample: texts.get(sample.metadata["source"], ())
+
+
+def translations(data, languages, options):
+    texts_of = texts_in(data, languages)
+    return true_and_swapped(data / TRANSLATED, texts_of, options | {"filter": "siglip2"})
 
 
 def captions(data, options):
