@@ -16,5 +16,5 @@ until (: </dev/tcp/127.0.0.1/"$port") 2>/dev/null; do
   sleep 1
 done
 
-# This server answers one request at a time.
+# One request at a time, since on a CPU those that wait could time out.
 capfilt run "$@" --captioner "openai:$model" --api-base "http://127.0.0.1:$port/v1" --api-concurrency 1
