@@ -59,6 +59,8 @@ class Shard:
     trusted: bool = False
     limit: int | None = None
     """In a trial: how many of its samples are read."""
+    origin: tuple[str, str] | None = None
+    """If it has moved unchanged: the `url` and `version` that its results are stored under."""
     entries: tuple[Entry, ...] = field(default=(), repr=False, compare=False)
 
     @property

@@ -30,8 +30,21 @@ TITLE_LINES = 10
 
 
 def entries(manifest: Location, settings: InputSettings) -> list[Entry]:
-    """One entry an image. Rows that name the same image become one entry with all their texts."""
+    """One entry an image, with its file looked up."""
     root = Location.of(settings.image_root) if settings.image_root else manifest.parent
+    column, rows = rows_by_image(manifest, settings)
+    find = ImageFinder(root)
+    found = [Entry(key, find(key, column), row, column) for key, row in rows.items()]
+    if not any(entry.files for entry in found):
+        raise UsageError(
+            f"none of the images in {manifest} exists, such as {root / found[0].key}; "
+            "set --image-root (or --human-image-root) to the folder that its paths start from"
+        )
+    return found
+
+
+def rows_by_image(manifest: Location, settings: InputSettings) -> tuple[str, dict[str, Row]]:
+    """The column that names the images, and each image's row. Rows of one image are merged."""
     rows = read_rows(manifest, settings)
     head = list(islice(rows, 100))
     if not head:
@@ -49,15 +62,7 @@ def entries(manifest: Location, settings: InputSettings) -> list[Entry]:
         own = column if column in row else fields.match(row, [column])
         path = str(row.pop(own) or "").strip().replace("\\", "/") if own else ""
         by_image.setdefault(posixpath.normpath(path) if path else f"row {number}", []).append(row)
-
-    find = ImageFinder(root)
-    found = [Entry(key, find(key, column), merged(same), column) for key, same in by_image.items()]
-    if not any(entry.files for entry in found):
-        raise UsageError(
-            f"none of the images in {manifest} exists, such as {root / found[0].key}; "
-            "set --image-root (or --human-image-root) to the folder that its paths start from"
-        )
-    return found
+    return column, {key: merged(same) for key, same in by_image.items()}
 
 
 def merged(rows: list[Row]) -> Row:

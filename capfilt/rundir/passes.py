@@ -1,6 +1,6 @@
 """A pass: one way of captioning or scoring every shard."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -29,7 +29,7 @@ class Pass:
     @cached_property
     def _reading_fingerprint(self) -> str:
         # Salvaging changes no shard that can be read without it.
-        return fingerprint(asdict(replace(self.reading, salvage=False)))
+        return fingerprint(replace(self.reading, salvage=False).identity())
 
     def file_name(self, shard: Shard) -> str:
         """Changes with the input and with how it is read, so an old table never counts as done."""

@@ -1,13 +1,19 @@
 """How inputs are read."""
 
 import codecs
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 from capfilt.errors import UsageError
 from capfilt.io.images import PILLOW_MAX_PIXELS
 from capfilt.settings.group import AUTO, SettingsGroup, setting
 
 NO_FIELD = "none"
+# These went into the first release's fingerprints whatever their values.
+FIRST_RELEASED = (
+    *("image_field", "text_field", "encoding", "salvage", "image_root", "shard_size"),
+    *("max_pixels", "max_member_bytes", "max_text_length"),
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,8 @@ class ReadSettings(SettingsGroup):
     )
     max_member_bytes: int = setting(64 * 2**20, "Drop samples with a larger file.", at_least=1)
     max_text_length: int = setting(20_000, "Drop samples with more characters of text.", at_least=1)
+    split_lines: bool = setting(False, "Each line of a text is a caption of its own.")
+    exclude: tuple[str, ...] = setting((), "A glob of files that are no samples. Repeatable.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -28,6 +36,14 @@ class ReadSettings(SettingsGroup):
             "".encode(codecs.lookup(self.encoding).name)
         except LookupError:
             raise UsageError(f"unknown --encoding {self.encoding}; try cp1252 or utf-16") from None
+
+    def identity(self) -> dict[str, Any]:
+        """For fingerprints. A later setting counts only when used, so it outdates nothing stored."""
+        return {
+            spec.name: getattr(self, spec.name)
+            for spec in fields(self)
+            if spec.name in FIRST_RELEASED or getattr(self, spec.name) != spec.default
+        }
 
 
 @dataclass(frozen=True)

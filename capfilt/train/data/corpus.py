@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -109,7 +109,7 @@ class Corpus:
 
     def recall(self, shard: Shard) -> Census:
         state = fingerprint(
-            shard.url, shard.rows, shard.version, asdict(self.reading[shard.trusted])
+            shard.url, shard.rows, shard.version, self.reading[shard.trusted].identity()
         )
         if (saved := self.job.work / "census" / f"{state}.json").info():
             self.job.progress.advance(1)
