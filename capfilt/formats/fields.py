@@ -112,6 +112,11 @@ def numeric_fields(sample: Sample, text: int = 0) -> dict[str, float]:
     return dict(within(sample.metadata, ()))
 
 
+def looks_like_caption_lines(sample: Sample) -> bool:
+    """Whether `--split-lines` would make several captions of one of its texts."""
+    return any("\n" in text.strip() for text in sample.texts)
+
+
 def has_field(sample: Sample, name: str) -> bool:
     return bool(match(sample.fields, [name])) or look_up(sample.metadata, name) is not MISSING
 

@@ -10,7 +10,7 @@ from functools import cache
 from itertools import chain, islice
 from typing import Any
 
-from capfilt.errors import UsageError, describe
+from capfilt.errors import CapfiltError, UsageError, describe
 from capfilt.formats import fields, parquet
 from capfilt.io import images
 from capfilt.io.storage import Location
@@ -27,6 +27,19 @@ PATH_COLUMNS = (
 )
 SEPARATORS = ",;\t"
 TITLE_LINES = 10
+PEEKED_BYTES = 2**16
+
+
+def is_table(location: Location, settings: InputSettings) -> bool:
+    """Whether a file of any suffix starts like a table that names images."""
+    try:
+        with location.open() as file:
+            start = file.read(PEEKED_BYTES).decode(settings.encoding, "replace")
+        lines = start.removeprefix("\ufeff").splitlines()
+        skipped, separator = find_header(location, lines[:TITLE_LINES], settings)
+    except (CapfiltError, OSError, csv.Error):
+        return False
+    return separator in lines[skipped] and len(lines) > skipped + 1
 
 
 def entries(manifest: Location, settings: InputSettings) -> list[Entry]:
@@ -131,7 +144,7 @@ def read_rows(manifest: Location, settings: InputSettings) -> Iterator[Row]:
             f"{manifest} is not {settings.encoding} text ({error}); set --encoding, such as "
             "cp1252 for Excel's plain CSV, or utf-16 for its Unicode Text"
         ) from None
-    if name.endswith((".csv", ".tsv")):
+    if not name.endswith((".json", ".jsonl", ".ndjson")):
         return delimited_rows(manifest, text, settings)
     if name.endswith(".json"):
         return annotation_rows(manifest, parse_json(text, f"{manifest}"))

@@ -37,6 +37,11 @@ class ReadSettings(SettingsGroup):
         except LookupError:
             raise UsageError(f"unknown --encoding {self.encoding}; try cp1252 or utf-16") from None
 
+    @property
+    def named_text_fields(self) -> tuple[str, ...]:
+        """The text fields that the user has named: none under `auto` or `none`."""
+        return () if self.text_field in (AUTO, NO_FIELD) else (self.text_field,)
+
     def identity(self) -> dict[str, Any]:
         """For fingerprints. A later setting counts only when used, so it outdates nothing stored."""
         return {
