@@ -13,3 +13,8 @@ def redacted(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(map(redacted, value))
     return URL.sub(r"\1\2", value) if isinstance(value, str) else value
+
+
+def without_secrets(url: str) -> str:
+    """One whole URL, without its `user:password@` and its query."""
+    return re.sub(r"://[^/]*@", "://", url, count=1).partition("?")[0]

@@ -5,6 +5,7 @@ import json
 import os
 import posixpath
 import secrets
+import stat
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ import fsspec
 
 from capfilt.errors import UsageError, describe
 from capfilt.io.remote import HTTP_PROTOCOLS, ResumingReader, with_retries
+from capfilt.redaction import without_secrets
 
 T = TypeVar("T")
 
@@ -43,11 +45,17 @@ def filesystem(protocol: str) -> Any:
         ) from error
 
 
+def is_special(mode: int) -> bool:
+    return stat.S_IFMT(mode) in (stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK)
+
+
 class FileInfo(NamedTuple):
     location: "Location"
     is_folder: bool
     size: int | None
     version: str
+    is_special: bool = False
+    """A FIFO, a socket or a device, which a read might wait on for ever."""
 
     def listed(self) -> tuple[str, int, str]:
         return self.location.url, self.size or 0, self.version
@@ -95,6 +103,11 @@ class Location:
     def parent(self) -> "Location":
         return Location(self._without_query().rpartition("/")[0] or "/")
 
+    @property
+    def without_secrets(self) -> str:
+        """The URL without its `user:password@` and its query: what a renewed token leaves."""
+        return self.url if self.is_local else without_secrets(self.url)
+
     def is_within(self, other: "Location") -> bool:
         inner, outer = (os.path.realpath(at.url) if at.is_local else at.url for at in (self, other))
         return f"{inner}/".startswith(f"{outer}/")
@@ -126,6 +139,8 @@ class Location:
 
     def open(self) -> io.BufferedReader:
         if self.is_local:
+            if is_special(os.stat(self.url).st_mode):
+                raise OSError(f"{self} is a pipe, a socket or a device; save its data to a file")
             return open(self.url, "rb")
         if not (info := self.info()):
             raise FileNotFoundError(self.url)
@@ -133,6 +148,9 @@ class Location:
         return io.BufferedReader(reader, 2**20)
 
     def read_bytes(self) -> bytes:
+        if self.is_local:
+            with self.open() as file:
+                return file.read()
         return self._call(lambda fs: fs.cat_file(self.url))
 
     def read_json(self) -> Any:
@@ -180,7 +198,8 @@ class Location:
     def _describe(self, details: dict[str, Any]) -> FileInfo:
         mark = next((details[key] for key in VERSION_KEYS if details.get(key)), "")
         size = details.get("size")
-        return FileInfo(self, details["type"] == "directory", size, f"{size}:{mark}")
+        special = self.is_local and is_special(details["mode"])
+        return FileInfo(self, details["type"] == "directory", size, f"{size}:{mark}", special)
 
     def _followed(self, details: dict[str, Any]) -> FileInfo:
         """A dead link stays in the listing, so that reading it fails and nothing goes missing."""
