@@ -1,8 +1,13 @@
 """Errors whose message alone, with cause and remedy, is what a user should see."""
 
+from capfilt.redaction import redacted
+
 
 class CapfiltError(Exception):
     """Work that could not be done."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*redacted(arguments))
 
 
 class UsageError(CapfiltError):
@@ -21,6 +26,10 @@ class ChangedInput(ShardError):
     """A shard that no longer holds the samples that were captioned or scored."""
 
 
+class ChangedWhileRead(ShardError):
+    """A remote file that was replaced during a read. No OSError, which readers take for damage."""
+
+
 class UnusableSample(CapfiltError):
     """One sample can't be processed. It is dropped, and `reason` is what the decisions say."""
 
@@ -30,6 +39,6 @@ class UnusableSample(CapfiltError):
 
 
 def describe(error: BaseException) -> str:
-    """Any error as one line."""
-    message = " ".join(str(error).split())
+    """Any error as one line, without secrets."""
+    message = " ".join(redacted(str(error)).split())
     return message if isinstance(error, CapfiltError) else f"{type(error).__name__}: {message}"
