@@ -11,13 +11,15 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
 
 import fsspec
 
 from capfilt.errors import UsageError, describe
-from capfilt.io.remote import HTTP_PROTOCOLS, ResumingReader, with_retries
+from capfilt.io import hub_files, hub_requests, web
+from capfilt.io.downloads import ResumingReader, download
+from capfilt.io.remote import with_retries
 from capfilt.redaction import without_secrets
 
 T = TypeVar("T")
@@ -31,18 +33,18 @@ VERSION_KEYS = ("ETag", "etag", "blob_id", "generation", "mtime", "Last-Modified
 @cache
 def filesystem(protocol: str) -> Any:
     try:
-        options: dict[str, Any] = {}
-        if protocol in HTTP_PROTOCOLS:
-            from aiohttp import ClientTimeout
-
-            # By default a download has five minutes in all, but a shard is read at model speed.
-            options["timeout"] = ClientTimeout(sock_connect=30, sock_read=60)
+        options = web.options() if protocol in web.PROTOCOLS else {}
         return fsspec.filesystem(protocol, **options)
     except (ImportError, ValueError) as error:
         raise UsageError(
             f"can't use {protocol}:// paths ({describe(error)}); "
             "the extra `remote` brings s3:// and https://"
         ) from error
+
+
+def forget_listings() -> None:
+    """What is listed from now on is up to date."""
+    hub_files.HUB.forget()
 
 
 def is_special(mode: int) -> bool:
@@ -74,14 +76,15 @@ class Location:
                 f"capfilt runs no commands, so it can't read {text}; give a path or URL"
             )
         if "://" in text:
-            return Location(text.rstrip("/"))
+            # A token may end in a slash.
+            return Location(text if Location(text)._query else text.rstrip("/"))
         return Location(os.path.abspath(os.path.expanduser(text)).replace(os.sep, "/"))
 
     def __str__(self) -> str:
         return self.url
 
     def __truediv__(self, name: str) -> "Location":
-        return Location(posixpath.join(self.url, name))
+        return Location(posixpath.join(self._without_query(), name) + self._query)
 
     @property
     def protocol(self) -> str:
@@ -93,7 +96,7 @@ class Location:
 
     @property
     def is_http(self) -> bool:
-        return self.protocol in HTTP_PROTOCOLS
+        return self.protocol in web.PROTOCOLS
 
     @property
     def name(self) -> str:
@@ -108,12 +111,22 @@ class Location:
         """The URL without its `user:password@` and its query: what a renewed token leaves."""
         return self.url if self.is_local else without_secrets(self.url)
 
+    def resolve(self, path: str) -> "Location":
+        """A path that starts from this folder. A URL keeps its host, and passes on its token."""
+        if self.is_local:
+            return Location.of(posixpath.join(self.url, path))
+        host, _, folder = self._without_query().partition("://")[2].partition("/")
+        inside = posixpath.normpath(posixpath.join("/", folder, path))
+        return Location(f"{self.protocol}://{host}{inside}{self._query}")
+
     def is_within(self, other: "Location") -> bool:
         inner, outer = (os.path.realpath(at.url) if at.is_local else at.url for at in (self, other))
         return f"{inner}/".startswith(f"{outer}/")
 
     def info(self) -> FileInfo | None:
         try:
+            if self.is_http:
+                return self._describe(self._call(lambda fs: web.look_up(fs, self.url)))
             return self._describe(self._fresh(lambda fs: fs.info(self.url)))
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -142,14 +155,14 @@ class Location:
             if is_special(os.stat(self.url).st_mode):
                 raise OSError(f"{self} is a pipe, a socket or a device; save its data to a file")
             return open(self.url, "rb")
-        if not (info := self.info()):
-            raise FileNotFoundError(self.url)
-        reader = ResumingReader(filesystem(self.protocol), self.url, info.size)
+        reader = self._reader()
+        if reader.size is None and self.is_http and (info := self.info()):
+            reader.size = info.size  # Some servers tell it only in answer to HEAD.
         return io.BufferedReader(reader, 2**20)
 
     def read_bytes(self) -> bytes:
-        if self.is_local:
-            with self.open() as file:
+        if self.is_local or self.is_http or self._is_on_hub:
+            with self.open() if self.is_local else self._reader() as file:
                 return file.read()
         return self._call(lambda fs: fs.cat_file(self.url))
 
@@ -208,13 +221,34 @@ class Location:
     def _without_query(self) -> str:
         return self.url.partition("?")[0] if self.is_http else self.url
 
+    @property
+    def _query(self) -> str:
+        return self.url.removeprefix(self._without_query())
+
+    @property
+    def _is_on_hub(self) -> bool:
+        return hub_requests.is_in_repository(self.url)
+
+    @property
+    def _filesystem(self) -> Any:
+        return hub_files.HUB if self._is_on_hub else filesystem(self.protocol)
+
+    def _reader(self) -> ResumingReader:
+        if self._is_on_hub:
+            download_from = partial(hub_requests.download, self.url)
+        elif self.is_http:
+            download_from = partial(web.download, self._filesystem, self.url)
+        else:
+            download_from = partial(download, self._filesystem, self.url, VERSION_KEYS)
+        return ResumingReader(self.url, download_from)
+
     def _call(self, action: Callable[[Any], T]) -> T:
-        fs = filesystem(self.protocol)
+        fs = self._filesystem
         return action(fs) if self.is_local else with_retries(self.url, lambda: action(fs))
 
     def _fresh(self, action: Callable[[Any], T]) -> T:
-        if not self.is_local:
-            filesystem(self.protocol).invalidate_cache()
+        if not (self.is_local or self._is_on_hub):
+            self._filesystem.invalidate_cache()
         return self._call(action)
 
 
@@ -222,5 +256,8 @@ def for_each(action: Callable[[Location], T], locations: Sequence[Location]) -> 
     """Many small operations. Remote ones mostly wait, so they overlap."""
     if all(location.is_local for location in locations):
         return list(map(action, locations))
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+    pool = ThreadPoolExecutor(REQUESTS_AT_ONCE)
+    try:
         return list(pool.map(action, locations))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # After Ctrl-C, some may have stalled.

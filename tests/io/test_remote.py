@@ -9,24 +9,13 @@ from moto.server import ThreadedMotoServer
 
 import capfilt
 from capfilt import UsageError
-from capfilt.io import remote, storage
+from capfilt.errors import ChangedWhileRead
+from capfilt.io import downloads, storage
 from capfilt.io.storage import Location
 from tests import helpers
 from tests.helpers import jpeg, pairs, results, write
-from tests.servers import serve
 
 FORMATS = ["webdataset", "parquet", "folder"]
-
-
-@pytest.fixture(autouse=True)
-def no_waiting(monkeypatch):
-    monkeypatch.setattr(remote, "RETRY_DELAYS", (0,) * len(remote.RETRY_DELAYS))
-
-
-@pytest.fixture
-def http(data):
-    with serve(data) as server:
-        yield server
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +94,29 @@ def test_a_broken_s3_stream_is_resumed(bucket, data, monkeypatch):
     assert next(calls) > 20
 
 
+@pytest.mark.parametrize("seek", [False, True])
+def test_an_s3_object_replaced_during_a_read(bucket, s3_server, monkeypatch, seek):
+    monkeypatch.setattr(downloads, "BLOCK_SIZE", 2**16)
+    s3_server.pipe(f"{bucket}/big", b"a" * 2**22)
+    with Location(f"{bucket}/big").open() as file:
+        assert file.read(1) == b"a"
+        s3_server.pipe(f"{bucket}/big", b"b" * 2**22)
+        if seek:
+            file.seek(2**21)
+        with pytest.raises(ChangedWhileRead):
+            file.read()
+
+
+def test_s3_uses_a_proxy(s3_server, http, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", http.url)
+    http.intercept = lambda request: (403, {})
+    fresh = fsspec.filesystem("s3", skip_instance_cache=True)
+    monkeypatch.setattr(storage, "filesystem", lambda protocol: fresh)
+    with pytest.raises(OSError, match="can't reach"):
+        Location("s3://bucket/00.tar").read_bytes()
+    assert http.log[0].path == f"{s3_server.s3.meta.endpoint_url}/bucket/00.tar"
+
+
 def test_a_failed_write_leaves_no_object(bucket):
     def write_half():
         with Location(f"{bucket}/out").publish() as file:
@@ -168,7 +180,7 @@ def test_a_refusal_is_not_retried(http):
     http.statuses = [403] * 10
     with pytest.raises(OSError, match="403"):
         pairs(f"{http.url}/00.tar")
-    assert http.requests == 4  # fsspec asks twice each time: HEAD, then GET.
+    assert http.requests == 4  # Twice each time: HEAD, then GET.
 
 
 def test_http_is_read_only(http, data):

@@ -38,3 +38,9 @@ def test_reading_a_fifo_is_refused(folder, name, read):
 )
 def test_without_secrets(url, public):
     assert Location(url).without_secrets == public
+
+
+def test_a_folder_passes_on_its_token():
+    root = Location.of("https://me:pw@example.org/set/images?sig=a//b/")
+    assert (root / "a.jpg").url == "https://me:pw@example.org/set/images/a.jpg?sig=a//b/"
+    assert root.resolve("../../../a.jpg").url == "https://me:pw@example.org/a.jpg?sig=a//b/"
