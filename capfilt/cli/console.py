@@ -6,7 +6,7 @@ import os
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -16,6 +16,7 @@ from rich.console import Console
 from capfilt.display import clock, plain
 from capfilt.errors import UsageError
 from capfilt.progress import Progress
+from capfilt.redaction import redact_record, redacted
 
 # Users' text stays text: Rich reads no markup in it, and `plain` disarms what a terminal would.
 out = Console(markup=False, emoji=False, highlight=False)
@@ -25,15 +26,31 @@ SECONDS_BETWEEN_LOG_LINES = 30
 
 
 def complain(label: str, message: str) -> None:
-    err.print(
-        f"{label}: {plain(message)}", style="red" if label == "error" else "yellow", soft_wrap=True
-    )
+    style = "red" if label == "error" else "yellow"
+    err.print(f"{label}: {plain(redacted(message))}", style=style, soft_wrap=True)
 
 
 def show_traceback(error: BaseException | None) -> None:
     if error and os.environ.get("CAPFILT_DEBUG", "0") not in ("", "0"):
-        for line in "".join(traceback.format_exception(error)).splitlines():
-            err.print(plain(line), soft_wrap=True)
+        print_traceback(error)
+
+
+def print_traceback(error: BaseException) -> None:
+    for line in redacted("".join(traceback.format_exception(error))).splitlines():
+        err.print(plain(line), soft_wrap=True)
+
+
+def redact_libraries_logs() -> None:
+    """Libraries have handlers of their own, and log the URLs that they retry."""
+    make_record = logging.getLogRecordFactory()
+
+    def make_redacted(*arguments: Any, **options: Any) -> logging.LogRecord:
+        record = make_record(*arguments, **options)
+        with suppress(TypeError, ValueError):  # Arguments that do not fit the message.
+            redact_record(record)
+        return record
+
+    logging.setLogRecordFactory(make_redacted)
 
 
 def print_json(result: Any) -> None:

@@ -12,8 +12,16 @@ import typer
 
 from capfilt.cli import commands, model_commands  # noqa: F401  They add themselves to the app.
 from capfilt.cli.app import app
-from capfilt.cli.console import LogToConsole, complain, show_traceback
+from capfilt.cli.console import (
+    LogToConsole,
+    complain,
+    print_traceback,
+    redact_libraries_logs,
+    show_traceback,
+)
+from capfilt.cli.stopping import stop_on_signals
 from capfilt.errors import CapfiltError, UsageError, describe
+from capfilt.io.storage import forget_listings
 
 INTERRUPTED = 128 + signal.SIGINT
 
@@ -23,11 +31,17 @@ def main() -> NoReturn:
     # What Pillow warns of (size, corrupt EXIF) is handled, sample by sample.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     logging.getLogger("capfilt").addHandler(LogToConsole())
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    sys.exit(execute(sys.argv[1:]))
+    redact_libraries_logs()
+    stop_on_signals()
+    try:
+        sys.exit(execute(sys.argv[1:]))
+    except Exception as bug:
+        print_traceback(bug)  # Python's own would show the URLs in it as they are.
+        sys.exit(1)
 
 
 def execute(arguments: Sequence[str]) -> int:
+    forget_listings()
     try:
         status = app(list(arguments), prog_name="capfilt", standalone_mode=False) or 0
     except typer.TyperException as error:
