@@ -29,7 +29,7 @@ def redacted(value: Any) -> Any:
     if isinstance(value, dict):
         return {redacted(key): redacted(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(map(redacted, value))
+        return (list if isinstance(value, list) else tuple)(map(redacted, value))
     if not isinstance(value, str):
         return value
     pieces = AFTER_SCHEME.split(ENCODED_URL.sub(lambda url: unquote(url[0]), value))
