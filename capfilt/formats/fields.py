@@ -2,12 +2,19 @@
 
 import json
 import math
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
+from capfilt.display import plain
 from capfilt.errors import UnusableSample, UsageError
+from capfilt.formats import image_cells, sample_limits
+from capfilt.formats.chats import CHAT_FIELDS, is_chat
+from capfilt.formats.decimals import as_number
+from capfilt.formats.texts import as_text, as_texts, decode_text, lines_of
+from capfilt.formats.texts import printable as printable
 from capfilt.records import Sample
 from capfilt.settings.group import AUTO
 from capfilt.settings.reading import NO_FIELD, ReadSettings
@@ -17,15 +24,21 @@ TEXT_FIELDS = (
     *("txt", "caption", "text", "captions", "sentences"),
     *("alt", "alt_text", "alt text", "prompt", "description"),
 )
+# These are the text only in a table with no other column that could be.
+FALLBACK_COLUMNS = (
+    *("title", "comment", "texts", "sentence", "raw"),
+    *("image_caption", "caption_text", "caption_str"),
+)
 # Columns of strings that are known not to be captions.
 LABEL_FIELDS = {
     *("key", "__key__", "id", "uid", "image_id", "url", "__url__", "image_url", "license"),
     *("path", "file_name", "filename", "source", "split", "label", "cls", "json"),
     *("status", "error_message", "exif", "md5", "sha256", "sha512"),
 }
-EMPTY = ("", "nan", "NaN")  # A missing value, as a float or as pandas spells it.
 TOO_LARGE = "file over --max-member-bytes"
 DEEPEST_NUMBER = 3
+LIST_INDEX = re.compile(r"-?[0-9]{1,9}")
+NAMES_SHOWN, NAME_WIDTH = 30, 40
 MISSING: Any = object()
 
 
@@ -45,19 +58,17 @@ class Record:
 def to_sample(record: Record, position: int, settings: ReadSettings) -> Sample:
     extras, metadata = dict(record.files), dict(record.columns)
     names = (*record.files, *record.columns)
-    image = extras.pop(record.image, None) if record.image else None
-    if "json" in extras:
-        with suppress(ValueError, RecursionError):
-            # --encoding is about the texts. Beside a text file, JSON is what its standard says.
-            encoding = "utf-8" if match(extras, text_fields(settings)) else settings.encoding
-            parsed = json.loads(decode_text(extras["json"], encoding))
-            del extras["json"]
-            metadata |= parsed if isinstance(parsed, dict) else {"json": parsed}
-            names += tuple(f"json.{name}" for name in parsed) if isinstance(parsed, dict) else ()
+    image: bytes | None = None
     texts: tuple[str, ...] = ()
-    problem = record.problem or (None if image is not None else "no image")
+    problem = record.problem or (None if record.image in names else "no image")
     try:
-        texts = take_texts(extras, metadata, settings)
+        if record.image in names:
+            image = take_image(record.image, extras, metadata, settings)
+        sample_limits.check_metadata(metadata)
+        names += take_json(extras, metadata, settings)
+        found = as_texts(take_text_values(record, extras, metadata, settings), settings)
+        sample_limits.check_repetition(len(found), [image, *extras.values()], metadata)
+        texts = found
     except UnusableSample as unusable:
         problem = problem or unusable.reason
     # An unused sidecar would collide with the output's own, so it travels with the metadata.
@@ -70,30 +81,76 @@ def to_sample(record: Record, position: int, settings: ReadSettings) -> Sample:
     return Sample(position, key, image, texts, metadata, extras, names, problem, record.progress)
 
 
-def text_fields(settings: ReadSettings) -> tuple[str, ...]:
-    return {AUTO: TEXT_FIELDS, NO_FIELD: ()}.get(settings.text_field, (settings.text_field,))
+def take_image(
+    name: str, files: dict[str, bytes], metadata: dict[str, Any], settings: ReadSettings
+) -> bytes:
+    """From its file, or from the cell that holds it as text."""
+    if name in files:
+        return files.pop(name)
+    if len(image := image_cells.held_image(metadata.pop(name))) > settings.max_member_bytes:
+        raise UnusableSample(TOO_LARGE)
+    return image
 
 
-def take_texts(
+def take_json(
     files: dict[str, bytes], metadata: dict[str, Any], settings: ReadSettings
 ) -> tuple[str, ...]:
-    """The texts of the first text field present. If that is a file, it is taken from `files`."""
-    names = text_fields(settings)
-    if name := match(files, names):
-        return as_texts(files.pop(name), settings)
-    for name in names:
-        if (value := look_up(metadata, name)) is not MISSING:
-            return as_texts(value, settings)
-    if "json" in files and names:
+    """Move a JSON sidecar into the metadata, if it can be read, and name its fields."""
+    if "json" not in files:
+        return ()
+    if len(files["json"]) > sample_limits.MOST_JSON_BYTES:
+        raise UnusableSample(sample_limits.JSON_TOO_LARGE)
+    # --encoding is about the texts. Beside a text file, JSON is what its standard says.
+    encoding = "utf-8" if match(files, text_fields(settings)) else settings.encoding
+    try:
+        parsed = json.loads(decode_text(files["json"], encoding))
+    except ValueError:
+        return ()
+    except RecursionError:
+        raise UnusableSample(sample_limits.JSON_TOO_DEEP) from None
+    if sample_limits.is_too_deep(parsed):
+        raise UnusableSample(sample_limits.JSON_TOO_DEEP)
+    del files["json"]
+    metadata |= parsed if isinstance(parsed, dict) else {"json": parsed}
+    return tuple(f"json.{name}" for name in parsed) if isinstance(parsed, dict) else ()
+
+
+def text_fields(settings: ReadSettings) -> tuple[str, ...]:
+    return TEXT_FIELDS if settings.text_field == AUTO else settings.named_text_fields
+
+
+def take_text_values(
+    record: Record, files: dict[str, bytes], metadata: dict[str, Any], settings: ReadSettings
+) -> list[Any]:
+    """Of every named field, or else of the likeliest. A file is taken from `files`."""
+
+    def take(name: str) -> Any:
+        return files.pop(own) if (own := match(files, [name])) else look_up(metadata, name)
+
+    if settings.text_field == AUTO:
+        name = match(files, TEXT_FIELDS) or match(metadata, TEXT_FIELDS) or chat_field(metadata)
+        name = name or match(record.columns, FALLBACK_COLUMNS)
+        values = [take(name) if name else MISSING]
+    else:
+        values = list(map(take, settings.named_text_fields))
+    if "json" in files and MISSING in values:
         as_text(files["json"], settings.encoding)  # Its reason, if it has one, is the better.
         raise UnusableSample("unreadable JSON")
-    return ()
+    return [value for value in values if value is not MISSING]
+
+
+def chat_field(row: Mapping[str, Any]) -> str | None:
+    return match([name for name, value in row.items() if is_chat(value)], CHAT_FIELDS)
 
 
 def texts_in(sample: Sample, name: str, settings: ReadSettings) -> tuple[str, ...]:
     """The texts of some other field than the sample's own."""
     value = look_up(sample.extras | sample.metadata, name)
-    return () if value is MISSING else as_texts(value, settings)
+    texts = () if value is MISSING else as_texts([value], settings)
+    sample_limits.check_repetition(
+        len(texts), [sample.image, *sample.extras.values()], sample.metadata
+    )
+    return texts
 
 
 def numeric_fields(sample: Sample, text: int = 0) -> dict[str, float]:
@@ -105,16 +162,15 @@ def numeric_fields(sample: Sample, text: int = 0) -> dict[str, float]:
         if isinstance(value, dict) and len(path) < DEEPEST_NUMBER:
             for key, inner in value.items():
                 yield from within(inner, (*path, str(key).strip().lower()))
-        with suppress(TypeError, ValueError, OverflowError):
-            if math.isfinite(number := float(value)):  # A CSV file's numbers come as text.
-                yield printable(".".join(path)), number
+        if (number := as_number(value)) is not None and math.isfinite(number):
+            yield printable(".".join(path)), number
 
     return dict(within(sample.metadata, ()))
 
 
 def looks_like_caption_lines(sample: Sample) -> bool:
     """Whether `--split-lines` would make several captions of one of its texts."""
-    return any("\n" in text.strip() for text in sample.texts)
+    return any(len(lines_of(text)) > 1 for text in sample.texts)
 
 
 def has_field(sample: Sample, name: str) -> bool:
@@ -128,54 +184,22 @@ def match(names: Iterable[str], wanted: Iterable[str]) -> str | None:
 
 
 def look_up(value: Any, path: str) -> Any:
-    """The value at a dotted path. A list of objects gives a list."""
+    """The value at a dotted path. In a list, a number picks an item and a name looks into each."""
+    first, dot, rest = path.partition(".")
     if isinstance(value, list):
-        return [found for item in value if (found := look_up(item, path)) is not MISSING]
+        if LIST_INDEX.fullmatch(first):
+            if not -len(value) <= int(first) < len(value):
+                return MISSING
+            return look_up(value[int(first)], rest) if dot else value[int(first)]
+        found = [own for item in value if (own := look_up(item, path)) is not MISSING]
+        return found or MISSING
     if not isinstance(value, dict):
         return MISSING
     if name := match(value, [path]):
         return value[name]
-    first, dot, rest = path.partition(".")
     if dot and (name := match(value, [first])):
         return look_up(value[name], rest)
     return look_up(value, rest) if dot and first == "json" else MISSING
-
-
-def as_texts(value: Any, settings: ReadSettings) -> tuple[str, ...]:
-    items = value if isinstance(value, list) else [value]
-    texts = tuple(
-        t for item in items if (t := as_text(item, settings.encoding)).strip() not in EMPTY
-    )
-    if sum(map(len, texts)) > settings.max_text_length:
-        raise UnusableSample("text over --max-text-length")
-    return texts
-
-
-def as_text(value: Any, encoding: str) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, dict | list):
-        raise UnusableSample("--text-field holds an object, not text")
-    if isinstance(value, bytes):
-        try:
-            return decode_text(value, encoding).rstrip("\n")
-        except UnicodeError:
-            raise UnusableSample(f"text is not {encoding}; set --encoding") from None
-    if printable(text := str(value)) != text:
-        raise UnusableSample("text has half a Unicode surrogate pair")
-    return text
-
-
-def decode_text(data: bytes, encoding: str) -> str:
-    text = data.decode(encoding)
-    if "\0" in text:
-        raise UnicodeError("it has NUL characters, as UTF-16 does")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def printable(text: str) -> str:
-    """File names need not be valid Unicode, but Parquet strings do."""
-    return text.encode("utf-8", "backslashreplace").decode()
 
 
 def check_text_column(
@@ -184,22 +208,22 @@ def check_text_column(
     """Refuse a table that seems to have captions under a name that we don't know."""
     if settings.text_field != AUTO or match(columns, TEXT_FIELDS):
         return
-    if any(name.strip().lower() not in LABEL_FIELDS for name in of_text):
+    candidates = [name for name in of_text if name.strip().lower() not in LABEL_FIELDS]
+    if not candidates or match({*columns} - {*candidates}, CHAT_FIELDS):
+        return
+    is_table = not match(columns, ["json"])  # Else the names are those of a sidecar's keys.
+    if not (is_table and len(candidates) == 1 and match(candidates, FALLBACK_COLUMNS)):
         raise UsageError(
-            f"can't tell which field of {where} is the text: it has {', '.join(columns)}; "
-            f"set --text-field to one of them, or to {NO_FIELD}"
+            f"can't tell which field of {where} is the text: it has {listed(columns)}; "
+            f"set --text-field to one or more of them, or to {NO_FIELD}"
         )
 
 
 def no_image_column(where: object, row: Mapping[str, Any], settings: ReadSettings) -> UsageError:
-    if match(row, ["url", "image_url"]) or any(map(is_web_address, row.values())):
+    if match(row, ["url", "image_url"]) or any(map(image_cells.is_web_address, row.values())):
         return urls_not_images(where)
     wanted = "image field" if settings.image_field == AUTO else f"field {settings.image_field}"
-    return UsageError(f"{where} has no {wanted}: it has {', '.join(row)}; set --image-field")
-
-
-def is_web_address(value: Any) -> bool:
-    return isinstance(value, str) and value.strip().startswith(("http://", "https://"))
+    return UsageError(f"{where} has no {wanted}: it has {listed(row)}; set --image-field")
 
 
 def urls_not_images(where: object) -> UsageError:
@@ -207,3 +231,9 @@ def urls_not_images(where: object) -> UsageError:
         f"{where} lists URLs, and capfilt downloads no images; "
         "fetch them with img2dataset, and give capfilt its output folder"
     )
+
+
+def listed(names: Collection[str]) -> str:
+    """For a message. What was taken for a name may be any cell, of any length."""
+    shown = [plain(name, NAME_WIDTH) for name in islice(names, NAMES_SHOWN)]
+    return ", ".join(shown) + (", ..." if len(names) > NAMES_SHOWN else "")

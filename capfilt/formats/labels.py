@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from capfilt.errors import UnusableSample, UsageError
 from capfilt.formats import fields
 from capfilt.formats.manifest import Row, read_rows
+from capfilt.formats.texts import as_text
 from capfilt.io.storage import Location
 from capfilt.settings.reading import InputSettings
 
@@ -37,7 +38,7 @@ def as_label(row: Row, where: str, settings: InputSettings) -> Label:
     def cell(name: str, default: str = "") -> str:
         value: Any = row[column] if (column := fields.match(row, [name])) else None
         try:
-            text = fields.as_text(value, settings.encoding).strip() or default
+            text = as_text(value, settings.encoding).strip() or default
         except UnusableSample:
             raise UsageError(f"the {name} in {where} is not text") from None
         if not text:

@@ -1,249 +1,142 @@
-"""Manifests: tables and annotation files that name an image file in each row."""
+"""Manifests: tables and annotation files that name an image, or hold one, in each row."""
 
-import csv
-import io
-import json
-import posixpath
-import re
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
-from capfilt.errors import CapfiltError, UsageError, describe
-from capfilt.formats import fields, parquet
-from capfilt.io import images
+from capfilt.display import plain
+from capfilt.errors import UnusableSample, UsageError
+from capfilt.formats import chats, fields, image_cells
+from capfilt.formats.tables import columns
+from capfilt.formats.tables.columns import Row, text_columns
+from capfilt.formats.tables.files import SUFFIXES, is_table, read_rows
+from capfilt.formats.tables.finder import ImageFinder, is_url
+from capfilt.formats.texts import is_prose
 from capfilt.io.storage import Location
-from capfilt.records import Entry
+from capfilt.records import Entry, fingerprint
 from capfilt.settings.group import AUTO
 from capfilt.settings.reading import InputSettings
 
-Row = dict[str, Any]
+__all__ = ["SUFFIXES", "Row", "entries", "is_table", "read_rows", "rows_by_image", "text_columns"]
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
-PATH_COLUMNS = (
-    *("file_name", "image", "image_path", "filename", "file name", "filepath", "file_path"),
-    *("path", "file", "img", "image_file"),
-)
-SEPARATORS = ",;\t"
-TITLE_LINES = 10
-PEEKED_BYTES = 2**16
-
-
-def is_table(location: Location, settings: InputSettings) -> bool:
-    """Whether a file of any suffix starts like a table that names images."""
-    try:
-        with location.open() as file:
-            start = file.read(PEEKED_BYTES).decode(settings.encoding, "replace")
-        lines = start.removeprefix("\ufeff").splitlines()
-        skipped, separator = find_header(location, lines[:TITLE_LINES], settings)
-    except (CapfiltError, OSError, csv.Error):
-        return False
-    return separator in lines[skipped] and len(lines) > skipped + 1
+PATH_WIDTH = 120
+MOST_GAPS = 1_000_000
 
 
 def entries(manifest: Location, settings: InputSettings) -> list[Entry]:
     """One entry an image, with its file looked up."""
-    root = Location.of(settings.image_root) if settings.image_root else manifest.parent
+    find = ImageFinder(Location.of(settings.image_root) if settings.image_root else manifest.parent)
     column, rows = rows_by_image(manifest, settings)
-    find = ImageFinder(root)
-    found = [Entry(key, find(key, column), row, column) for key, row in rows.items()]
-    if not any(entry.files for entry in found):
-        raise UsageError(
-            f"none of the images in {manifest} exists, such as {root / found[0].key}; "
-            "set --image-root (or --human-image-root) to the folder that its paths start from"
-        )
+    found = []
+    for key, row in rows.items():
+        file = None if column in row else find(key)
+        file = file or (find.moved(key) if settings.image_root else None)
+        found.append(Entry(key, {column: file.listed()} if file else {}, row, column))
+    if not any(entry.files or image_cells.is_image(entry.columns.get(column)) for entry in found):
+        raise no_images(manifest, found[0], find)
     return found
 
 
+def no_images(manifest: Location, first: Entry, find: ImageFinder) -> UsageError:
+    try:
+        image_cells.pointer_in(first.columns.get(first.image or ""))
+    except UnusableSample as unusable:
+        message = f"no row of {manifest} can be used: {unusable.reason}"
+        if unusable.reason == image_cells.SEVERAL_IMAGES:
+            message += f", and a sample has one; for the first, set --image-field {first.image}.0"
+        return UsageError(message)
+    if is_url(first.key):
+        return UsageError(
+            f"{manifest} names its images by URL; write their paths, and give the start that "
+            "they have in common as --image-root"
+        )
+    folder = find.folder_with(first.key) or "the folder that its paths start from"
+    has_urls = any(map(image_cells.is_web_address, first.columns.values()))
+    return UsageError(
+        f"none of the images in {manifest} exists, such as "
+        f"{find.root / plain(first.key, PATH_WIDTH)}; "
+        f"set --image-root (or --human-image-root) to {folder}"
+        + (", or fetch its URLs with img2dataset" if has_urls else "")
+    )
+
+
 def rows_by_image(manifest: Location, settings: InputSettings) -> tuple[str, dict[str, Row]]:
-    """The column that names the images, and each image's row. Rows of one image are merged."""
-    rows = read_rows(manifest, settings)
-    head = list(islice(rows, 100))
+    """The column that names the images, and each image's row. Rows of one image are merged.
+    A row keeps that column only if it holds something other than a path."""
+    rows = with_image_on_top(read_rows(manifest, settings), settings)
+    head = list(islice(rows, columns.ROWS_LOOKED_AT))
     if not head:
         raise UsageError(f"{manifest} has no rows")
-    example = {name: value for row in reversed(head) for name, value in row.items()}
-    if not (column := fields.match(example, path_columns(settings))):
-        raise fields.no_image_column(manifest, example, settings)
-    if fields.is_web_address(example[column]):
-        raise fields.urls_not_images(manifest)
-    of_text = [name for name, value in example.items() if name != column and is_prose(value)]
-    fields.check_text_column(manifest, example, of_text, settings)
-
+    column = checked_image_column(manifest, head, settings)
     by_image: dict[str, list[Row]] = {}
     for number, row in enumerate(chain(head, rows), 1):
-        own = column if column in row else fields.match(row, [column])
-        path = str(row.pop(own) or "").strip().replace("\\", "/") if own else ""
-        by_image.setdefault(posixpath.normpath(path) if path else f"row {number}", []).append(row)
-    return column, {key: merged(same) for key, same in by_image.items()}
+        by_image.setdefault(take_key(row, column) or f"row {number}", []).append(row)
+    return column, {key: merged(manifest, same, settings) for key, same in by_image.items()}
 
 
-def merged(rows: list[Row]) -> Row:
+def with_image_on_top(rows: Iterator[Row], settings: InputSettings) -> Iterator[Row]:
+    """An image at a dotted path, or inside a chat's turn, gets a column of its own."""
+    name = settings.image_field
+    for row in rows:
+        if name == AUTO:
+            chat = fields.chat_field(row)
+            if chat and not columns.image_column(row, settings):
+                row |= {"image": held} if (held := chats.take_images(row[chat])) else {}
+        elif "." in name and not fields.match(row, [name]):
+            row |= {} if (cell := fields.look_up(row, name)) is fields.MISSING else {name: cell}
+        yield row
+
+
+def checked_image_column(manifest: Location, head: list[Row], settings: InputSettings) -> str:
+    example = columns.example_of(head)
+    if not (column := columns.image_column(example, settings)):
+        raise fields.no_image_column(manifest, example, settings)
+    with suppress(UnusableSample):
+        if image_cells.is_web_address(image_cells.pointer_in(example[column])):
+            raise fields.urls_not_images(manifest)
+    # A column that is often empty, and else has one word, is a label.
+    of_text = [
+        name
+        for name, value in example.items()
+        if name != column and is_prose(value) and (head[0].get(name) or " " in str(value))
+    ]
+    fields.check_text_column(manifest, example, of_text, settings)
+    return column
+
+
+def take_key(row: Row, column: str) -> str:
+    own = column if column in row else fields.match(row, [column])
+    cell = row.pop(own) if own else None
+    try:
+        pointer = image_cells.pointer_in(cell)
+    except UnusableSample:
+        row[column] = cell  # The sample is dropped when it is read, with this reason.
+        return ""
+    if image_cells.is_base64(pointer):
+        row[column] = pointer
+        return fingerprint(pointer)
+    return pointer and image_cells.as_path(pointer)
+
+
+def merged(manifest: Location, rows: list[Row], settings: InputSettings) -> Row:
     """A field in which the rows differ becomes a list."""
-    values = {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain(*rows))}
+    if len(rows) == 1:
+        return rows[0]
+    # An index counts within one row, so it has to be followed before their lists are joined.
+    for path in settings.named_text_fields:
+        if any(map(fields.LIST_INDEX.fullmatch, path.split(".")[1:])):
+            for row in rows:
+                row |= {} if (own := fields.look_up(row, path)) is fields.MISSING else {path: own}
+    names = dict.fromkeys(chain.from_iterable(rows))
+    if len(names) * len(rows) - sum(map(len, rows)) > MOST_GAPS:
+        raise UsageError(f"{len(rows)} rows of {manifest} name one image, and share few fields")
+    values = {name: [row.get(name) for row in rows] for name in names}
     return {
         name: own[0] if own.count(own[0]) == len(own) else [v for one in own for v in as_list(one)]
         for name, own in values.items()
     }
 
 
-class ImageFinder:
-    """Looks files up with one listing a folder, not one request each."""
-
-    def __init__(self, root: Location) -> None:
-        self.root = root
-        self.listing = cache(Location.children)
-
-    def __call__(self, path: str, field: str) -> dict[str, tuple[str, int, str]]:
-        if "\0" in path or ":/" in path[2:]:  # No URLs: a manifest does not choose our hosts.
-            return {}
-        location = self.locate(path)
-        info = (
-            location.info()
-            if location.is_http
-            else self.listing(location.parent).get(location.name)
-        )
-        return {field: info.listed()} if info and not info.is_folder else {}
-
-    def locate(self, path: str) -> Location:
-        if self.root.is_local:
-            return Location.of(posixpath.join(self.root.url, path))
-        protocol, _, rest = self.root.url.partition("://")
-        host, _, folder = rest.partition("/")
-        inside = posixpath.normpath(posixpath.join("/", folder, path))
-        return Location(f"{protocol}://{host}{inside}")
-
-
-def path_columns(settings: InputSettings) -> Iterable[str]:
-    return PATH_COLUMNS if settings.image_field == AUTO else [settings.image_field]
-
-
-def text_columns(settings: InputSettings) -> Iterable[str]:
-    names = fields.text_fields(settings)
-    return [*names, *(name.removeprefix("json.").partition(".")[0] for name in names)]
-
-
 def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
-
-
-def is_prose(value: Any) -> bool:
-    return any(isinstance(item, str) and any(map(str.isalpha, item)) for item in as_list(value))
-
-
-def read_rows(manifest: Location, settings: InputSettings) -> Iterator[Row]:
-    name = manifest.name.lower()
-    if name.endswith(".parquet"):
-        # Dates, decimals and the like have to fit in a listing, which is JSON.
-        return (json.loads(json.dumps(row, default=str)) for row in parquet.manifest_rows(manifest))
-    try:
-        with manifest.open() as file:
-            text = fields.decode_text(file.read(), settings.encoding)
-    except UnicodeError as error:
-        raise UsageError(
-            f"{manifest} is not {settings.encoding} text ({error}); set --encoding, such as "
-            "cp1252 for Excel's plain CSV, or utf-16 for its Unicode Text"
-        ) from None
-    if not name.endswith((".json", ".jsonl", ".ndjson")):
-        return delimited_rows(manifest, text, settings)
-    if name.endswith(".json"):
-        return annotation_rows(manifest, parse_json(text, f"{manifest}"))
-    return (
-        as_row(parse_json(line, f"line {number} of {manifest}"), manifest)
-        for number, line in enumerate(text.split("\n"), 1)
-        if line.strip()
-    )
-
-
-def parse_json(text: str, where: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{where} is not JSON ({describe(error)}); correct it") from None
-
-
-def as_row(value: Any, manifest: Location) -> Row:
-    if not isinstance(value, dict):
-        raise UsageError(f"{manifest} has {str(value)[:40]} where a row should be a JSON object")
-    return value
-
-
-def annotation_rows(manifest: Location, document: Any) -> Iterator[Row]:
-    """BLIP's array of pairs, COCO's annotations, or Karpathy's splits."""
-    if isinstance(document, list):
-        yield from (as_row(row, manifest) for row in document)
-        return
-    try:
-        captions: dict[Any, list[str]] = {}
-        for annotation in document.get("annotations", []):
-            captions.setdefault(annotation["image_id"], []).append(annotation["caption"])
-        for image in document["images"]:
-            if "sentences" in image:
-                path = posixpath.join(image.pop("filepath", ""), image.pop("filename"))
-                texts = [sentence["raw"] for sentence in image.pop("sentences")]
-                yield image | {"file_name": path, "captions": texts}
-            else:
-                yield {"captions": captions.get(image["id"], [])} | image
-    except (AttributeError, KeyError, TypeError) as error:
-        raise UsageError(
-            f"{manifest} is not an array of rows, COCO captions or Karpathy splits "
-            f"({describe(error)})"
-        ) from None
-
-
-def delimited_rows(manifest: Location, text: str, settings: InputSettings) -> Iterator[Row]:
-    # A text over our own limit costs its sample; over csv's, it would cost the file.
-    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
-    lines = io.StringIO(text)
-    skipped, separator = find_header(manifest, list(islice(lines, TITLE_LINES)), settings)
-    lines.seek(0)
-    reader = csv.reader(
-        islice(lines, skipped, None), delimiter=separator, strict=True, skipinitialspace=True
-    )
-    path = rf"\.({'|'.join(images.SUFFIXES)})"
-    row_inside = re.compile(rf"(?im){path}{separator}|{separator}\S+{path}$")
-    line = skipped + 1
-    try:
-        header = [name.strip() for name in next(reader)]
-        named = [name.lower() for name in header if name]
-        if len(set(named)) < len(named):
-            raise csv.Error("two columns have the same name")
-        line = skipped + reader.line_num + 1
-        for cells in reader:
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise csv.Error("it has more cells than the header")
-            if any("\n" in cell and row_inside.search(cell) for cell in cells):
-                raise csv.Error("a stray quote swallows the rows after it")
-            if any(cell.strip() for cell in cells):
-                padded = chain(cells, [""] * len(header))
-                yield {name: cell for name, cell in zip(header, padded, strict=False) if name}
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise UsageError(
-            f"can't read line {line} of {manifest}: {error}. A text with a quote, a separator or "
-            "a line break must be in quotes, with its own quotes doubled"
-        ) from None
-
-
-def find_header(manifest: Location, lines: list[str], settings: InputSettings) -> tuple[int, str]:
-    """The line, and the separator, under which the most field names that we know appear."""
-    readings = {
-        (number, separator): next(csv.reader([line], delimiter=separator))
-        for number, line in enumerate(lines)
-        for separator in SEPARATORS
-    }
-    if not any(readings.values()):
-        raise UsageError(f"{manifest} has no rows")
-
-    def merit(reading: tuple[int, str]) -> tuple[bool, bool, int]:
-        cells = readings[reading]
-        image, text = (
-            fields.match(cells, path_columns(settings)),
-            fields.match(cells, text_columns(settings)),
-        )
-        return bool(image), bool(text), sum(map(bool, cells))
-
-    best = max(readings, key=merit)
-    if not merit(best)[0]:
-        raise fields.no_image_column(manifest, {c.strip(): c for c in readings[best]}, settings)
-    return best

@@ -140,7 +140,7 @@ def test_unknown_fields_are_listed_and_can_be_named(folder):
         ("a.csv", "image,caption\nimages/0.jpg,one, two\n", "line 2 of .* must be in quotes"),
         ("a.csv", 'image,caption\nimages/0.jpg,"one\nimages/1.jpg,two\n', "line 2 of"),
         ("a.csv", "image,text,Text\nimages/0.jpg,one,two\n", "same name"),
-        ("a.tsv", 'image\ttext\n0.jpg\t"Big dog\n1.jpg\tvinyl 12"\n', "line 2 of .* stray quote"),
+        ("a.csv", 'image,text\n0.jpg,"Big dog\n1.jpg,vinyl 12"\n', "line 2 of .* stray quote"),
         ("a.csv", "image,caption\n", "no rows"),
         ("a.csv", "", "no rows"),
         ("a.jsonl", '{"image": "images/0.jpg"}\n{"image": ', "line 2 of .* not JSON"),

@@ -1,0 +1,47 @@
+"""Limits on a sample's metadata and texts, which would else multiply its cost (docs/tables.md)."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from capfilt.errors import UnusableSample
+
+MOST_JSON_BYTES = 8 * 2**20
+DEEPEST_JSON = 64
+MOST_TEXTS = 500
+FEW_TEXTS = 10
+MOST_REPEATED_BYTES = 128 * 2**20
+
+JSON_TOO_LARGE = f"metadata over {MOST_JSON_BYTES >> 20} MiB"
+JSON_TOO_DEEP = f"JSON nested over {DEEPEST_JSON} levels"
+TOO_MANY_TEXTS = f"over {MOST_TEXTS} texts"
+TOO_MUCH_REPEATED = f"its pairs would take over {MOST_REPEATED_BYTES >> 20} MiB"
+
+
+def is_too_deep(value: Any) -> bool:
+    """Level by level, since recursion is what a deep value breaks."""
+    level = [value]
+    for _ in range(DEEPEST_JSON + 1):
+        if not (containers := [item for item in level if isinstance(item, (dict, list))]):
+            return False
+        level = [v for own in containers for v in (own.values() if isinstance(own, dict) else own)]
+    return True
+
+
+def size_as_json(metadata: Mapping[str, Any]) -> int:
+    return len(json.dumps(metadata, default=str)) if metadata else 0
+
+
+def check_metadata(metadata: Mapping[str, Any]) -> None:
+    if size_as_json(metadata) > MOST_JSON_BYTES:
+        raise UnusableSample(JSON_TOO_LARGE)
+
+
+def check_repetition(
+    texts: int, files: Iterable[bytes | None], metadata: Mapping[str, Any]
+) -> None:
+    """Each output pair holds the image, the extras and the metadata again."""
+    if texts > FEW_TEXTS:
+        size = sum(len(file or b"") for file in files) + size_as_json(metadata)
+        if texts * size > MOST_REPEATED_BYTES:
+            raise UnusableSample(TOO_MUCH_REPEATED)
