@@ -19,14 +19,14 @@ WAIT_WORTH_A_WARNING = 10
 log = logging.getLogger("capfilt")
 
 
-class Unreachable(OSError):
+class Unreachable(CapfiltError, OSError):
     """A failure that another attempt would not mend."""
 
     @classmethod
     def at(cls, url: str, cause: str) -> "Unreachable":
         if has_unencoded_password(url):  # A library's message would repeat a part of it.
             cause = "a password's / ? # and @ must be written as %2F %3F %23 and %40"
-        return cls(redacted(f"can't reach {url} ({cause})"))
+        return cls(f"can't reach {url} ({cause})")
 
 
 class Busy(CapfiltError):
@@ -46,7 +46,7 @@ def with_retries(url: str, action: Callable[[], T]) -> T:
             return action()
         except Busy as busy:
             cause, wait = describe(busy), busy.wait
-        except (CapfiltError, Unreachable):
+        except CapfiltError:
             raise
         except FileNotFoundError:
             raise FileNotFoundError(redacted(url)) from None
