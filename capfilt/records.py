@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
 T = TypeVar("T")
-Layout = Literal["webdataset", "parquet", "files"]
+Layout = Literal["webdataset", "parquet", "arrow", "files"]
+# Its URL, size and version. For a zip's member, see formats/zips.py.
+ListedFile = tuple[str, int, str]
 # Unicode's names for scripts, such as Latin or Cyrillic. None stands for all.
 Scripts = Sequence[str] | None
 
@@ -29,8 +31,8 @@ class Entry(NamedTuple):
     """One sample of a folder or manifest, as listed before any image is opened."""
 
     key: str
-    files: dict[str, tuple[str, int, str]]
-    """Field -> (URL, size, version)."""
+    files: dict[str, ListedFile]
+    """By field."""
     columns: dict[str, Any]
     image: str | None = None
     """The field that is the image."""
@@ -42,7 +44,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Shard:
-    """The unit of work: a tar, a range of Parquet rows, or some of a folder's files."""
+    """The unit of work: a tar, a range of Parquet or Arrow rows, or some of a folder's files."""
 
     index: int
     """Its place in the plan, which never changes. It numbers the output files."""
@@ -61,6 +63,8 @@ class Shard:
     """In a trial: how many of its samples are read."""
     origin: tuple[str, str] | None = None
     """If it has moved unchanged: the `url` and `version` that its results are stored under."""
+    table: str | None = None
+    """For a tar: the URL of the table that has its texts."""
     entries: tuple[Entry, ...] = field(default=(), repr=False, compare=False)
 
     @property
@@ -69,9 +73,9 @@ class Shard:
 
     @property
     def image_files(self) -> list[str]:
-        """The URLs that its images are read from."""
+        """The URLs that its images are read from, and that of a tar's table."""
         listed = [url for entry in self.entries if (url := entry.image_url)]
-        return listed if self.layout == "files" else [self.url]
+        return listed if self.layout == "files" else [self.url, *filter(None, [self.table])]
 
     @property
     def stem(self) -> str:

@@ -2,42 +2,48 @@
 
 import posixpath
 import shutil
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from capfilt.errors import UsageError
 from capfilt.formats import manifest
-from capfilt.formats.fields import SIDECARS, TOO_LARGE, Record, match
+from capfilt.formats.entry_files import path_of, picture_of
+from capfilt.formats.fields import SIDECARS, match
 from capfilt.formats.grouping import stem, suffix
 from capfilt.formats.output import Add, OutputShard, Writer
 from capfilt.io import images
 from capfilt.io.storage import FileInfo, Location
-from capfilt.records import CleanSample, Entry, Shard
-from capfilt.settings.reading import InputSettings, ReadSettings
+from capfilt.records import CleanSample, Entry, ListedFile
+from capfilt.settings.reading import InputSettings
 
 METADATA = "metadata.jsonl"
 METADATA_NAMES = (METADATA, "metadata.csv", "metadata.parquet")
 
 
-def is_metadata(file: FileInfo) -> bool:
-    return file.location.name.lower() in METADATA_NAMES
+def is_metadata(path: str) -> bool:
+    return path.rpartition("/")[2].lower() in METADATA_NAMES
 
 
-def entries(root: Location, files: Collection[FileInfo], settings: InputSettings) -> list[Entry]:
-    """The samples among the files under `root`: what metadata files list, then the other images."""
-    by_path = {file.location.url.removeprefix(root.url).lstrip("/"): file for file in files}
-    sidecars: dict[str, dict[str, tuple[str, int, str]]] = {}
-    for path, file in by_path.items():
-        if suffix(path) in SIDECARS:
-            sidecars.setdefault(stem(path), {})[suffix(path)] = file.listed()
+def entries(
+    root: Location,
+    files: Mapping[str, ListedFile],
+    metadata_entries: Callable[[str], list[Entry]],
+    settings: InputSettings,
+) -> list[Entry]:
+    """The samples among the files of a folder or a zip, which are given by their paths in it:
+    what metadata files list, then the other images."""
+    sidecars: dict[str, dict[str, ListedFile]] = {}
+    for path, file in files.items():
+        if field := sidecar_field(path, settings):
+            sidecars.setdefault(path[: -len(field) - 1], {})[field] = file
 
-    def beside(path: str) -> dict[str, tuple[str, int, str]]:
+    def beside(path: str) -> dict[str, ListedFile]:
         """Some tools write `a.txt` for `a.jpg`, and others `a.jpg.txt`."""
         return sidecars.get(stem(path), {}) | sidecars.get(path, {})
 
     found: dict[str, Entry] = {}
-    for path, file in by_path.items():
-        for entry in manifest.entries(file.location, settings) if is_metadata(file) else ():
+    for path in filter(is_metadata, files):
+        for entry in metadata_entries(path):
             key = posixpath.normpath(posixpath.join(posixpath.dirname(path), entry.key))
             if key in found:
                 raise UsageError(f"two metadata files in {root} list {key}; name one as the input")
@@ -45,10 +51,10 @@ def entries(root: Location, files: Collection[FileInfo], settings: InputSettings
             found[key] = entry._replace(
                 key=key, files=entry.files | ({} if has_text else beside(key))
             )
-    listed = {entry.image_url for entry in found.values()}
-    for path, file in by_path.items():
-        if (field := suffix(path)) in images.SUFFIXES and file.location.url not in listed:
-            found[path] = Entry(path, {field: file.listed()} | beside(path), {}, field)
+    listed = set(map(picture_of, found.values()))
+    for path, file in files.items():
+        if (field := suffix(path)) in images.SUFFIXES and path_of(file) not in listed:
+            found[path] = Entry(path, {field: file} | beside(path), {}, field)
     owners = {*found, *map(stem, found)}
     orphans = [
         Entry(k, own, {})
@@ -58,26 +64,28 @@ def entries(root: Location, files: Collection[FileInfo], settings: InputSettings
     return [*found.values(), *orphans] if found else []
 
 
-def with_sidecars(pictures: Iterable[FileInfo], folder: Location) -> list[FileInfo]:
-    """For images that were named one by one, or by a glob."""
+def sidecar_field(path: str, settings: InputSettings) -> str | None:
+    """`--text-field tags` makes `a.tags` a sidecar too."""
+    named = (name.lower() for name in settings.named_text_fields)
+    endings = (name for name in (*named, *SIDECARS) if path.lower().endswith(f".{name}"))
+    return None if suffix(path) in images.SUFFIXES else max(endings, key=len, default=None)
+
+
+def files_in(folder: Location) -> list[FileInfo]:
+    children = {} if folder.is_http else folder.children()
+    return [info for info in children.values() if not (info.is_folder or info.is_special)]
+
+
+def with_sidecars(
+    pictures: Iterable[FileInfo], siblings: Iterable[FileInfo], settings: InputSettings
+) -> list[FileInfo]:
     files = {picture.location.name: picture for picture in pictures}
     owners = {*files, *map(stem, files)}
-    if not folder.is_http:
-        siblings = folder.children().items()
-        files |= {n: file for n, file in siblings if suffix(n) in SIDECARS and stem(n) in owners}
+    for file in siblings:
+        name = file.location.name
+        if (field := sidecar_field(name, settings)) and name[: -len(field) - 1] in owners:
+            files[name] = file
     return list(files.values())
-
-
-def read(shard: Shard, settings: ReadSettings) -> Iterator[Record]:
-    """A listed file that can't be read fails the shard: that is a fault of the storage."""
-    for count, entry in enumerate(shard.entries, 1):
-        record = Record(entry.key, count / len(shard.entries), entry.image, columns=entry.columns)
-        for name, (url, size, _) in entry.files.items():
-            if size > settings.max_member_bytes:
-                record.problem = TOO_LARGE
-            else:
-                record.files[name] = Location(url).read_bytes()
-        yield record
 
 
 class FolderWriter(Writer):

@@ -5,14 +5,17 @@ So that rule only gathers a family here, and the family is then split by its ima
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from capfilt.errors import ShardError
+from capfilt.formats import file_limits
 from capfilt.formats.fields import SIDECARS
 from capfilt.formats.paths import is_hidden
 from capfilt.formats.tar import Member
 from capfilt.io.images import SUFFIXES
 from capfilt.settings.group import AUTO
+from capfilt.settings.reading import ReadSettings
 
 # In `frame.0001.jpg` onward a whole tar is one family, and a stream can't hold that in memory.
 LARGE_FAMILY = 64
@@ -41,7 +44,8 @@ def prefixes(name: str) -> Iterator[str]:
 
 
 def family(name: str) -> str:
-    return [name, *prefixes(name)][-1]
+    folder, slash, base = name.rpartition("/")
+    return folder + slash + base.partition(".")[0]
 
 
 def is_clutter(name: str) -> bool:
@@ -50,37 +54,58 @@ def is_clutter(name: str) -> bool:
     return is_hidden(base) or "." not in base
 
 
-def adjacent_families(members: Iterable[Member]) -> Iterator[list[Member]]:
-    run: list[Member] = []
+class Family:
+    """Adjacent members whose names start alike. It holds the data of a few samples at most."""
+
+    def __init__(self, settings: ReadSettings, members: Iterable[Member] = ()) -> None:
+        self.image_ending = f".{settings.image_field.lower()}"
+        self.most_bytes = file_limits.most_bytes(settings)
+        self.members: list[Member] = []
+        self.places: dict[str, int] = {}
+        self.pictures = self.bytes_held = 0
+        for member in members:
+            self.add(member)
+
+    def add(self, member: Member) -> None:
+        if self.bytes_held > 2 * self.most_bytes:
+            member = member._replace(data=None)
+        name = member.name
+        self.places.setdefault(name, len(self.members))
+        self.members.append(member)
+        self.pictures += suffix(name) in SUFFIXES or name.lower().endswith(self.image_ending)
+        self.bytes_held += len(member.data or b"")
+
+    def boundary(self, name: str) -> int | None:
+        """Where among the members the next family starts, if `name` shows that one has."""
+        end, last = len(self.members), self.members[-1].name
+        if family(name) != family(last):
+            return end
+        if name in self.places:
+            # The key repeats. A second image since this name last came belongs to the repeat.
+            pictures = [
+                at
+                for at, member in enumerate(self.members)
+                if suffix(member.name) in SUFFIXES and stem(member.name) == stem(name)
+            ]
+            late = len(pictures) > 1 and pictures[-1] > self.places[name]
+            return pictures[-1] if late and suffix(name) not in SUFFIXES else end
+        if self.pictures > 1 and (end >= LARGE_FAMILY or self.bytes_held > self.most_bytes):
+            related = set(prefixes(name)) & set(prefixes(last))
+            return None if related & {stem(name), stem(last)} else end
+        return None
+
+
+def adjacent_families(members: Iterable[Member], settings: ReadSettings) -> Iterator[list[Member]]:
+    current = Family(settings)
     for member in members:
         if is_clutter(member.name):
             continue
-        if run and (cut := boundary(run, member)):
-            yield run[:cut]
-            run = run[cut:]
-        run.append(member)
-    if run:
-        yield run
-
-
-def boundary(run: list[Member], member: Member) -> int | None:
-    """Where in `run` the next family starts, if `member` shows that one has."""
-    if family(member.name) != family(run[0].name):
-        return len(run)
-    names = [earlier.name for earlier in run]
-    if member.name in names:
-        # The key repeats. A second image since this name last came belongs to the repeat.
-        pictures = [
-            at
-            for at, name in enumerate(names)
-            if suffix(name) in SUFFIXES and stem(name) == stem(member.name)
-        ]
-        late = len(pictures) > 1 and pictures[-1] > names.index(member.name)
-        return pictures[-1] if late and suffix(member.name) not in SUFFIXES else len(run)
-    related = set(prefixes(member.name)) & set(prefixes(names[-1]))
-    if len(run) >= LARGE_FAMILY and not related & {stem(member.name), stem(names[-1])}:
-        return len(run)
-    return None
+        if current.members and (cut := current.boundary(member.name)):
+            yield current.members[:cut]
+            current = Family(settings, current.members[cut:])
+        current.add(member)
+    if current.members:
+        yield current.members
 
 
 def reunited(families: Iterable[list[Member]]) -> list[list[Member]]:
@@ -106,13 +131,18 @@ def split(members: list[Member], image_field: str) -> list[Group]:
         if member.name not in keys:
             own = stem(member.name) if suffix(member.name) in SIDECARS else family(member.name)
             key = next((prefix for prefix in prefixes(member.name) if prefix in known), own)
-            others.setdefault(key, {})[field_name(member, key)] = member
+            fields, name = others.setdefault(key, {}), field_name(member, key)
+            if name in fields:  # `x.npy` after `x.NPY`.
+                fields[f"{len(fields)}.{name}"] = fields[name]
+            fields[name] = member
     groups = []
     for member in members:
         if member.name in keys:
             name = field_name(member, key := keys[member.name])
+            # Enough to tell that there are too many.
+            shared = islice(others.get(key, {}).items(), file_limits.MAX_FILES)
             # Some tools write `a.txt` for `a.jpg`, and others `a.jpg.txt`.
-            rest = {k.removeprefix(f"{name}."): other for k, other in others.get(key, {}).items()}
+            rest = {k.removeprefix(f"{name}."): other for k, other in shared}
             groups.append(Group(key, name, {name: member} | rest))
     return groups + [Group(key, None, own) for key, own in others.items() if key not in known]
 
@@ -130,11 +160,21 @@ def image_keys(names: list[str], image_field: str) -> dict[str, str]:
     stems = {stem(name) for name in pictures}
     described = {stem(name) for name in names if suffix(name) in SIDECARS}
     described |= {stem(name) for name in described.intersection(pictures)}
+    if len(pictures) == 1 and has_labelled_fields(pictures[0], described):
+        return {pictures[0]: family(pictures[0])}
     return {
         name: next((prefix for prefix in prefixes(name) if prefix in described), stem(name))
         for name in pictures
         if stem(name) in described or stems.isdisjoint(prefixes(stem(name)))
     }
+
+
+def has_labelled_fields(picture: str, described: set[str]) -> bool:
+    """`k.input.jpg` and `k.outputs.txt` are one sample. `p.v1.jpg` and `p.v2.txt` are not."""
+    if not described or not described.isdisjoint(prefixes(picture)):
+        return False
+    labels = (name.removeprefix(family(picture)) for name in (stem(picture), *described))
+    return all(label and not any(map(str.isdigit, label)) for label in labels)
 
 
 def require_adjacent(groups: Iterable[Group]) -> Iterator[Group]:

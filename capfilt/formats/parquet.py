@@ -1,72 +1,51 @@
-"""Parquet with the images inside: as plain bytes (img2dataset) or in a struct (Hugging Face)."""
+"""Parquet files: their rows in bounded memory, and the writer. `columns.py` makes the samples."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import accumulate, islice
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from capfilt.errors import ShardError
-from capfilt.formats import fields
-from capfilt.formats.fields import Record
+from capfilt.formats import file_limits
+from capfilt.formats.cursor import Batch, Batches, damage_reported, rows_at_once
 from capfilt.formats.output import Add, OutputShard, Writer, data_files
-from capfilt.io import images
 from capfilt.io.storage import Location
-from capfilt.records import CleanSample, Shard
+from capfilt.records import CleanSample
 from capfilt.rundir.tables import iterate_rows, write_rows
-from capfilt.settings.group import AUTO
-from capfilt.settings.reading import InputSettings, ReadSettings
+from capfilt.settings.reading import ReadSettings
 
-IMAGE_COLUMNS = ("image", "img", "image_bytes", *images.SUFFIXES)
-KEY_COLUMNS = ("key", "__key__", "uid", "id", "image_id")
 FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
-ROWS_AT_ONCE = 16
+SMALL_CELL = 2**12
 
 
 @contextmanager
 def opened(location: Location) -> Iterator[pq.ParquetFile]:
-    with location.open() as file:
-        try:
-            # Buffered, so that a row group of any size is read a page at a time.
-            yield pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            raise ShardError(
-                f"the Parquet file is cut, corrupt or out of reach ({error}); fetch it again"
-            ) from error
+    with location.open() as file, damage_reported("Parquet"):
+        # Buffered, so that a row group of any size is read a page at a time.
+        yield pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
 
 
-def holds_files(kind: pa.DataType) -> bool:
-    if pa.types.is_struct(kind):
-        return kind.get_field_index("bytes") >= 0
-    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+def holds_only_paths(file: pq.ParquetFile, column: str) -> bool:
+    """Whether a column of `struct<bytes, path>` has paths and no bytes, by the statistics."""
+    filled = set()
+    for index in range(file.num_row_groups):
+        for chunk in chunks(file, index):
+            name, _, part = chunk.path_in_schema.rpartition(".")
+            if f"{name}.".startswith(f"{column}.") and not is_all_null(chunk):
+                filled.add(part)
+    return filled == {"path"}
 
 
-def holds_text(kind: pa.DataType) -> bool:
-    kind = getattr(kind, "value_type", kind)
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+def chunks(file: pq.ParquetFile, index: int) -> list[pq.ColumnChunkMetaData]:
+    group = file.metadata.row_group(index)
+    return [group.column(number) for number in range(group.num_columns)]
 
 
-def image_column(schema: pa.Schema, settings: ReadSettings) -> str | None:
-    binary = [column.name for column in schema if holds_files(column.type)]
-    if settings.image_field != AUTO:
-        return fields.match(binary, [settings.image_field])
-    return fields.match(binary, IMAGE_COLUMNS) or (binary[0] if len(binary) == 1 else None)
-
-
-def count_images(location: Location, settings: InputSettings) -> int | None:
-    """None if the file has no column of images, and so can only be a manifest."""
-    with opened(location) as file:
-        schema, count = file.schema_arrow, file.metadata.num_rows
-    if not any(holds_files(column.type) for column in schema):
-        return None
-    if not image_column(schema, settings):
-        raise fields.no_image_column(location, dict.fromkeys(schema.names), settings)
-    of_text = [column.name for column in schema if holds_text(column.type)]
-    fields.check_text_column(location, schema.names, of_text, settings)
-    return count
+def is_all_null(chunk: pq.ColumnChunkMetaData) -> bool:
+    return chunk.is_stats_set and chunk.statistics.null_count == chunk.num_values
 
 
 def manifest_rows(location: Location) -> Iterator[dict[str, Any]]:
@@ -75,39 +54,49 @@ def manifest_rows(location: Location) -> Iterator[dict[str, Any]]:
             yield from iterate_rows(pa.Table.from_batches([batch]))
 
 
-def read(shard: Shard, settings: ReadSettings) -> Iterator[Record]:
-    with opened(Location(shard.url)) as file:
-        start, stop = shard.rows or (0, file.metadata.num_rows)
-        schema = file.schema_arrow
-        image, key = image_column(schema, settings), fields.match(schema.names, KEY_COLUMNS)
-        binary = [column.name for column in schema if holds_files(column.type)]
-        for number, row in enumerate(read_rows(file, start, stop), start):
-            own_key = row[key] if key and row[key] is not None else number
-            record = Record(str(own_key), (number + 1 - start) / (stop - start), image, columns=row)
-            for name in binary:
-                cell = row.pop(name)
-                if isinstance(cell, dict) and cell.get("path"):
-                    row[f"{name}_path"] = cell["path"]
-                if (data := cell["bytes"] if isinstance(cell, dict) else cell) is None:
-                    continue
-                if len(data) > settings.max_member_bytes:
-                    record.problem = fields.TOO_LARGE
-                else:
-                    record.files[name] = data
-            yield record
+def batches_from(location: Location, start: int, settings: ReadSettings) -> Batches:
+    """From the start of the row group that holds row `start`."""
+    with opened(location) as file:
+        end = 0
+        for index in range(file.num_row_groups):
+            group = file.metadata.row_group(index)
+            at, end = end, end + group.num_rows
+            if end <= start or at == end:
+                continue
+            if large := oversized_rows(file, index, settings):
+                for number, row in enumerate(rows_without(large, file, index)):
+                    yield Batch(row, at + number, end, number in large)
+                continue
+            size = rows_at_once(group.total_byte_size, group.num_rows)
+            for rows in file.iter_batches(size, [index], use_threads=False):
+                yield Batch(rows, at, end)
+                at += len(rows)
 
 
-def read_rows(file: pq.ParquetFile, start: int, stop: int) -> Iterator[dict[str, Any]]:
-    sizes = [file.metadata.row_group(index).num_rows for index in range(file.num_row_groups)]
-    for index, first in enumerate(accumulate(sizes[:-1], initial=0)):
-        if not sizes or first >= stop or first + sizes[index] <= start:
-            continue
-        at = first
-        for batch in file.iter_batches(ROWS_AT_ONCE, [index], use_threads=False):
-            if at + len(batch) > start:
-                yield from islice(batch.to_pylist(), max(start - at, 0), stop - at)
-            if (at := at + len(batch)) >= stop:
-                return
+def oversized_rows(file: pq.ParquetFile, index: int, settings: ReadSettings) -> set[int]:
+    """Reading a row loads a page of every column. If several are large, each is measured first."""
+    most, sizes = file_limits.most_bytes(settings), Counter[int]()
+    cells = (min(c.total_uncompressed_size, settings.max_member_bytes) for c in chunks(file, index))
+    if sum(cells) > most:
+        for name in file.schema_arrow.names:
+            sizes.update(dict(enumerate(cell.nbytes for cell in cells_of(file, index, name))))
+    return {number for number, size in sizes.items() if size > most}
+
+
+def rows_without(large: set[int], file: pq.ParquetFile, index: int) -> Iterator[pa.RecordBatch]:
+    """A row group, read column by column. The `large` rows keep only their small cells."""
+    columns = [
+        [
+            pa.nulls(1, cell.type) if number in large and cell.nbytes > SMALL_CELL else cell
+            for number, cell in enumerate(cells_of(file, index, name))
+        ]
+        for name in file.schema_arrow.names
+    ]
+    return (pa.record_batch(list(row), file.schema_arrow) for row in zip(*columns, strict=True))
+
+
+def cells_of(file: pq.ParquetFile, index: int, name: str) -> Iterator[pa.Array]:
+    return (row.column(name) for row in file.iter_batches(1, [index], [name], use_threads=False))
 
 
 class ParquetWriter(Writer):

@@ -1,25 +1,27 @@
 """Samples from a shard of any layout."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from capfilt.errors import DamagedShard, ShardError, UsageError
-from capfilt.formats import fields, folder, parquet, webdataset
+from capfilt.errors import DamagedShard, ShardError
+from capfilt.formats import columns, entry_files, fields, tar_tables
 from capfilt.formats.discovery import find_shards
 from capfilt.formats.numbering import number_shards
 from capfilt.formats.paths import Inputs
+from capfilt.formats.survey import Survey
 from capfilt.records import Sample, Shard
-from capfilt.settings.group import AUTO
-from capfilt.settings.reading import NO_FIELD, InputSettings, ReadSettings
+from capfilt.settings.reading import InputSettings, ReadSettings
 
-READERS = {"webdataset": webdataset.read, "parquet": parquet.read, "files": folder.read}
+READERS = {
+    "webdataset": tar_tables.read,
+    "parquet": columns.read,
+    "arrow": columns.read,
+    "files": entry_files.read,
+}
 PROBED_SHARDS = 3
 PROBED_SAMPLES = 1000
-
-log = logging.getLogger("capfilt")
 
 
 def read_shard(
@@ -66,28 +68,12 @@ def first_samples(shards: Iterable[Shard], settings: ReadSettings) -> Iterator[S
 
 
 def check_fields(shards: Iterable[Shard], settings: ReadSettings) -> None:
-    """Catch a mistyped field before the models spend hours without it."""
-    names: dict[str, None] = {}
-    with_sentences: set[str] = set()
-    image, text = settings.image_field == AUTO, settings.text_field == NO_FIELD
-    for sample in first_samples(shards, settings):
-        names |= dict.fromkeys(sample.fields)
-        with_sentences |= {k for k, v in sample.metadata.items() if isinstance(v, str) and " " in v}
-        image |= sample.image is not None
-        if settings.text_field == AUTO:
-            text |= bool(sample.texts or sample.problem)
-        else:
-            text |= fields.has_field(sample, settings.text_field)
-        if image and text:
-            return
-    if not names:
-        return
-    found = f"the fields found are {', '.join(names)}"
-    if not image:
-        raise UsageError(f"no sample has --image-field {settings.image_field}; {found}")
-    if settings.text_field != AUTO:
-        raise UsageError(f"no sample has --text-field {settings.text_field}; {found}")
-    fields.check_text_column(
-        "the input", [n.removeprefix("json.") for n in names], with_sentences, settings
-    )
-    log.warning("no texts in the first samples (%s); if there are some, set --text-field", found)
+    """Catch a mistyped field, or texts that would go unread, before the models spend hours."""
+    probed = list(islice(shards, PROBED_SHARDS))
+    survey = Survey(settings)
+    for sample in first_samples(probed, settings):
+        survey.add(sample)
+        if survey.is_conclusive:
+            break
+    if survey.names:
+        survey.report(probed)

@@ -9,6 +9,7 @@ from typing import IO, Any, NamedTuple
 from capfilt.errors import DamagedShard
 
 MAX_HEADER_BYTES = 2**20
+MAX_NAME_LENGTH = 4096
 EXTENDED_HEADERS = (b"L", b"K", b"x", b"g", b"X")  # Long names and PAX records.
 
 
@@ -49,6 +50,8 @@ def members(stream: IO[bytes] | gzip.GzipFile, read_up_to: int = -1) -> Iterator
                 if header.isdir():
                     continue
                 name = header.name.removeprefix("./")
+                if len(name) > MAX_NAME_LENGTH:
+                    raise tarfile.ReadError(f"a name of {len(name)} characters")
                 if not header.isreg() or header.issparse():
                     yield Member(name, 0, None)
                 else:

@@ -7,9 +7,10 @@ from itertools import islice
 from capfilt.errors import ShardError, UsageError, describe
 from capfilt.formats.discovery import find_shards
 from capfilt.formats.numbering import number_shards
-from capfilt.formats.paths import Inputs
-from capfilt.formats.reading import check_fields, read_shard
+from capfilt.formats.paths import Dataset, Inputs, each_of
+from capfilt.formats.reading import PROBED_SAMPLES, check_fields, read_shard
 from capfilt.io.prefetch import decode
+from capfilt.settings.group import PathLike
 from capfilt.settings.reading import InputSettings
 
 SHARDS = 10
@@ -37,8 +38,17 @@ class Inspection:
     """What would stop a run, or fail a shard."""
 
 
+def start_of(source: PathLike | Dataset) -> PathLike | Dataset:
+    """Reading a dataset in memory makes a copy of it, and a look needs only its first rows."""
+    return (
+        source.select(range(min(len(source), PROBED_SAMPLES)))
+        if isinstance(source, Dataset)
+        else source
+    )
+
+
 def inspect(inputs: Inputs, settings: InputSettings) -> Inspection:
-    shards = number_shards(find_shards(inputs, settings))
+    shards = number_shards(find_shards([*map(start_of, each_of(inputs))], settings))
     fields: Counter[str] = Counter()
     samples, errors = [], []
     for shard in shards[:SHARDS]:

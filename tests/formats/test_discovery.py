@@ -1,34 +1,15 @@
 import gzip
 import json
+import os
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import capfilt
 from capfilt.errors import UsageError
-from capfilt.formats.reading import open_dataset
-from capfilt.settings.reading import InputSettings
+from capfilt.formats import braces
 from tests import helpers
+from tests.formats.files import A, B, C, names, write_files, write_parquet
 from tests.helpers import jpeg, pairs, read, write
-
-A, B, C = (jpeg(seed) for seed in range(3))
-
-
-def names(inputs, **options):
-    return [shard.name for shard in open_dataset(inputs, InputSettings(**options))]
-
-
-def write_files(folder, files):
-    for name, data in files.items():
-        write(folder / name, data)
-    return folder
-
-
-def write_parquet(path, rows, **options):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(pa.Table.from_pylist(rows), path, **options)
-    return path
 
 
 @pytest.mark.parametrize(
@@ -56,12 +37,36 @@ def test_shards_of_one_name_stay_apart(tmp_path):
     [
         ("{00..03}.tar", r"03\.tar does not exist"),
         ("*.tgz", "does not exist"),
-        ("{0..99999999999}.tar", "over"),
+        ("{0..99999999999}.tar", "over 1,000,000 names"),
+        ("{a,b}" * 40, "over 1,000,000 names"),
+        ("{a..z}" * 5, "over 1,000,000 names"),
+        ("{x," + "{a,b}" * 40 + "}", "over 1,000,000 names"),
+        ("{a," * 500 + "}" * 500, "nests braces over 10 deep"),
+        ("{a,b}" * 19, "a{19} does not exist"),
+        ("{00,01.tar", "lacks a brace"),
     ],
 )
 def test_a_missing_input_is_named(data, pattern, message):
     with pytest.raises(UsageError, match=message):
         names(data / pattern)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["a", "{1..9}{a,b,}", "{a,{b,c}{0..20..5}}x{Z..c}", "{a}{}", "{{a,b}}", "{9..-2},"]
+)
+def test_braces_are_counted_as_they_expand(pattern):
+    assert braces.count(pattern) == len(list(braces.expand(pattern)))
+
+
+def test_a_fifo_is_skipped_in_a_folder_and_refused_by_name(tmp_path):
+    write(tmp_path / "a.jpg", A)
+    for name in ("a.txt", "a.csv", "b.jpg", "c.tar", "d.zip", "metadata.csv"):
+        os.mkfifo(tmp_path / name)
+    for pattern in ("", "*", "a.jpg"):
+        assert pairs(tmp_path / pattern) == [(A, ())]
+    for pattern in ("c.tar", "{a,b}.jpg"):
+        with pytest.raises(UsageError, match="is a pipe, a socket or a device"):
+            read(tmp_path / pattern)
 
 
 def test_an_empty_folder_is_refused(tmp_path):

@@ -57,6 +57,11 @@ def shard(request, tmp_path):
             ("a.webp", C),
         ],
         [(name.replace(".jpg", ".image.jpg"), data) for name, data in CLEAN],
+        [(n.replace(".jpg", ".input.jpg").replace(".txt", ".outputs.txt"), d) for n, d in CLEAN],
+        [
+            (f"{n[0]}.in.jpg", d) if n.endswith("jpg") else (f"{n[0]}.meta.json", {"text": d})
+            for n, d in CLEAN
+        ],
         [(n, d if n.endswith("jpg") else f"\ufeff{d}\r\n") for n, d in CLEAN],
         [(n, d) if n.endswith("jpg") else (n[0] + ".json", {"Caption": d}) for n, d in CLEAN],
     ],
@@ -88,6 +93,21 @@ def test_a_whole_tar_of_one_dotted_family(shard):
     assert [(s.key, s.texts, s.extras) for s in samples] == [
         (f"frame.{i:03d}", (f"{i}",), {"npy": b""}) for i in range(100)
     ]
+
+
+@pytest.mark.parametrize("image_field", ["auto", "input.jpg"])
+def test_labelled_members_can_be_named(shard, image_field):
+    path = shard([("k.input.jpg", A), ("k.outputs.txt", "one")])
+    assert pairs(path, image_field=image_field, text_field="outputs.txt") == EXPECTED[:1]
+
+
+def test_a_numbered_picture_does_not_get_another_numbers_text(shard):
+    assert pairs(shard([("p.v1.jpg", A), ("p.v2.txt", "two")])) == [(A, ()), "no image"]
+
+
+def test_members_that_differ_only_in_case_are_both_kept(shard):
+    (sample,) = read(shard([*CLEAN[:2], ("a.NPY", b"first"), ("a.npy", b"second")]))
+    assert sorted(sample.extras.values()) == [b"first", b"second"]
 
 
 def test_extras_belong_to_their_sample(shard):
