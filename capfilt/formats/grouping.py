@@ -174,7 +174,11 @@ def has_labelled_fields(picture: str, described: set[str]) -> bool:
     if not described or not described.isdisjoint(prefixes(picture)):
         return False
     labels = (name.removeprefix(family(picture)) for name in (stem(picture), *described))
-    return all(label and not any(map(str.isdigit, label)) for label in labels)
+    # `k.jpg.txt` is the text of a `k.jpg`.
+    return all(
+        label and suffix(label) not in SUFFIXES and not any(map(str.isdigit, label))
+        for label in labels
+    )
 
 
 def require_adjacent(groups: Iterable[Group]) -> Iterator[Group]:

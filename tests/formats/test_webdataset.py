@@ -101,8 +101,9 @@ def test_labelled_members_can_be_named(shard, image_field):
     assert pairs(path, image_field=image_field, text_field="outputs.txt") == EXPECTED[:1]
 
 
-def test_a_numbered_picture_does_not_get_another_numbers_text(shard):
-    assert pairs(shard([("p.v1.jpg", A), ("p.v2.txt", "two")])) == [(A, ()), "no image"]
+@pytest.mark.parametrize(("image", "text"), [("p.v1.jpg", "p.v2.txt"), ("p.seg.png", "p.jpg.txt")])
+def test_a_picture_does_not_get_a_missing_pictures_text(shard, image, text):
+    assert pairs(shard([(image, A), (text, "two")])) == [(A, ()), "no image"]
 
 
 def test_members_that_differ_only_in_case_are_both_kept(shard):
