@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
+from capfilt.errors import UsageError
 from capfilt.settings import captioning, exporting, reading, running, scoring, selecting, training
-from capfilt.settings.group import SettingsGroup, flag
+from capfilt.settings.group import OneOrMore, SettingsGroup, flag
 
 Command = Callable[..., None]
 
@@ -38,11 +39,14 @@ def with_flags(*groups: type[SettingsGroup]) -> Callable[[Command], Command]:
 
     def decorate(command: Command) -> Command:
         flags = {s.name: parameter(s, holder) for group in groups for s, holder in group.declared()}
+        specs = {spec.name: spec for group in groups for spec, _ in group.declared()}
         own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
 
         @wraps(command)
         def with_given(**values: Any) -> None:
-            command(**{k: v for k, v in values.items() if k not in flags or v not in (None, [])})
+            given = {name: values.pop(name) for name in flags}
+            options = {k: value_of(specs[k], v) for k, v in given.items() if v not in (None, [])}
+            command(**values, **options)
 
         parameters = [*own, *flags.values()]
         with_given.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -52,11 +56,27 @@ def with_flags(*groups: type[SettingsGroup]) -> Callable[[Command], Command]:
     return decorate
 
 
+def is_repeatable(spec: Field[Any]) -> bool:
+    return get_origin(spec.type) is tuple or spec.type == OneOrMore
+
+
+def refuses_repeats(spec: Field[Any]) -> bool:
+    """Usually the last value overrides the others. Of these flags, a user would expect all."""
+    return spec.type is str and spec.name.endswith(("_field", "_root"))
+
+
+def value_of(spec: Field[Any], given: Any) -> Any:
+    if not refuses_repeats(spec):
+        return given
+    if len(set(given)) > 1:
+        raise UsageError(f"{flag(spec.name)} takes one value, not {' and '.join(given)}")
+    return given[0]
+
+
 def parameter(spec: Field[Any], group: type[SettingsGroup]) -> inspect.Parameter:
     kind: Any = spec.type
     name = flag(spec.name)
-    repeatable = get_origin(kind) is tuple
-    if repeatable or type(None) in get_args(kind):
+    if is_repeatable(spec) or type(None) in get_args(kind):
         kind = get_args(kind)[0]
     help = spec.metadata["help"]
     if get_origin(kind) is Literal:
@@ -72,7 +92,8 @@ def parameter(spec: Field[Any], group: type[SettingsGroup]) -> inspect.Parameter
         show_default=False,
         rich_help_panel=panel,
     )
-    annotation = Annotated[(list[kind] if repeatable else kind) | None, option]  # type: ignore[valid-type]
+    is_list = is_repeatable(spec) or refuses_repeats(spec)
+    annotation = Annotated[(list[kind] if is_list else kind) | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(
         spec.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )

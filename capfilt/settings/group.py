@@ -11,6 +11,8 @@ from typing import Any, Literal, Self, TypeVar, get_args, get_origin
 from capfilt.errors import UsageError
 
 PathLike = str | os.PathLike[str]
+# A single name is always a plain string, as it is in stored fingerprints.
+OneOrMore = str | tuple[str, ...]
 
 AUTO = "auto"
 BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le}
@@ -117,6 +119,9 @@ class SettingsGroup:
 def conform(name: str, value: Any, kind: Any) -> Any:
     """`value` as the declared type, or an error that says what the setting takes."""
     arguments = get_args(kind)
+    if kind == OneOrMore:
+        names = conform(name, value, tuple[str, ...])
+        return names if len(names) > 1 else "".join(names)
     if get_origin(kind) is tuple:
         items = value if isinstance(value, list | tuple) else [value]
         values = tuple(conform(name, item, arguments[0]) for item in items if item != "")

@@ -6,7 +6,7 @@ from typing import Any
 
 from capfilt.errors import UsageError
 from capfilt.io.images import PILLOW_MAX_PIXELS
-from capfilt.settings.group import AUTO, SettingsGroup, setting
+from capfilt.settings.group import AUTO, OneOrMore, SettingsGroup, flag, setting
 
 NO_FIELD = "none"
 # These went into the first release's fingerprints whatever their values.
@@ -19,7 +19,9 @@ FIRST_RELEASED = (
 @dataclass(frozen=True)
 class ReadSettings(SettingsGroup):
     image_field: str = setting(AUTO, "The tar member or column that holds the image.")
-    text_field: str = setting(AUTO, "Where the text is: txt, json.captions, a column, or none.")
+    text_field: OneOrMore = setting(
+        AUTO, "Where the text is: txt, json.captions, a column, or none. Repeatable."
+    )
     encoding: str = setting("utf-8", "The encoding of text files and manifests.")
     salvage: bool = setting(False, "Keep the readable part of a damaged tar.")
     max_pixels: int = setting(
@@ -32,6 +34,7 @@ class ReadSettings(SettingsGroup):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_text_fields("text_field", self.text_field)
         try:
             "".encode(codecs.lookup(self.encoding).name)
         except LookupError:
@@ -40,10 +43,12 @@ class ReadSettings(SettingsGroup):
     @property
     def named_text_fields(self) -> tuple[str, ...]:
         """The text fields that the user has named: none under `auto` or `none`."""
+        if isinstance(self.text_field, tuple):
+            return self.text_field
         return () if self.text_field in (AUTO, NO_FIELD) else (self.text_field,)
 
     def identity(self) -> dict[str, Any]:
-        """For fingerprints. A later setting counts only when used, so it outdates nothing stored."""
+        """For fingerprints. A later setting counts only when used, and so outdates nothing."""
         return {
             spec.name: getattr(self, spec.name)
             for spec in fields(self)
@@ -62,5 +67,15 @@ class InputSettings(ReadSettings):
 @dataclass(frozen=True)
 class HumanSettings(SettingsGroup):
     human: tuple[str, ...] = setting((), "A trusted dataset to add unfiltered. Repeatable.")
-    human_text_field: str = setting(AUTO, "Where the trusted dataset's texts are.")
+    human_text_field: OneOrMore = setting(AUTO, "Where its texts are. Repeatable.")
     human_image_root: str = setting("", "The folder that its manifest's paths start from.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_text_fields("human_text_field", self.human_text_field)
+
+
+def check_text_fields(name: str, value: OneOrMore) -> None:
+    for word in (AUTO, NO_FIELD):
+        if isinstance(value, tuple) and word in value:
+            raise UsageError(f"{flag(name)} {word} can't be given beside another {flag(name)}")

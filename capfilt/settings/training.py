@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from capfilt.errors import UsageError
 from capfilt.settings.captioning import BLIP_PROMPT, DEFAULT_CAPTIONER
-from capfilt.settings.group import AUTO, SettingsGroup, flag, setting
+from capfilt.settings.group import AUTO, OneOrMore, SettingsGroup, flag, setting
 from capfilt.settings.reading import HumanSettings, InputSettings
 from capfilt.settings.running import CacheSettings, ModelSettings
 
@@ -181,9 +181,9 @@ class FilterTuningSettings(MatchingSettings, FinetuneSettings):
 @dataclass(frozen=True)
 class BootstrapSettings(HumanSettings, CacheSettings):
     web: tuple[str, ...] = setting((), "The noisy dataset. Repeatable.")
-    text_field: str = setting(AUTO, "Where its texts are.")
+    text_field: OneOrMore = setting(AUTO, "Where its texts are. Repeatable.")
     test: tuple[str, ...] = setting((), "The dataset to compare the models on. Repeatable.")
-    test_text_field: str = setting(AUTO, "Where its texts are.")
+    test_text_field: OneOrMore = setting(AUTO, "Where its texts are. Repeatable.")
     device: str = setting(AUTO, "cpu or cuda. CUDA is chosen when present.")
     seed: int = setting(0, "Seeds every step.")
 

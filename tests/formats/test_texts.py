@@ -87,6 +87,18 @@ def test_a_path_that_matches_nothing(rows, field):
         read(path, text_field=field)
 
 
+def test_several_text_fields(tar, rows):
+    path = tar(txt="one", json={"caption": "one", "more": ["two", "three"]})
+    assert pairs(path, text_field=["json.more", "txt", "caption"]) == [(A, ("two", "three", "one"))]
+    assert pairs(path, text_field=["txt", "more"], max_text_length=10) == [
+        "text over --max-text-length"
+    ]
+    path = rows({"image": "a.jpg", "en": "a dog", "fr": "un chien"}, {"image": "a", "fr": "x"})
+    assert pairs(path, text_field=["en", "fr"]) == [(A, ("a dog", "un chien")), (A, ("x",))]
+    with pytest.raises(UsageError, match="no sample has --text-field de"):
+        read(path, text_field=["en", "de"])
+
+
 def test_split_lines(tar):
     path = tar(txt="a dog \r\n\r\nwet, brown\r\n")
     (whole,), (split,) = read(path), read(path, split_lines=True)
