@@ -64,7 +64,7 @@ def to_sample(record: Record, position: int, settings: ReadSettings) -> Sample:
     try:
         if record.image in names:
             image = take_image(record.image, extras, metadata, settings)
-        sample_limits.check_metadata(metadata)
+        sample_limits.check_json(sample_limits.as_json(metadata))
         names += take_json(extras, metadata, settings)
         found = as_texts(take_text_values(record, extras, metadata, settings), settings)
         sample_limits.check_repetition(len(found), [image, *extras.values()], metadata)
@@ -98,8 +98,7 @@ def take_json(
     """Move a JSON sidecar into the metadata, if it can be read, and name its fields."""
     if "json" not in files:
         return ()
-    if len(files["json"]) > sample_limits.MOST_JSON_BYTES:
-        raise UnusableSample(sample_limits.JSON_TOO_LARGE)
+    sample_limits.check_json(files["json"])
     # --encoding is about the texts. Beside a text file, JSON is what its standard says.
     encoding = "utf-8" if match(files, text_fields(settings)) else settings.encoding
     try:

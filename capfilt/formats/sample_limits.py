@@ -7,12 +7,13 @@ from typing import Any
 from capfilt.errors import UnusableSample
 
 MOST_JSON_BYTES = 8 * 2**20
+MOST_JSON_VALUES = 250_000
 DEEPEST_JSON = 64
 MOST_TEXTS = 500
 FEW_TEXTS = 10
 MOST_REPEATED_BYTES = 128 * 2**20
 
-JSON_TOO_LARGE = f"metadata over {MOST_JSON_BYTES >> 20} MiB"
+JSON_TOO_LARGE = f"metadata over {MOST_JSON_BYTES >> 20} MiB or {MOST_JSON_VALUES:,} values"
 JSON_TOO_DEEP = f"JSON nested over {DEEPEST_JSON} levels"
 TOO_MANY_TEXTS = f"over {MOST_TEXTS} texts"
 TOO_MUCH_REPEATED = f"its pairs would take over {MOST_REPEATED_BYTES >> 20} MiB"
@@ -28,12 +29,13 @@ def is_too_deep(value: Any) -> bool:
     return True
 
 
-def size_as_json(metadata: Mapping[str, Any]) -> int:
-    return len(json.dumps(metadata, default=str)) if metadata else 0
+def as_json(metadata: Mapping[str, Any]) -> bytes:
+    return json.dumps(metadata, default=str).encode() if metadata else b""
 
 
-def check_metadata(metadata: Mapping[str, Any]) -> None:
-    if size_as_json(metadata) > MOST_JSON_BYTES:
+def check_json(data: bytes) -> None:
+    """Before it is parsed. The commas are near enough to the number of values."""
+    if len(data) > MOST_JSON_BYTES or data.count(b",") > MOST_JSON_VALUES:
         raise UnusableSample(JSON_TOO_LARGE)
 
 
@@ -42,6 +44,6 @@ def check_repetition(
 ) -> None:
     """Each output pair holds the image, the extras and the metadata again."""
     if texts > FEW_TEXTS:
-        size = sum(len(file or b"") for file in files) + size_as_json(metadata)
+        size = sum(len(file or b"") for file in files) + len(as_json(metadata))
         if texts * size > MOST_REPEATED_BYTES:
             raise UnusableSample(TOO_MUCH_REPEATED)

@@ -115,6 +115,7 @@ def test_split_lines(tar):
         ({"json": {"captions": ["a"] * 400, "x": "x" * 400_000}}, "pairs would take over 128 MiB"),
         ({"txt": "a\n" * 400, "npy": bytes(400_000)}, "pairs would take over 128 MiB"),
         ({"txt": "a", "json": {"x": "x" * 2**23}}, "metadata over 8 MiB"),
+        ({"json": {"text": [""] * 300_000}}, "250,000 values"),
         ({"txt": "a", "json": "[" * 65 + "]" * 65}, "nested over 64 levels"),
         ({"txt": "a", "json": "[" * 100_000}, "nested over 64 levels"),
     ],
@@ -135,7 +136,7 @@ def test_the_limits_hold_for_captions_from_a_field(tar):
 
 
 def test_a_large_row_costs_its_sample(rows):
-    assert pairs(rows({"image": "a.jpg", "text": "a", "x": "x" * 2**23})) == ["metadata over 8 MiB"]
+    assert "over 8 MiB" in pairs(rows({"image": "a.jpg", "text": "a", "x": "x" * 2**23}))[0]
 
 
 @pytest.mark.parametrize("depth", [70, 900, 100_000])
@@ -147,7 +148,7 @@ def test_a_deep_row_is_named(tmp_path, depth):
 
 def test_a_long_cell_of_many_lines_costs_its_sample(tmp_path):
     write(tmp_path / "a.jpg", A)
-    path = write(tmp_path / "t.csv", 'image,text\na.jpg,"\n' + ",x" * 500_000 + '"\n')
+    path = write(tmp_path / "t.csv", 'image,text\na.jpg,"\n' + ",x" * 200_000 + '"\n')
     assert pairs(path) == ["text over --max-text-length"]
 
 
