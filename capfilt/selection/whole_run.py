@@ -51,9 +51,25 @@ WITH originals AS (
 SELECT shard, line FROM texts ANTI JOIN originals USING (shard, sample)
 """
 REPEATS = """
-SELECT shard, line FROM remaining
+SELECT shard, line FROM {texts}
 QUALIFY row_number() OVER (PARTITION BY text ORDER BY score DESC, shard, line) > $most
 """
+# Only the images that have a text with too many copies need looking at, round after round.
+CROWDED = """
+CREATE OR REPLACE TABLE crowded AS FROM remaining SEMI JOIN (
+    FROM remaining SEMI JOIN (
+        SELECT text FROM remaining GROUP BY text HAVING count(*) > $most
+    ) USING (text)
+) USING (shard, sample)
+"""
+# The texts that the policy would keep, as `Verdicts.apply_policy` will.
+CHOSEN = """(
+    FROM crowded ANTI JOIN drops USING (shard, line)
+    QUALIFY $web_first AND is_web OR row_number() OVER (
+        PARTITION BY shard, sample ORDER BY $web_first AND is_web DESC, score DESC, line
+    ) = 1
+)"""
+MOST_ROUNDS = 30
 # The cut is the last of the units, texts or images, that the fraction has room for.
 FRACTION = """
 WITH ranked AS (
@@ -111,21 +127,35 @@ class Comparison:
             self._waiting, self._waiting_rows = [], 0
 
     def settle(self) -> None:
-        def drop(reason: str, query: str, **values: object) -> None:
-            rows = f"SELECT *, {REASONS.index(reason)} FROM ({query})"
-            self.engine.execute(f"INSERT INTO drops {rows}", values)
-
         self._insert()
         settings = self.settings
         if settings.drop_duplicates:
-            drop(reasons.DUPLICATE, DUPLICATES)
+            self._drop(reasons.DUPLICATE, DUPLICATES)
         if settings.max_repeats:
-            drop(reasons.REPEATED, REPEATS, most=settings.max_repeats)
+            self._drop_repeats(settings.max_repeats)
         if fraction := settings.keep_fraction:
-            by_image = settings.policy in ("best", "web-else-synthetic")
-            drop(reasons.OUTSIDE_FRACTION, FRACTION, fraction=fraction, by_image=by_image)
+            by_image = settings.chooses_per_image
+            self._drop(reasons.OUTSIDE_FRACTION, FRACTION, fraction=fraction, by_image=by_image)
+            if settings.max_repeats and by_image:  # The cut has brought in more stand-ins.
+                self._drop_repeats(settings.max_repeats)
         self.engine.execute("SET preserve_insertion_order = true")
         self.engine.execute("CREATE TABLE by_shard AS FROM drops ORDER BY shard")
+
+    def _drop(self, reason: str, query: str, **values: object) -> int:
+        """Returns how many texts that were."""
+        rows = f"SELECT *, {REASONS.index(reason)} FROM ({query})"
+        return self.engine.execute(f"INSERT INTO drops {rows}", values).fetchall()[0][0]
+
+    def _drop_repeats(self, most: int) -> None:
+        """Only a text that the policy keeps counts as a copy. Dropping one brings in its image's
+        next text, which may be one copy too many in its turn."""
+        if self.settings.chooses_per_image:
+            self.engine.execute(CROWDED, {"most": most})
+            query, web_first = REPEATS.format(texts=CHOSEN), self.settings.policy != "best"
+            for _ in range(MOST_ROUNDS):
+                if not self._drop(reasons.REPEATED, query, most=most, web_first=web_first):
+                    return
+        self._drop(reasons.REPEATED, REPEATS.format(texts="remaining"), most=most)
 
     def apply(self, shard: int, verdicts: Verdicts) -> None:
         query = "SELECT line, reason FROM by_shard WHERE shard = ?"

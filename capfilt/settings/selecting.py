@@ -84,5 +84,10 @@ class SelectSettings(ThresholdSettings):
         return sorted({self.rank_by, *(bound.score for bound in self.bounds)})
 
     @property
+    def chooses_per_image(self) -> bool:
+        """Whether the policy lets one of an image's texts stand in for another."""
+        return self.policy in ("best", "web-else-synthetic")
+
+    @property
     def compares_shards(self) -> bool:
         return bool(self.drop_duplicates or self.max_repeats or self.keep_fraction)

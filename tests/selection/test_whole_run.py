@@ -101,3 +101,26 @@ def test_unjudged_texts_stand_outside_the_fraction():
 def test_nothing_passes():
     fates = decide(random_rows(0), threshold=1, keep_fraction=0.5, drop_duplicates=True)
     assert set(fates) == {reasons.BELOW_THRESHOLD}
+
+
+def test_a_caption_that_the_policy_discards_is_no_copy():
+    texts = [(0, "web", "a cat", 2), (0, "synthetic", "a dog", 5), (1, "synthetic", "a dog", 3)]
+    rows = [
+        {"shard": 0, "position": at, "source": source, "text": text, "margin": margin}
+        for at, source, text, margin in texts
+    ]
+    fates = decide(rows, max_repeats=1, policy="web-else-synthetic")
+    assert fates == [None, reasons.NOT_CHOSEN, None]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("policy", ["best", "web-else-synthetic"])
+def test_a_text_is_over_the_limit_only_if_that_many_copies_are_kept(seed, policy):
+    rows = random_rows(seed)
+    texts = [tuple(row["text"].lower().split()) for row in rows]
+    for cut in ({"threshold": 0}, {"keep_fraction": 0.7}):
+        fates = decide(rows, max_repeats=2, policy=policy, **cut)
+        kept = Counter(text for text, fate in zip(texts, fates, strict=True) if not fate)
+        assert max(kept.values()) == 2
+        over = {text for text, fate in zip(texts, fates, strict=True) if fate == reasons.REPEATED}
+        assert "keep_fraction" in cut or {kept[text] for text in over} == {2}
