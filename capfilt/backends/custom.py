@@ -25,6 +25,7 @@ from capfilt.backends.base import (
     Spec,
 )
 from capfilt.errors import UsageError, describe
+from capfilt.io.images import within
 from capfilt.records import Scripts, Text
 from capfilt.rundir.tables import ANNOTATIONS, DECISIONS
 from capfilt.selection.scores import unreadable
@@ -35,6 +36,7 @@ OBJECT_PREFIX = "object "
 METHODS = {"captioner": "caption", "filter": "score"}
 # Keeps the margin of a probability of 0 or 1 finite.
 NEAREST_TO_CERTAIN = 1e-15
+LONGEST_SIDE = 2048
 
 
 def imported(reference: str) -> Any:
@@ -52,7 +54,8 @@ def instance_of(maker: Any) -> Any:
 
 
 def whole_image(image: Image.Image) -> Image.Image:
-    return image
+    """Two batches of these are held at once, so a very large one is shrunk."""
+    return within(image, LONGEST_SIDE) if max(image.size) > LONGEST_SIDE else image
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,9 @@
 import hashlib
 import io
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,23 +14,21 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from capfilt.errors import UnusableSample
+from capfilt.io import codecs
 
 Pixels = NDArray[np.uint8]
 ImageLike = Image.Image | bytes | str | os.PathLike[str]
 
 SUFFIXES = (
     *("jpg", "jpeg", "jfif", "png", "webp", "avif", "gif", "bmp", "tif", "tiff"),
-    *(
-        "heic",
-        "heif",
-        "jxl",
-        "svg",
-    ),  # Not readable, but pictures: they are dropped, not overlooked.
+    *("heic", "heif", "jxl"),
+    "svg",  # Not readable, but a picture: it is dropped, not overlooked.
 )
 # Pillow knows more, but some of the others (EPS) hand the bytes to another program.
 READ_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 COPIED_FORMATS = {"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "WEBP": "webp"}
 PILLOW_MAX_PIXELS = 178_956_970
+PIXELS_AT_ONCE = 128_000_000
 JPEG_MAX_SIDE = 65_500
 LEAST_SIDE, GREATEST_ASPECT = 16, 20
 UPRIGHT = {
@@ -45,18 +46,81 @@ def checksum(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=16).hexdigest()
 
 
-def decode(data: bytes, max_pixels: int = PILLOW_MAX_PIXELS) -> Image.Image:
-    try:
-        image = Image.open(io.BytesIO(data), formats=READ_FORMATS)
-        if image.width * image.height > max_pixels or max(image.size) > JPEG_MAX_SIDE:
+class PixelBudget:
+    """Makes threads wait while others hold too many pixels. One picture alone may always go."""
+
+    def __init__(self, most: int) -> None:
+        self.most, self.held, self.changed = most, 0, threading.Condition()
+
+    @contextmanager
+    def room_for(self, pixels: int) -> Iterator[None]:
+        with self.changed:
+            self.changed.wait_for(lambda: not self.held or self.held + pixels <= self.most)
+            self.held += pixels
+        try:
+            yield
+        finally:
+            with self.changed:
+                self.held -= pixels
+                self.changed.notify_all()
+
+
+BUDGET = PixelBudget(PIXELS_AT_ONCE)
+
+
+@contextmanager
+def decoded(data: bytes, max_pixels: int = PILLOW_MAX_PIXELS) -> Iterator[Image.Image]:
+    """The picture as viewed. For threads: it counts against the budget until the block ends."""
+    with as_unusable():
+        width, height = size_of(data)
+        if width * height > max_pixels or max(width, height) > JPEG_MAX_SIDE:
             raise Image.DecompressionBombError
-        return as_viewed(image)
+    with BUDGET.room_for(width * height):
+        with as_unusable():
+            image = as_viewed(loaded(data)[0])
+        yield image
+
+
+def decode(data: bytes, max_pixels: int = PILLOW_MAX_PIXELS) -> Image.Image:
+    with decoded(data, max_pixels) as image:
+        return image
+
+
+@contextmanager
+def as_unusable() -> Iterator[None]:
+    try:
+        yield
     except Image.DecompressionBombError:
         raise UnusableSample("image over --max-pixels") from None
-    except MemoryError:
-        raise  # The machine's fault, not the sample's.
+    except (MemoryError, UnusableSample):  # The first is the machine's fault, not the sample's.
+        raise
     except Exception:  # Damaged bytes make Pillow raise nearly anything.
         raise UnusableSample("unreadable image") from None
+
+
+def header(data: bytes) -> Image.Image:
+    plugin = codecs.plugin_format(data)
+    if plugin and not codecs.has_plugins():
+        raise UnusableSample(codecs.NEEDS_CODECS)
+    return Image.open(io.BytesIO(data), formats=(plugin,) if plugin else READ_FORMATS)
+
+
+def size_of(data: bytes) -> tuple[int, int]:
+    """With no pixel decoded."""
+    if data.startswith(codecs.PNG_SIGNATURE):
+        return header(codecs.without_metadata(data)).size
+    return codecs.jxl_size(data) if codecs.plugin_format(data) == "JXL" else header(data).size
+
+
+def loaded(data: bytes) -> tuple[Image.Image, bytes]:
+    """The picture, and the bytes that Pillow could read it from."""
+    try:
+        (image := header(data)).load()
+    except ValueError:
+        if not data.startswith(codecs.PNG_SIGNATURE):
+            raise
+        (image := header(data := codecs.without_metadata(data))).load()
+    return image, data
 
 
 def opened(picture: ImageLike) -> Image.Image:
@@ -71,8 +135,10 @@ def as_viewed(image: Image.Image) -> Image.Image:
     turn = UPRIGHT.get(orientation(image) or 1)
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
         image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    elif image.mode == "F" and np.asarray(image).max() <= 1:  # It would show 0 to 1 as black.
+        image = image.point(lambda value: 255 * value)
     if image.has_transparency_data:
-        overlay = image.convert("RGBA")
+        overlay = image if image.mode == "RGBA" else image.convert("RGBA")
         image = Image.new("RGB", image.size, "white")
         image.paste(overlay, mask=overlay)
     elif image.mode != "RGB":
@@ -111,12 +177,19 @@ def within(image: Image.Image, longest: int) -> Image.Image:
     return image.resize((width, height), Image.Resampling.BICUBIC)
 
 
-def for_export(data: bytes, *, jpeg_only: bool) -> tuple[bytes, str]:
+def for_export(data: bytes, *, jpeg_only: bool, keep_alpha: bool = False) -> tuple[bytes, str]:
     """Bytes that any loader shows as the model saw them, and their true suffix."""
-    image = Image.open(io.BytesIO(data), formats=READ_FORMATS)
+    image, data = loaded(data) if data.startswith(codecs.PNG_SIGNATURE) else (header(data), data)
     suffix = COPIED_FORMATS.get(image.format or "")
-    if suffix and (suffix == "jpg" or not jpeg_only) and orientation(image) in (0, 1):
-        return data, suffix
-    encoded = io.BytesIO()
-    as_viewed(image).save(encoded, "JPEG", quality=95)
-    return encoded.getvalue(), "jpg"
+    if not suffix or (jpeg_only and suffix != "jpg") or orientation(image) not in (0, 1):
+        return encoded(as_viewed(image), "JPEG", quality=95), "jpg"
+    if not keep_alpha and (image.mode.startswith("I") or image.has_transparency_data):
+        viewed = as_viewed(image)
+        if viewed.tobytes() != image.convert("RGB").tobytes():
+            return encoded(viewed, "PNG"), "png"
+    return data, suffix
+
+
+def encoded(image: Image.Image, format: str, **options: int) -> bytes:
+    image.save(buffer := io.BytesIO(), format, **options)
+    return buffer.getvalue()

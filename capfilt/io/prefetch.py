@@ -51,10 +51,10 @@ def decode(sample: Sample, views: Collection[View], max_pixels: int) -> Decoded:
     if sample.problem:
         return Decoded(light, checksum)
     try:
-        image = images.decode(sample.image, max_pixels)
+        with images.decoded(sample.image, max_pixels) as image:
+            return Decoded(light, checksum, *image.size, {view: view(image) for view in views})
     except UnusableSample as unusable:
         return Decoded(replace(light, problem=unusable.reason), checksum)
-    return Decoded(light, checksum, *image.size, {view: view(image) for view in views})
 
 
 def decoded_batches(

@@ -80,13 +80,13 @@ class Loader:
             placed: tuple[Position, Pair],
         ) -> tuple[tuple[Position, Pair], images.Pixels | str]:
             try:
-                image = images.decode(placed[1].image, self.settings.max_pixels)
+                with images.decoded(placed[1].image, self.settings.max_pixels) as image:
+                    if not augment:
+                        return placed, images.squash(image, self.image_size)
+                    rng = Random(f"{self.settings.seed} {self.ranks.rank} {placed[0]}")
+                    return placed, augmented(image, self.image_size, self.settings.least_crop, rng)
             except UnusableSample as unusable:
                 return placed, unusable.reason
-            if not augment:
-                return placed, images.squash(image, self.image_size)
-            rng = Random(f"{self.settings.seed} {self.ranks.rank} {placed[0]}")
-            return placed, augmented(image, self.image_size, self.settings.least_crop, rng)
 
         failures = 0
         for placed, result in map_ahead(decode, pairs, self.size):
