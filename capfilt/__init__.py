@@ -15,6 +15,7 @@ from capfilt.api.cleaning import (
     score,
     select,
     status,
+    verify,
 )
 from capfilt.api.cycle import bootstrap
 from capfilt.api.measuring import (
@@ -33,6 +34,7 @@ from capfilt.progress import Progress
 from capfilt.stages.inspect import Inspection
 from capfilt.stages.status import Status
 from capfilt.stages.summary import Summary
+from capfilt.stages.verify import Verification
 
 __all__ = [
     "CapfiltError",
@@ -43,6 +45,7 @@ __all__ = [
     "Status",
     "Summary",
     "UsageError",
+    "Verification",
     "bench",
     "bootstrap",
     "calibrate",
@@ -64,6 +67,7 @@ __all__ = [
     "score",
     "select",
     "status",
+    "verify",
 ]
 
 moved.keep_old_paths()

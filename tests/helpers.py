@@ -157,3 +157,20 @@ def run_command(*arguments, **options):
     return subprocess.run(
         command(*arguments), capture_output=True, text=True, check=False, **options
     )
+
+
+def snapshot(folder, *patterns):
+    """Every file's bytes, but for locks."""
+    files = (path for pattern in patterns or ["**/*"] for path in folder.glob(pattern))
+    return {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in files
+        if path.is_file() and path.name != "lock"
+    }
+
+
+def cut(path, size=None):
+    """To half, by default. Returns what the file held."""
+    data = path.read_bytes()
+    path.write_bytes(data[: len(data) // 2 if size is None else size])
+    return data

@@ -33,3 +33,7 @@ class Failing(Colours):
 
 def make_filter():
     return ColourFilter()
+
+
+# For tests of what surrounds the models: instant, and the same in any batch.
+INSTANT = {"captioner": "tests.own_models:Colours", "filter": "tests.own_models:ColourFilter"}

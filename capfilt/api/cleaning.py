@@ -10,10 +10,12 @@ from typing import Any
 from capfilt.api.models import split_models
 from capfilt.errors import CapfiltError, UsageError
 from capfilt.formats.paths import Inputs, refuse_results
-from capfilt.io.storage import Location
+from capfilt.io.storage import Location, forget_listings
 from capfilt.progress import SILENT, Progress
 from capfilt.reporting.page import write_report
-from capfilt.rundir.state import REPORT_FILE, RunDir
+from capfilt.rundir.opening import locked
+from capfilt.rundir.ownership import REPORT_FILE, SUMMARY_FILE, TOP
+from capfilt.rundir.state import RunDir
 from capfilt.rundir.tables import iterate_rows, read_table
 from capfilt.settings.group import PathLike
 from capfilt.settings.recipes import read_recipe
@@ -21,15 +23,20 @@ from capfilt.settings.run import Settings
 from capfilt.stages import inspect as inspecting
 from capfilt.stages import select as selecting
 from capfilt.stages import status as reporting
+from capfilt.stages import verify as verifying
 from capfilt.stages.annotate.passes import check_models, prepare
 from capfilt.stages.annotate.stage import annotate, check_trusted
-from capfilt.stages.export.stage import Export, check_formats
+from capfilt.stages.export import stage as exporting
+from capfilt.stages.export.index import write_indexes
+from capfilt.stages.export.stage import check_formats
+from capfilt.stages.export.survey import Survey
 from capfilt.stages.inspect import Inspection
 from capfilt.stages.plan import first_of_run, plan_inputs, plan_trusted
 from capfilt.stages.status import Status
 from capfilt.stages.stored_scores import require_named_scores, warn_of_unseen_fields
 from capfilt.stages.summary import Summary, summarize
 from capfilt.stages.trial import check_trial, cut_plan
+from capfilt.stages.verify import Verification
 
 
 def run(
@@ -56,14 +63,15 @@ def run(
         if limit is not None:
             cut_plan(current, limit)
         check_formats(current)
+        current.ledger.require_free(TOP, [SUMMARY_FILE, REPORT_FILE])
         models = prepare(current, caption=True, score=True, given=given)
         warn_of_unseen_fields(current, current.score_names)
         annotate(current, models, progress)
         if part := current.settings.sharing.part:
-            summary = summarize(current, selecting.preview(current), pairs_written=0)
+            summary = summarize(current, selecting.preview(current))
             return replace(summary, settings=summary.settings | {"part": part})
         require_named_scores(current)
-        return _conclude(current, run_dir, progress, export=True, report=True)
+        return _conclude(current, run_dir, progress, export=True, report=True, prune=prune)
 
 
 def plan(
@@ -132,16 +140,17 @@ def export(
     run_dir: PathLike,
     *,
     config: PathLike | None = None,
+    prune: bool = False,
     progress: Progress = SILENT,
     **options: Any,
 ) -> Summary:
     """Write what is kept, after selecting wherever that is still to do."""
     with _open_whole(run_dir, config, options) as current:
         _require_scores(current)
-        plan_trusted(current)
+        plan_trusted(current, prune)
         check_formats(current)
         current.save()
-        return _conclude(current, run_dir, progress, export=True)
+        return _conclude(current, run_dir, progress, export=True, prune=prune)
 
 
 def report(run_dir: PathLike, *, progress: Progress = SILENT) -> Summary:
@@ -156,6 +165,11 @@ def status(run_dir: PathLike) -> Status:
     return reporting.status(RunDir.existing(Location.of(run_dir)))
 
 
+def verify(run_dir: PathLike, *, progress: Progress = SILENT) -> Verification:
+    """Check every output against its receipt and the decisions. Nothing is changed."""
+    return verifying.verify(RunDir.existing(Location.of(run_dir)), progress)
+
+
 def decisions(run_dir: PathLike) -> Iterator[dict[str, Any]]:
     """The rows of RUN/decisions, in order."""
     current = RunDir.existing(Location.of(run_dir))
@@ -165,6 +179,7 @@ def decisions(run_dir: PathLike) -> Iterator[dict[str, Any]]:
 
 def inspect(inputs: Inputs, *, config: PathLike | None = None, **options: Any) -> Inspection:
     """What would be read: layouts, fields, the first samples, and problems."""
+    forget_listings()
     settings = Settings.build(read_recipe(config), options)
     return inspecting.inspect(inputs, settings.reading)
 
@@ -172,7 +187,7 @@ def inspect(inputs: Inputs, *, config: PathLike | None = None, **options: Any) -
 def _open(
     run_dir: PathLike, config: PathLike | None, options: Mapping[str, Any], create: bool = False
 ) -> AbstractContextManager[RunDir]:
-    return RunDir.locked(Location.of(run_dir), create, read_recipe(config), options)
+    return locked(Location.of(run_dir), create, read_recipe(config), options)
 
 
 def _open_whole(
@@ -189,19 +204,27 @@ def _require_scores(current: RunDir) -> None:
 
 
 def _conclude(
-    current: RunDir, name: PathLike, progress: Progress, export: bool = False, report: bool = False
+    current: RunDir,
+    name: PathLike,
+    progress: Progress,
+    export: bool = False,
+    report: bool = False,
+    prune: bool = False,
 ) -> Summary:
     """A report that is there is kept up to date."""
+    current.ledger.require_free(TOP, [SUMMARY_FILE, *([REPORT_FILE] if report else [])])
     check_trusted(current, progress)
     selection = selecting.select(current, progress)
-    output = Export(current, selection)
     if export:
-        output.write(progress)
-    summary = summarize(current, selection, output.pairs_written)
+        output = exporting.export(current, selection, progress, prune)
+    else:
+        output = Survey(current, selection)
+    written = output.pairs_written if export or output.is_current else 0
+    summary = summarize(current, selection, written, output.pairs_outdated)
     summary.save(current)
     if export:
-        output.finish(summary)
-    if report or (current.root / REPORT_FILE).info():
+        write_indexes(current, output, summary)
+    if report or REPORT_FILE in current.ledger.own_files(TOP, current.root.names()):
         write_report(current, os.fspath(name), selection, summary, progress)
     if summary.complete and not summary.texts_read:
         samples = islice(first_of_run(current), 100)

@@ -10,6 +10,7 @@ from capfilt.formats.reading import open_dataset
 from capfilt.io.storage import Location
 from capfilt.progress import SILENT, Progress
 from capfilt.records import fingerprint
+from capfilt.rundir.damage import recalled
 from capfilt.settings.group import AUTO, PathLike, SettingsGroup
 from capfilt.settings.measuring import CaptionEvalSettings, RetrievalEvalSettings
 from capfilt.settings.reading import HumanSettings
@@ -138,7 +139,7 @@ class Cycle:
         shards = open_dataset(test, RetrievalEvalSettings(**retrieval))
         models = finding.find_filter(folder).digest, finding.find_captioner(folder).digest
         state = fingerprint(models, retrieval, caption, [(s.url, s.version) for s in shards])
-        if not (saved := self.root / "work" / f"{name}-{state}.json").info():
+        if not recalled(saved := self.root / "work" / f"{name}-{state}.json", dict):
             recall = measuring.eval_retrieval(test, progress=self.progress, **retrieval).recall
             written = measuring.eval_caption(test, progress=self.progress, **caption)
             saved.write_json(recall | {"BLEU-4": written.bleu4, "CIDEr": written.cider})

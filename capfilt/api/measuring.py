@@ -7,7 +7,7 @@ from capfilt.api.models import split_models
 from capfilt.formats.paths import Inputs, refuse_results
 from capfilt.io.storage import Location
 from capfilt.progress import SILENT, Progress
-from capfilt.rundir.state import RunDir
+from capfilt.rundir.opening import locked
 from capfilt.settings.group import PathLike
 from capfilt.settings.measuring import (
     BenchSettings,
@@ -59,11 +59,11 @@ def calibrate(
             inputs, CalibrateSettings.build(recipe, options), progress, given
         )
     refuse_results(inputs, Location.of(run_dir))
-    with RunDir.locked(Location.of(run_dir), True, for_run) as run:
+    with locked(Location.of(run_dir), True, for_run) as run:
         recorded = {name: value for name, value in run.settings.flat().items() if name in shared}
         settings = CalibrateSettings.build(recorded, recipe, options)
         result = calibrating.calibrate(inputs, settings, progress, given)
-        if not run.exists:
+        if not run.shards:
             plan_inputs(run, inputs, prune=False)
         found: dict[str, Any] = {result.setting: result.recommended.threshold}
         run.settings = Settings.build(run.settings.flat(), found)

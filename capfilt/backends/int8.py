@@ -15,13 +15,14 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 from huggingface_hub import cached_assets_path
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from capfilt.backends import onednn
 from capfilt.backends.onednn import Int8Linear, Int8Weights
-from capfilt.errors import UsageError, describe
 from capfilt.io.storage import Location
+from capfilt.rundir.damage import report_damage
 
 FORMAT_VERSION = 1
 STRENGTHS = (0, 0.25, 0.5)
@@ -33,9 +34,9 @@ def convert_to_int8(model: nn.Module, identity: str, exercise: Callable[[], obje
     path = cached_assets_path("capfilt", "int8", f"v{FORMAT_VERSION}") / identity
     # Workers that start together must end up with the same weights.
     with FileLock(path.with_suffix(".lock")):
-        if not (path := path.with_suffix(".safetensors")).exists():
+        if not is_cached(path := path.with_suffix(".safetensors")):
             Location.of(path).write_bytes(save(calibrate(model, exercise)))
-    stored = read_cached(path)
+    stored = load_file(path)
 
     def int8(name: str, layer: nn.Linear) -> nn.Module:
         if f"{name}.codes" not in stored:
@@ -46,11 +47,15 @@ def convert_to_int8(model: nn.Module, identity: str, exercise: Callable[[], obje
     onednn.replace_linears(model, int8)
 
 
-def read_cached(path: Path) -> dict[str, Tensor]:
+def is_cached(path: Path) -> bool:
+    if not path.exists():
+        return False
     try:
-        return load_file(path)
-    except Exception as error:
-        raise UsageError(f"{path} is damaged ({describe(error)}); delete it") from error
+        with safe_open(path, "pt"):  # It checks the header against the file's size.
+            return True
+    except SafetensorError:
+        report_damage(Location.of(path))
+        return False
 
 
 @torch.no_grad()

@@ -24,7 +24,9 @@ NewRun = Annotated[str, typer.Option("--output", "-o", metavar="RUN", help="The 
 Config = Annotated[
     str | None, typer.Option("--config", metavar="FILE.toml", help="A recipe. Flags override it.")
 ]
-Prune = Annotated[bool, typer.Option("--prune", help="Remove the results of shards not named now.")]
+Prune = Annotated[
+    bool, typer.Option("--prune", help="Give up the results of inputs that are gone or damaged.")
+]
 Limit = Annotated[
     int | None,
     typer.Option("--limit", help="A trial of so many samples, with an estimate for all."),

@@ -11,7 +11,7 @@ from capfilt.cli.console import complain, out, print_json, progress_bars
 from capfilt.cli.flags import with_flags
 from capfilt.display import plain
 from capfilt.formats.writers import WRITERS
-from capfilt.rundir.state import REPORT_FILE
+from capfilt.rundir.ownership import REPORT_FILE
 from capfilt.settings.captioning import CandidateSettings, CaptionSettings, ServerSettings
 from capfilt.settings.exporting import ExportSettings
 from capfilt.settings.reading import HumanSettings, InputSettings, ReadSettings
@@ -42,7 +42,7 @@ def run(
         summary = api.run(
             inputs, output, config=config, prune=prune, limit=limit, progress=progress, **options
         )
-    end_with_summary(summary, output, show, reported=True)
+    end_with_summary(summary, output, show, exported=True, reported=True)
 
 
 @app.command()
@@ -83,11 +83,11 @@ def select(run: Run, config: Config = None, show: Show = 0, **options: Any) -> N
 
 @app.command()
 @with_flags(ExportSettings, HumanSettings)
-def export(run: Run, config: Config = None, **options: Any) -> None:
+def export(run: Run, config: Config = None, prune: Prune = False, **options: Any) -> None:
     """Write what is kept."""
     with progress_bars() as progress:
-        summary = api.export(run, config=config, progress=progress, **options)
-    end_with_summary(summary, run)
+        summary = api.export(run, config=config, prune=prune, progress=progress, **options)
+    end_with_summary(summary, run, exported=True)
 
 
 @app.command()
@@ -106,6 +106,15 @@ def status(run: Run, as_json: AsJson = False) -> None:
 
 
 @app.command()
+def verify(run: Run, as_json: AsJson = False) -> None:
+    """Check every output against its receipt and the decisions."""
+    with progress_bars() as progress:
+        result = api.verify(run, progress=progress)
+    print_json(result) if as_json else views.show_verification(result)
+    raise typer.Exit(0 if result.ok else 1)
+
+
+@app.command()
 @with_flags(InputSettings)
 def inspect(inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any) -> None:
     """Show what would be read: layout, fields, first samples and problems."""
@@ -121,7 +130,9 @@ def end_with_status(result: Status, unfinished: bool) -> None:
     raise typer.Exit(1 if unfinished else 0)
 
 
-def end_with_summary(summary: Summary, run: str, show: int = 0, reported: bool = False) -> None:
+def end_with_summary(
+    summary: Summary, run: str, show: int = 0, exported: bool = False, reported: bool = False
+) -> None:
     if show:
         views.show_decisions(api.decisions(run), show)
     views.show_summary(summary)
@@ -133,9 +144,11 @@ def end_with_summary(summary: Summary, run: str, show: int = 0, reported: bool =
                 plain(f"{run.rstrip('/')}/{format}  {WRITERS[format].hint}".rstrip()),
                 soft_wrap=True,
             )
-    elif summary.complete and summary.pairs_kept:
+    elif summary.pairs_outdated and not exported:
+        out.print("The output is out of date. `capfilt export` writes this selection.")
+    elif summary.pairs_kept and not exported:
         out.print("`capfilt export` writes this selection.")
-    elif summary.complete:
+    if summary.complete and not (part or summary.pairs_kept):
         complain("warning", "nothing was kept; try a lower --threshold or another --policy")
     if reported and not part:
         out.print(plain(f"{run.rstrip('/')}/{REPORT_FILE}"), soft_wrap=True)

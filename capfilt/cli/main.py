@@ -1,5 +1,6 @@
 """The entry point: every way that a command can end becomes one line and an exit status."""
 
+import io
 import logging
 import os
 import signal
@@ -31,6 +32,8 @@ def main() -> NoReturn:
     # What Pillow warns of (size, corrupt EXIF) is handled, sample by sample.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     logging.getLogger("capfilt").addHandler(LogToConsole())
+    if isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII terminal must not end the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     redact_libraries_logs()
     stop_on_signals()
     try:

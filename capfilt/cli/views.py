@@ -15,6 +15,7 @@ from capfilt.stages.inspect import Inspection
 from capfilt.stages.status import Status
 from capfilt.stages.summary import Summary
 from capfilt.stages.trial import Estimate
+from capfilt.stages.verify import Verification
 
 LONGEST_TEXT = 200
 SHOWN_FAILURES = 20
@@ -59,6 +60,8 @@ def show_summary(summary: Summary) -> None:
     if summary.candidates_passed_over:
         row("candidates passed over", summary.candidates_passed_over)
     row("pairs written", summary.pairs_written)
+    if summary.pairs_outdated:
+        row("pairs out of date", summary.pairs_outdated)
     for name, count in reversed(summary.tokens.items()):
         row(name.replace("_", " "), count)
     unfinished = {
@@ -107,6 +110,17 @@ def show_failures(failed: dict[str, str]) -> None:
         out.print(plain(f"{name}: {cause}"), style="red", soft_wrap=True)
     if len(failed) > SHOWN_FAILURES:
         out.print(f"and {len(failed) - SHOWN_FAILURES:,} more, in work/errors", style="red")
+
+
+def show_verification(result: Verification) -> None:
+    for subject, fault in islice(result.problems.items(), SHOWN_FAILURES):
+        out.print(plain(f"{subject} {fault}"), style="red", soft_wrap=True)
+    if len(result.problems) > SHOWN_FAILURES:
+        out.print(f"and {len(result.problems) - SHOWN_FAILURES:,} more; see --json", style="red")
+    if result.ok:
+        out.print(f"All is as decided: {result.pairs:,} pairs, in {result.files:,} files.")
+    else:
+        out.print("Remove any file that is not as it was written; `capfilt run` mends the rest.")
 
 
 def show_inspection(inspection: Inspection) -> None:

@@ -20,6 +20,8 @@ class Seat(NamedTuple):
 
     number: int
     of: int
+    apart: int = 0
+    """How many more work on the same job, with resources of their own."""
 
 
 WorkerFactory = Callable[[Seat, Progress], Worker]

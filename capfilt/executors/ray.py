@@ -36,17 +36,17 @@ log = logging.getLogger("capfilt")
 class Actor(Progress, logging.Handler):
     """Errors, progress and log lines go back in the job's row, so that Ray retries only deaths."""
 
-    def __init__(self, factory: WorkerFactory) -> None:
+    def __init__(self, factory: WorkerFactory, size: int = 1) -> None:
         super().__init__()
         self.count = 0
         self.lines: list[tuple[int, str]] = []
         log.addHandler(self)
-        self.refusal = attempt(lambda: self.load(factory))
+        self.refusal = attempt(lambda: self.load(factory, size))
         self.is_broken = False
 
-    def load(self, factory: WorkerFactory) -> None:
+    def load(self, factory: WorkerFactory, size: int) -> None:
         # Ray shows an actor only the GPU, and as many threads, as it has been given.
-        self.worker = factory(Seat(0, 1), self)
+        self.worker = factory(Seat(0, 1, apart=size - 1), self)
 
     def advance(self, amount: float, count: int = 0) -> None:
         self.count += count
@@ -144,7 +144,7 @@ def reports(
     # With one job in hand, an actor's death counts against no other.
     pool = ray.data.ActorPoolStrategy(size=min(size, len(jobs)), max_tasks_in_flight_per_actor=1)
     options: dict[str, Any] = each | {"max_task_retries": ATTEMPTS - 1}
-    mapped = rows.map(Actor, fn_constructor_args=[factory], compute=pool, **options)
+    mapped = rows.map(Actor, fn_constructor_args=[factory, size], compute=pool, **options)
     try:
         yield from mapped.iter_rows()
     except ray.exceptions.RayError as error:

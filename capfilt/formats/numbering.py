@@ -6,6 +6,7 @@ from dataclasses import replace
 from capfilt.formats.fields import printable
 from capfilt.io.storage import Location
 from capfilt.records import Shard
+from capfilt.redaction import redacted
 
 
 def number_shards(found: Iterable[Shard], earlier: Sequence[Shard] = ()) -> list[Shard]:
@@ -28,7 +29,7 @@ def number_shards(found: Iterable[Shard], earlier: Sequence[Shard] = ()) -> list
 def possible_names(shard: Shard, index: int) -> Iterator[str]:
     """The file's name, then with ever more of its path in front."""
     location = Location(shard.url)
-    steps = printable(f"{location.parent}/{location.name}").split("/")
+    steps = printable(redacted(f"{location.parent.url}/{location.name}")).split("/")
     part = f"#{shard.part}" if shard.part else ""
     for depth in range(1, len(steps)):
         yield "/".join(steps[-depth:]) + part

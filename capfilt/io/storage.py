@@ -1,10 +1,12 @@
 """All file access, local or remote, through fsspec. A file appears only once it is whole."""
 
+import errno
 import io
 import json
 import os
 import posixpath
 import secrets
+import shutil
 import stat
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -197,6 +199,21 @@ class Location:
 
     def write_json(self, value: Any, indent: int | None = 2) -> None:
         self.write_bytes(json.dumps(value, indent=indent).encode() + b"\n")
+
+    def move_to(self, target: "Location") -> None:
+        """Within one storage. The target changes at once, and is never half there."""
+        if not self.is_local:
+            self._call(lambda fs: fs.cp_file(self.url, target.url))
+        else:
+            os.makedirs(target.parent.url, exist_ok=True)
+            try:
+                return os.replace(self.url, target.url)
+            except OSError as error:
+                if error.errno != errno.EXDEV:  # A folder may be a link to another disk.
+                    raise
+            with self.open() as original, target.publish() as copy:
+                shutil.copyfileobj(original, copy)
+        return self.remove()
 
     def remove(self) -> None:
         with suppress(FileNotFoundError):

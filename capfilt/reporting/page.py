@@ -10,12 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from capfilt.display import clock, plain
+from capfilt.io.images import checksum
 from capfilt.progress import Progress
 from capfilt.records import SYNTHETIC, WEB, fingerprint
+from capfilt.redaction import redacted
 from capfilt.reporting.census import Census
 from capfilt.reporting.excerpt import Excerpt
 from capfilt.reporting.galleries import add_pictures, card_of_image, choose_cards
-from capfilt.rundir.state import REPORT_FILE, RunDir
+from capfilt.rundir.damage import parsed
+from capfilt.rundir.ownership import REPORT_FILE, TOP
+from capfilt.rundir.state import RunDir
 from capfilt.settings.group import flag
 from capfilt.stages.select import Selected
 from capfilt.stages.summary import Summary
@@ -31,14 +35,15 @@ def write_report(
     page, receipt = run.root / REPORT_FILE, run.work / "reported.json"
     decisions = [selected.receipt["checksum"] for selected in selection]
     state = fingerprint(version("capfilt"), name, asdict(summary), decisions)
-    if page.info() and receipt.info() and receipt.read_json() == state:
+    if page.info() and parsed(receipt, list) == [state, checksum(page.read_bytes())]:
         return
+    run.ledger.claim(TOP, [REPORT_FILE])
     receipt.remove()
     web = [selected for selected in selection if not selected.shard.trusted]
     figures, is_complete = gather(run, web, progress)
-    page.write_bytes(render(name=name, summary=summary, **figures).encode())
+    page.write_bytes(html := render(name=redacted(name), summary=summary, **figures).encode())
     if is_complete:
-        receipt.write_json(state)
+        receipt.write_json([state, checksum(html)])
 
 
 def gather(run: RunDir, web: list[Selected], progress: Progress) -> tuple[dict[str, Any], bool]:
@@ -51,8 +56,8 @@ def gather(run: RunDir, web: list[Selected], progress: Progress) -> tuple[dict[s
         progress.advance(1, selected.receipt["samples_read"])
     galleries = choose_cards(run, web)
     repeated_images = [
-        (card_of_image(run, excerpt.found_in[checksum], checksum), copies)
-        for checksum, copies in repeated(census.image_copies)
+        (card_of_image(run, excerpt.found_in[image], image), copies)
+        for image, copies in repeated(census.image_copies)
     ]
     cards = [card for own in galleries.values() for card in own]
     is_complete = add_pictures(run, cards + [card for card, _ in repeated_images])

@@ -1,27 +1,21 @@
 """How a model pass takes up a run directory: as the whole job, or as one part of many."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 
 from capfilt.errors import UsageError
 from capfilt.rundir import locks
-from capfilt.rundir.state import STATE_FILE, RunDir
+from capfilt.rundir.state import RunDir
 
 log = logging.getLogger("capfilt")
 
 
 @contextmanager
 def as_whole(run: RunDir) -> Iterator[None]:
-    """Settings that the models refuse are not left on record for the next command to inherit."""
-    undo = save(run)
+    run.save()
     run.remove_unfinished()
-    try:
-        yield
-    except UsageError:
-        undo()
-        raise
+    yield
     run.remove_unfinished()
 
 
@@ -33,24 +27,16 @@ def as_part(run: RunDir) -> Iterator[None]:
         with locks.turn(run.root):
             check_agreement(run, RunDir(run.root))
             claim.enter_context(locks.one_part(run.root, index, parts))
-            undo = save(run)
+            run.save()
         run.shards = [s for s in run.shards if s.index % parts == index and not s.trusted]
         try:
             yield
         except UsageError:
             with locks.turn(run.root):
                 claim.close()
-                if not locks.has_running_parts(run.root):
-                    undo()
+                if not (run.has_new_tables or locks.has_running_parts(run.root)):
+                    run.files.undo()
             raise
-
-
-def save(run: RunDir) -> Callable[[], None]:
-    """Returns what puts the earlier settings back."""
-    state = run.root / STATE_FILE
-    undo = partial(state.write_bytes, state.read_bytes()) if run.exists else state.remove
-    run.save()
-    return undo
 
 
 def check_agreement(ours: RunDir, theirs: RunDir) -> None:

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from capfilt.io.storage import Location, for_each
+from capfilt.rundir.damage import recalled
 
 
 class Journal:
@@ -22,7 +23,7 @@ class Journal:
     def recall(self, key: str) -> Any:
         """An answer that an earlier attempt at the shard was given, or None."""
         name = f"{self.prefix}{key}.json"
-        return (self.folder / name).read_json() if name in self._from_before else None
+        return recalled(self.folder / name, lambda own: own) if name in self._from_before else None
 
     def keep(self, key: str, answer: Any) -> None:
         (self.folder / f"{self.prefix}{key}.json").write_json(answer, indent=None)

@@ -29,6 +29,7 @@ def from_2(state: State) -> State:
     settings |= {
         name: None for name, value in BLIP_DEFAULTS_OF_2.items() if settings[name] == value
     }
+    settings["keep_alpha"] = True  # It copied transparent pictures, so its output stays current.
     if scores := state.get("scores"):
         scores |= {"columns": scores["settings"].get("extra_score", []), "scripts": ["Latin"]}
     return state

@@ -34,5 +34,6 @@ class Pass:
     def file_name(self, shard: Shard) -> str:
         """Changes with the input and with how it is read, so an old table never counts as done."""
         rows = shard.rows if shard.limit is None else (shard.rows, shard.limit)
-        state = fingerprint(shard.url, rows, shard.version, self._reading_fingerprint)
+        url, version = shard.origin or (shard.url, shard.version)
+        state = fingerprint(url, rows, version, self._reading_fingerprint)
         return f"{shard.stem}-{state}.parquet"

@@ -2,51 +2,94 @@
 
 import logging
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import asdict, replace
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from capfilt.errors import UsageError, describe
 from capfilt.io.storage import UNFINISHED, Location
 from capfilt.records import Entry, Shard
-from capfilt.rundir import locks
+from capfilt.redaction import redacted
+from capfilt.rundir.damage import DamagedFile, parsed
 from capfilt.rundir.journal import Journal
 from capfilt.rundir.migrations import FORMAT_VERSION, migrated
+from capfilt.rundir.ownership import (
+    DECISIONS,
+    RESULT_FILES,
+    TOP,
+    Ledger,
+    has_tables,
+    is_capfilts,
+    label,
+)
+from capfilt.rundir.ownership import RESULTS as RESULTS
 from capfilt.rundir.passes import Pass
 from capfilt.rundir.receipts import ResultFolder
+from capfilt.rundir.statefiles import SPARE, StateFiles
 from capfilt.settings.exporting import Format
 from capfilt.settings.group import AUTO
 from capfilt.settings.reading import ReadSettings
 from capfilt.settings.run import Settings
 
-STATE_FILE = "work/run.json"
-REPORT_FILE = "report.html"
-RESULTS = ("decisions", "summary.json", REPORT_FILE, *get_args(Format))
-# The names that capfilt gives its results. It removes no others.
-OUTPUT_FILES = (
-    r"\d{5,7}\.(tar|parquet)|\d{5,7}_\d{6,}(_\d+)?\.(jpg|png|webp|txt)"
-    r"|README\.md|sizes\.json|metadata\.jsonl|annotations\.json|uids\.npy"
-)
+STATE, PLAN = "run.json", "plan.json"
+STATE_FILE = f"work/{STATE}"
 
 Stage = Literal["annotate", "select", "export"]
 log = logging.getLogger("capfilt")
 
 
+@dataclass(frozen=True)
+class Recorded:
+    """What `run.json` holds."""
+
+    settings: Settings = field(default_factory=Settings)
+    captions: Pass | None = None
+    scores: Pass | None = None
+    whole_samples: int | None = None
+
+    @staticmethod
+    def parse(stored: dict[str, Any], root: Location) -> "Recorded":
+        state = migrated(stored, root)
+        captions, scores = (state.get(of) and Pass(**state[of]) for of in ("captions", "scores"))
+        settings = Settings.build(state["settings"])
+        return Recorded(settings, captions, scores, state.get("whole_samples"))
+
+
+def parse_plan(rows: list[dict[str, Any]]) -> list[Shard]:
+    def frozen(value: Any) -> Any:
+        return tuple(value) if isinstance(value, list) else value
+
+    return [Shard(**{name: frozen(value) for name, value in row.items()}) for row in rows]
+
+
+def is_run(root: Location) -> bool:
+    """A start that was killed before it recorded its settings is none."""
+    work = root / "work"
+    has_state = (work / STATE).info() or (work / SPARE / STATE).info()
+    return is_capfilts(work) if has_state else has_tables(work)
+
+
 class RunDir:
     def __init__(self, root: Location) -> None:
         self.root, self.work = root, root / "work"
-        self.exists = (root / STATE_FILE).info() is not None
-        state = migrated((root / STATE_FILE).read_json(), root) if self.exists else {}
-        self.settings = Settings.build(state.get("settings", {}))
-        self.captions = Pass(**state["captions"]) if state.get("captions") else None
-        self.scores = Pass(**state["scores"]) if state.get("scores") else None
-        self.whole_samples: int | None = state.get("whole_samples")
+        self.files, self.exists = StateFiles(self.work), is_run(root)
+        state, plan = None, None
+        if self.exists:
+            state = self.files.read(STATE, lambda stored: Recorded.parse(stored, root))
+            plan = self.files.read(PLAN, lambda rows: parse_plan(rows) or None)
+        read = {STATE: state, PLAN: plan} if self.exists else {}
+        self.lost = [name for name, value in read.items() if value is None]
+        """The state files of which neither copy can be read."""
+        self._recorded = state or Recorded()
+        self.settings, self.shards = self._recorded.settings, plan or []
+        self.captions, self.scores = self._recorded.captions, self._recorded.scores
+        self.whole_samples = self._recorded.whole_samples
         """If the plan is only a trial's: about how many samples the input has."""
-        plan = (self.work / "plan.json").read_json() if self.exists else []
-        self.shards = [Shard(**row | {"rows": row["rows"] and tuple(row["rows"])}) for row in plan]
-        self.decisions = ResultFolder(root / "decisions", self.work / "selected", OUTPUT_FILES)
-        self._saved = list(self.shards) if self.exists else None
+        self.decisions = ResultFolder(root / DECISIONS, self.work / "selected")
+        self.ledger = Ledger(root, self.files, self._presumed_claims)
+        self.has_new_tables = False
+        """Whether this command has stored any model's work."""
         self._unsaved_failures: dict[str, str] = {}
 
     @staticmethod
@@ -54,49 +97,27 @@ class RunDir:
         run = RunDir(root)
         if not run.exists:
             raise UsageError(f"{root} is not a run directory; start with `capfilt plan` or `run`")
+        if run.lost:
+            raise UsageError(
+                f"{run.work / run.lost[0]} is damaged or missing; give `capfilt run` the inputs "
+                "and settings again, and it will take up the stored results"
+            )
         return run
 
-    @staticmethod
-    @contextmanager
-    def locked(root: Location, create: bool, *overrides: Mapping[str, Any]) -> Iterator["RunDir"]:
-        """The run, locked, with the given settings laid over the recorded ones. A `--part` takes
-        its own locks later, so that other parts can work beside it."""
-        if root.is_http:
-            raise UsageError(f"can't write to {root}; give a folder or an s3:// path as the run")
-        given = {name: value for layer in overrides for name, value in layer.items()}
-        if (root / STATE_FILE).info() is None:
-            RunDir.check_free(root) if create else RunDir.existing(root)
-            Settings.build(*overrides)  # A mistake should not leave a folder behind.
-        with nullcontext() if given.get("part") else locks.whole_run(root):
-            run = RunDir(root)
-            recorded, was_fast = run.settings.flat(), run.settings.running.fast
-            if given.get("fast", was_fast) != was_fast:
-                recorded |= {"precision": AUTO, "image_size": None}  # --fast chooses them anew.
-            run.settings = Settings.build(recorded, *overrides)
-            yield run
-
-    @staticmethod
-    def check_free(root: Location) -> None:
-        if (info := root.info()) and not info.is_folder:
-            raise UsageError(f"{root} is a file; give -o a folder")
-        if taken := sorted(root.names().intersection(RESULTS)):
-            raise UsageError(f"{root / taken[0]} would be overwritten; give -o a new folder")
+    def warn_of_losses(self) -> None:
+        for name in self.lost:
+            file = self.work / name
+            log.warning("%s is damaged or missing, and is made again from this command", file)
 
     def save(self) -> None:
         """Record the plan and settings. The state file, which makes this a run, comes last."""
-        if self.shards != self._saved:
-            saved = set(self._saved or ())
-            for shard in self.shards:
-                if shard.entries and shard not in saved:
-                    self._listing(shard).write_json(shard.entries, indent=None)
-            plan = [
-                {k: v for k, v in vars(shard).items() if k != "entries"} for shard in self.shards
-            ]
-            (self.work / "plan.json").write_json(plan, indent=None)
-            self._saved = list(self.shards)
-        self.shards = [
-            replace(shard, entries=()) if shard.entries else shard for shard in self.shards
-        ]
+        self.ledger.save()
+        for shard in self.shards:
+            if shard.entries:
+                self.files.write(listing(shard), shard.entries)
+        self.shards = [replace(s, entries=()) if s.entries else s for s in self.shards]
+        plan = [{k: v for k, v in vars(shard).items() if k != "entries"} for shard in self.shards]
+        self.files.write(PLAN, plan)
         state = {
             "format_version": FORMAT_VERSION,
             "settings": self.settings.recorded(),
@@ -104,18 +125,30 @@ class RunDir:
             "scores": self.scores and asdict(self.scores),
             "whole_samples": self.whole_samples,
         }
-        (self.root / STATE_FILE).write_json(state)
+        self.files.write(STATE, state, indent=2)
 
     def with_entries(self, shard: Shard) -> Shard:
         """The shard, ready to read: a folder's files are listed apart from the plan."""
         if shard.layout != "files" or shard.entries:
             return shard
-        return replace(
-            shard, entries=tuple(Entry(*row) for row in self._listing(shard).read_json())
-        )
+        entries = self.files.read(listing(shard), lambda rows: tuple(Entry(*row) for row in rows))
+        if not entries:
+            raise DamagedFile.at(self.work / listing(shard))
+        return replace(shard, entries=entries)
 
-    def _listing(self, shard: Shard) -> Location:
-        return self.work / "listings" / f"{shard.stem}-{shard.version}.json"
+    def _presumed_claims(self) -> dict[str, list[str]]:
+        """Format versions 1 and 2 kept no ledger. They wrote what their receipts list and, until
+        a kill, wherever the plan led them."""
+        if not self.exists:
+            return {}
+        formats = {*self._recorded.settings.exporting.format, *(self.work / "exported").names()}
+        claims = {TOP: sorted(RESULT_FILES[TOP][1])}
+        for folder in {DECISIONS, *formats.intersection(RESULT_FILES)}:
+            results = self.decisions if folder == DECISIONS else self.output(folder)
+            listed = filter(None, (label(folder, name) for name in results.look().listed))
+            planned = (shard.stem for shard in self.shards)
+            claims[folder] = sorted({*listed, *planned, *RESULT_FILES[folder][1]})
+        return claims
 
     @property
     def is_trial(self) -> bool:
@@ -181,12 +214,13 @@ class RunDir:
         """Every table of a pass, current or made from an earlier state of its input."""
         tables: dict[str, list[Location]] = {}
         for name in sorted(self.folder(of).names()):
-            tables.setdefault(name.partition("-")[0], []).append(self.folder(of) / name)
+            if name.endswith(".parquet"):
+                tables.setdefault(name.partition("-")[0], []).append(self.folder(of) / name)
         return tables
 
     def remove_unfinished(self) -> None:
         """What killed workers have left. Only for a process that has the run to itself."""
-        for folder in (self.folder(of) for of in (self.captions, self.scores) if of):
+        for folder in (self.root, *(self.folder(of) for of in (self.captions, self.scores) if of)):
             for name in folder.names():
                 if name.startswith(UNFINISHED):
                     (folder / name).remove()
@@ -199,15 +233,22 @@ class RunDir:
                 table.remove()
         for name in self.decisions.receipts.names():
             if name.startswith(f"{shard.stem}-"):
-                (self.decisions.receipts / name).remove()
+                self.decisions.forget(name.removesuffix(".json"))
 
     def output(self, format: str) -> ResultFolder:
-        return ResultFolder(self.root / format, self.work / "exported" / format, OUTPUT_FILES)
+        return ResultFolder(self.root / format, self.work / "exported" / format)
 
     def exported_stems(self) -> set[str]:
         """The shards that have anything in any output, current or not."""
-        receipts = (r for format in get_args(Format) for r in self.output(format).others(()))
-        return {stem for receipt in receipts for stem in receipt.get("inputs", ())}
+        stems: set[str] = set()
+        for format in get_args(Format):
+            output = self.output(format)
+            receipts = [receipt for receipt in output.read_receipts().values() if receipt]
+            stems.update(stem for receipt in receipts for stem in receipt.get("inputs", ()))
+            unlisted = output.folder.names().difference(*(r["files"] for r in receipts))
+            if any(name[0].isdigit() for name in self.ledger.own_files(format, unlisted)):
+                return {shard.stem for shard in self.shards} | stems  # Its receipt is lost.
+        return stems
 
     def record_failure(self, stage: Stage, shard: Shard, error: Exception) -> None:
         log.error("shard %s failed: %s", shard.name, describe(error), extra={"error": error})
@@ -215,7 +256,7 @@ class RunDir:
         with suppress(OSError):  # The failure may be a full disk.
             record = {"shard": shard.name, "url": shard.url, "cause": describe(error)}
             record["traceback"] = "".join(traceback.format_exception(error))
-            (self.work / "errors" / f"{shard.stem}.{stage}.json").write_json(record)
+            (self.work / "errors" / f"{shard.stem}.{stage}.json").write_json(redacted(record))
 
     def clear_failures(self, stage: Stage, shards: Iterable[Shard]) -> None:
         errors = self.work / "errors"
@@ -228,5 +269,10 @@ class RunDir:
         failed = {}
         for name in sorted(errors.names()):
             if shard := planned.get(name.partition(".")[0]):
-                failed[shard.name] = (errors / name).read_json()["cause"]
+                cause = parsed(errors / name, lambda record: redacted(str(record["cause"])))
+                failed[shard.name] = cause or f"the record of why, {errors / name}, is damaged"
         return failed | self._unsaved_failures
+
+
+def listing(shard: Shard) -> str:
+    return f"listings/{shard.stem}-{shard.version}.json"

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from capfilt.io.storage import Location
+from capfilt.rundir.damage import DamagedFile
 
 # Tables of captions and of scores, to which each model adds its own numbers. `context` stands for
 # what a caption was made from, beside the image. Format version 1 ends with `problem`.
@@ -78,8 +79,8 @@ class RowWriter:
 
 
 @contextmanager
-def write_rows(location: Location, schema: pa.Schema) -> Iterator[RowWriter]:
-    with location.publish() as file, pq.ParquetWriter(file, schema) as writer:
+def write_rows(location: Location, schema: pa.Schema, **options: Any) -> Iterator[RowWriter]:
+    with location.publish() as file, pq.ParquetWriter(file, schema, **options) as writer:
         rows = RowWriter(writer)
         yield rows
         rows.flush()
@@ -93,9 +94,15 @@ def to_bytes(table: pa.Table) -> bytes:
 
 def read_table(location: Location) -> tuple[pa.Table, dict[str, str]]:
     """A table, and the notes that its writer left with it."""
-    file = pq.ParquetFile(pa.BufferReader(location.read_bytes()))
-    notes = {key.decode(): value.decode() for key, value in (file.metadata.metadata or {}).items()}
-    return file.read(use_threads=False), notes
+    data = pa.BufferReader(location.read_bytes())
+    try:
+        file = pq.ParquetFile(data, page_checksum_verification=True)
+        notes = {k.decode(): v.decode() for k, v in (file.metadata.metadata or {}).items()}
+        return file.read(use_threads=False), notes
+    except MemoryError:
+        raise
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise DamagedFile.at(location) from error
 
 
 def iterate_rows(table: pa.Table) -> Iterator[dict[str, Any]]:

@@ -17,6 +17,7 @@ class ExportSettings(SettingsGroup):
     reencode: bool = setting(False, "Make every image a true JPEG.")
     repack: int = setting(0, "Samples per output shard; 0 follows the input's shards.", at_least=0)
     trigger: str = setting("", "A word to put in front of every text written.")
+    keep_alpha: bool = setting(False, "Copy transparent and 16-bit pictures as they are.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -23,7 +23,7 @@ from capfilt.formats.paths import Inputs
 from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.io.storage import Location
 from capfilt.progress import Progress
-from capfilt.rundir.state import RunDir
+from capfilt.rundir.opening import locked
 from capfilt.settings.captioning import CandidateSettings, CaptionSettings
 from capfilt.settings.group import PathLike
 from capfilt.settings.measuring import BenchSettings, CaptionerSettings, FilterSettings
@@ -199,7 +199,7 @@ def time_setup(
 ) -> SetupTiming:
     options = settings.to(CaptionerSettings).flat() | settings.to(FilterSettings).flat()
     options |= settings.to(CandidateSettings).flat()
-    with RunDir.locked(Location.of(root), True, options) as run:
+    with locked(Location.of(root), True, options) as run:
         plan_inputs(run, data, prune=False)
         found = prepare(run, caption=True, score=True, given=given)
         run.save()

@@ -3,33 +3,34 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from capfilt.errors import UsageError
 from capfilt.formats.discovery import find_shards
 from capfilt.formats.numbering import number_shards
 from capfilt.formats.paths import Inputs, refuse_results
 from capfilt.formats.reading import check_fields, first_samples
 from capfilt.io.storage import Location
 from capfilt.records import Sample, Shard
+from capfilt.rundir.damage import DamagedFile
 from capfilt.rundir.state import RunDir
 from capfilt.settings.reading import InputSettings
+from capfilt.stages.losses import refuse_losses, refuse_shorter_plan
+from capfilt.stages.moves import follow_moves, with_origins
 
 
 def plan_inputs(run: RunDir, inputs: Inputs, prune: bool) -> None:
     """Make the plan that of `inputs`. Shards that it had before keep their numbers and results."""
     run.settings = run.settings.changed(image_root=absolute(run.settings.reading.image_root))
-    earlier = [run.with_entries(shard) for shard in run.shards if not shard.trusted]
-    found = discover(run, inputs, run.settings.reading, [] if run.is_trial else earlier)
-    if not prune:
-        refuse_losses(run, earlier, found)
-    run.shards = number_shards(found + trusted_shards(run), run.shards)
+    web = discover(run, inputs, run.settings.reading, trusted=False, prune=prune)
+    run.shards = number_shards(web + trusted_shards(run, prune), run.shards)
     run.whole_samples = None
+    if not prune:
+        refuse_shorter_plan(run)
 
 
-def plan_trusted(run: RunDir) -> None:
+def plan_trusted(run: RunDir, prune: bool = False) -> None:
     if run.is_trial:
         return
     web = [shard for shard in run.shards if not shard.trusted]
-    run.shards = number_shards(web + trusted_shards(run), run.shards)
+    run.shards = number_shards(web + trusted_shards(run, prune), run.shards)
 
 
 def first_of_run(run: RunDir) -> Iterator[Sample]:
@@ -38,22 +39,7 @@ def first_of_run(run: RunDir) -> Iterator[Sample]:
     return first_samples(web, run.settings.reading)
 
 
-def refuse_losses(run: RunDir, earlier: list[Shard], found: list[Shard]) -> None:
-    """An input that is no longer there may be gone for good, and its output the only copy."""
-    present = {url for shard in found for url in shard.image_files}
-    shrunk = [shard for shard in earlier if not present.issuperset(shard.image_files)]
-    exported = run.exported_stems() if shrunk else set()
-    at_stake = run.having(run.scores, shrunk) + [s for s in shrunk if s.stem in exported]
-    if lost := sorted({url for shard in at_stake for url in shard.image_files} - present):
-        raise UsageError(
-            f"the run has results for {len(lost)} files that these inputs lack, such as {lost[0]}; "
-            "name them too, or pass --prune to remove their results"
-        )
-
-
-def trusted_shards(run: RunDir) -> list[Shard]:
-    if not run.settings.trusted.human:
-        return []
+def trusted_shards(run: RunDir, prune: bool) -> list[Shard]:
     refuse_results(run.settings.trusted.human, run.root)
     human, root = (
         tuple(map(absolute, run.settings.trusted.human)),
@@ -61,16 +47,41 @@ def trusted_shards(run: RunDir) -> list[Shard]:
     )
     run.settings = run.settings.changed(human=human, human_image_root=root)
     settings = run.settings.reading.changed(image_root=root, **run.human.settings)
-    earlier = [run.with_entries(shard) for shard in run.shards if shard.trusted]
-    return [replace(shard, trusted=True) for shard in discover(run, human, settings, earlier)]
+    return discover(run, human, settings, trusted=True, prune=prune)
 
 
 def discover(
-    run: RunDir, inputs: Inputs, settings: InputSettings, earlier: list[Shard]
+    run: RunDir, inputs: Inputs, settings: InputSettings, trusted: bool, prune: bool
 ) -> list[Shard]:
-    found = find_shards(inputs, settings, earlier, run.root)
+    """Notes in the run's plan where any of its shards have moved to."""
+
+    def find(earlier: list[Shard]) -> list[Shard]:
+        if trusted and not inputs:
+            return []
+        # What a trial has cut short, or what has lost its listing, is split afresh.
+        unlisted = {s.url for s in earlier if s.layout == "files" and not s.entries}
+        is_cut = run.is_trial or any(shard.limit for shard in earlier)
+        intact = [] if is_cut else [shard for shard in earlier if shard.url not in unlisted]
+        return [
+            replace(s, trusted=trusted) for s in find_shards(inputs, settings, intact, run.root)
+        ]
+
+    planned = [listed(run, shard) for shard in run.shards if shard.trusted == trusted]
+    found = find(planned)
+    if (earlier := follow_moves(run, planned, found)) != planned:
+        found = find(earlier)
+        run.shards = earlier + [shard for shard in run.shards if shard.trusted != trusted]
     check_fields(found, settings)
-    return found
+    if not prune:
+        refuse_losses(run, earlier, found)
+    return with_origins(found, earlier)
+
+
+def listed(run: RunDir, shard: Shard) -> Shard:
+    try:
+        return run.with_entries(shard)
+    except DamagedFile:
+        return shard
 
 
 def absolute(path: str) -> str:

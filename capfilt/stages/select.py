@@ -12,8 +12,11 @@ from capfilt.io.images import checksum
 from capfilt.io.storage import Location
 from capfilt.progress import Progress
 from capfilt.records import Shard, fingerprint
+from capfilt.rundir.checks import is_readable
+from capfilt.rundir.damage import DamagedFile, report_damage
+from capfilt.rundir.ownership import DECISIONS, label
 from capfilt.rundir.passes import Pass
-from capfilt.rundir.receipts import Receipt
+from capfilt.rundir.receipts import Contents, Receipt
 from capfilt.rundir.state import RunDir
 from capfilt.rundir.tables import read_table, to_bytes
 from capfilt.selection.rules import Verdicts
@@ -60,6 +63,8 @@ def wanted(run: RunDir) -> ScoredShards:
     rule += [(k, v) for k, v in settings.flat().items() if v != plain[k]]
     if run.captions_wanted:
         rule += [("captions_wanted", run.captions_wanted)]
+    if settings.max_repeats and settings.chooses_per_image:
+        rule += ["repeats among the chosen"]  # Format version 2 counted the others too.
     if settings.compares_shards:
         rule += [fingerprint([of.file_name(shard) for shard, of in scored if not shard.trusted])]
     return {
@@ -74,7 +79,7 @@ def wanted(run: RunDir) -> ScoredShards:
 def selected(run: RunDir) -> list[Selected]:
     """The shards whose decisions are current."""
     shards = wanted(run)
-    return [Selected(*shards[id], r) for id, r in run.decisions.finished(shards).items()]
+    return [Selected(*shards[id], r) for id, r in run.decisions.look().whole(shards).items()]
 
 
 def verdicts_on(scores: pa.Table, run: RunDir, of: Pass) -> Verdicts:
@@ -100,11 +105,13 @@ def preview(run: RunDir) -> list[Selected]:
 
 
 def select(run: RunDir, progress: Progress) -> list[Selected]:
-    shards, comparison = wanted(run), None
-    done = run.decisions.finished(shards)
+    """A shard's old decisions stay until new ones replace them, or it leaves the plan."""
+    shards, comparison, results = wanted(run), None, run.decisions
+    run.ledger.claim(DECISIONS, [shard.stem for shard in run.shards])
+    contents = look_at_decisions(run)
+    done, earlier = contents.whole(shards), {id.partition("-")[0]: id for id in contents.receipts}
     if run.settings.selecting.compares_shards and len(done) < len(shards):
         done = {}  # They may have been decided without a shard that could not be read.
-    run.decisions.keep_only(done)
     run.clear_failures("select", run.shards)
 
     def decide(id: str) -> tuple[bytes, Receipt]:
@@ -112,10 +119,12 @@ def select(run: RunDir, progress: Progress) -> list[Selected]:
         return to_bytes(decisions), counts
 
     def store(id: str, decided: tuple[bytes, Receipt]) -> None:
-        name, (data, counts) = f"{shards[id][0].stem}.parquet", decided
-        (run.decisions.folder / name).write_bytes(data)
-        receipt = {"files": [name], "checksum": checksum(data)}
-        done[id] = run.decisions.record(id, receipt | counts)
+        stem, (data, counts) = shards[id][0].stem, decided
+        if stem in earlier:
+            results.forget(earlier.pop(stem))
+        (results.folder / (name := f"{stem}.parquet")).write_bytes(data)
+        receipt = {"files": [name], "checksum": checksum(data)} | counts
+        done[id] = results.record(id, results.stamp(receipt, {name: checksum(data)}))
         progress.advance(1, done[id]["samples_read"])
 
     todo = {id: shards[id] for id in shards if id not in done}
@@ -128,8 +137,39 @@ def select(run: RunDir, progress: Progress) -> list[Selected]:
         if todo:
             progress.start("selecting", len(todo))
         for id, error in run_each_prepared(decide, store, todo):
-            run.record_failure("select", shards[id][0], error)
+            fail(run, *shards[id], error)
+    remove_unplanned(run, [*earlier.values(), *done])
     return [Selected(*shards[id], done[id]) for id in shards if id in done]
+
+
+def look_at_decisions(run: RunDir) -> Contents:
+    results = run.decisions
+    contents = results.look("touched")
+    # Receipts of format versions 1 and 2 have the checksum, but not where `look` finds it.
+    if old := {id: own for id, own in contents.receipts.items() if "checksums" not in own}:
+        for id, own in old.items():
+            results.record(
+                id, own | {"checksums": {own["files"][0]: own["checksum"]}, "versions": {}}
+            )
+        contents = results.look("touched")
+    for files in contents.damage.values():
+        report_damage(files[0])
+    return contents
+
+
+def remove_unplanned(run: RunDir, ids: list[str]) -> None:
+    planned, results = {shard.stem for shard in run.shards}, run.decisions
+    results.tidy(id for id in ids if id.partition("-")[0] in planned)
+    for name in sorted(run.ledger.own_files(DECISIONS, results.folder.names())):
+        if label(DECISIONS, name) not in planned:
+            (results.folder / name).remove()
+    run.ledger.settle(DECISIONS, planned)
+
+
+def fail(run: RunDir, shard: Shard, of: Pass, error: Exception) -> None:
+    run.record_failure("select", shard, error)
+    if isinstance(error, DamagedFile) and not is_readable(table := run.table(of, shard)):
+        table.remove()
 
 
 def compare(
@@ -150,6 +190,6 @@ def compare(
 
     progress.start("comparing the shards", len(shards), "texts")
     for id, error in run_each_prepared(read, add, shards):
-        run.record_failure("select", shards[id][0], error)
+        fail(run, *shards[id], error)
     comparison.settle()
     return compared

@@ -1,11 +1,13 @@
 """`status`: how far a run is. It only reads, so it is safe beside a running job."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 
+from capfilt.rundir.damage import DamagedFile
 from capfilt.rundir.state import RunDir
 from capfilt.rundir.tables import read_table
-from capfilt.stages.export.stage import Export
+from capfilt.stages.export.survey import Survey
 from capfilt.stages.select import selected
 
 RECENT_SHARDS = 10
@@ -23,7 +25,7 @@ class Status:
     failed: dict[str, str]
     """Name -> cause."""
     samples_per_second: float | None
-    """Of the latest model pass, over its last few shards."""
+    """Of the latest model pass, over its last few shards, with all of its workers and parts."""
     seconds_left: float | None
     """For that pass."""
     is_trial: bool
@@ -33,25 +35,28 @@ class Status:
 def status(run: RunDir) -> Status:
     scored, selection, failed = run.scored(), selected(run), run.failures()
     web = [shard for shard in run.shards if not shard.trusted]
-    unwritten = {piece.of.shard for pack in Export(run, selection).pending for piece in pack.slices}
+    output = Survey(run, selection)
+    unwritten = {stem for pack in output.pending for stem in pack.inputs}
+    unwritten |= {stem for piece in output.old for stem in piece.inputs}
     latest = run.scores or run.captions
     done = run.having(latest, web)
     notes = []
     for shard in done[-RECENT_SHARDS:]:
-        with suppress(FileNotFoundError):  # A running job has just replaced it.
+        with suppress(FileNotFoundError, DamagedFile):  # A running job may have just replaced it.
             notes += [read_table(run.table(latest, shard))[1]] if latest else []
     seconds = sum(float(note["seconds"]) for note in notes)
+    samples = sum(int(note["samples"]) for note in notes)
+    workers = max((int(note.get("workers", 1)) for note in notes), default=1)
+    rounds_left = math.ceil((len(web) - len(done)) / workers)
     return Status(
         shards=len(run.shards),
         captioned=len(run.having(run.captions, web)),
         scored=len(scored),
         selected=len(selection),
-        exported=len(selection) - len(unwritten),
+        exported=sum(own.shard.stem not in unwritten for own in selection),
         pending=len(run.shards) - len({shard.name for shard, _ in scored} | failed.keys()),
         failed=failed,
-        samples_per_second=sum(int(note["samples"]) for note in notes) / seconds
-        if seconds
-        else None,
-        seconds_left=(len(web) - len(done)) * seconds / len(notes) if notes else None,
+        samples_per_second=workers * samples / seconds if seconds else None,
+        seconds_left=rounds_left * seconds / len(notes) if notes else None,
         is_trial=run.is_trial,
     )

@@ -8,7 +8,7 @@ from itertools import zip_longest
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from capfilt.errors import ChangedInput, UsageError
+from capfilt.errors import ChangedInput, ShardError, UsageError
 from capfilt.formats.fields import numeric_fields
 from capfilt.formats.reading import read_shard
 from capfilt.records import Shard
@@ -75,7 +75,10 @@ def require_named_scores(run: RunDir) -> None:
     found: set[str] = set()
     scored = [(shard, of) for shard, of in run.scored() if not shard.trusted] if wanted else []
     for shard, of in scored:
-        fields = read_scores(run, shard, of)[0]["fields"].combine_chunks()
+        try:
+            fields = read_scores(run, shard, of)[0]["fields"].combine_chunks()
+        except (ShardError, OSError):
+            return  # It may be the shard that has them, and `select` will report it.
         found.update(pc.unique(fields.keys).to_pylist())
         if wanted <= found:
             return

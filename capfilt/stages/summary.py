@@ -4,7 +4,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from capfilt.records import SYNTHETIC
+from capfilt.redaction import redacted
 from capfilt.rundir.migrations import FORMAT_VERSION
+from capfilt.rundir.ownership import SUMMARY_FILE, TOP
 from capfilt.rundir.state import RunDir
 from capfilt.stages.select import Selected, total
 from capfilt.stages.trial import Estimate, estimate
@@ -36,6 +38,8 @@ class Summary:
     """`prompt_tokens` and `completion_tokens`, as a captioning server has counted them."""
     candidates_passed_over: int = 0
     """Those of the synthetic `texts_read` that lost to a better candidate."""
+    pairs_outdated: int = 0
+    """Those in the output that are of an earlier selection or input, or in a damaged file."""
 
     @property
     def texts_judged(self) -> dict[str, int]:
@@ -50,10 +54,13 @@ class Summary:
         return not (self.shards_failed or self.shards_pending)
 
     def save(self, run: RunDir) -> None:
-        (run.root / "summary.json").write_json(asdict(self))
+        run.ledger.claim(TOP, [SUMMARY_FILE])
+        (run.root / SUMMARY_FILE).write_json(asdict(self))
 
 
-def summarize(run: RunDir, selection: list[Selected], pairs_written: int) -> Summary:
+def summarize(
+    run: RunDir, selection: list[Selected], pairs_written: int = 0, pairs_outdated: int = 0
+) -> Summary:
     failed, kept = run.failures(), total(selection, "texts_kept")
     return Summary(
         format_version=FORMAT_VERSION,
@@ -66,13 +73,14 @@ def summarize(run: RunDir, selection: list[Selected], pairs_written: int) -> Sum
         pairs_written=pairs_written,
         shards=len(run.shards),
         shards_pending=len(run.shards) - len({s.shard.name for s in selection} | failed.keys()),
-        shards_failed=failed,
+        shards_failed=redacted(failed),
         shards_salvaged={
             s.shard.name: s.receipt["salvaged"] for s in selection if s.receipt["salvaged"]
         },
-        settings=dict(sorted(run.applied_settings.items())),
-        models=run.models,
+        settings=redacted(dict(sorted(run.applied_settings.items()))),
+        models=redacted(run.models),
         estimate=estimate(run, selection),
         tokens=total(selection, "tokens"),
         candidates_passed_over=sum(s.receipt.get("candidates_passed_over", 0) for s in selection),
+        pairs_outdated=pairs_outdated,
     )

@@ -4,7 +4,7 @@ from PIL import Image
 from torch import nn
 
 import capfilt
-from capfilt import Captioner, Filter, UsageError
+from capfilt import Captioner, Filter
 from capfilt.backends import int8, onednn
 from capfilt.backends.blip.pixels import encode, to_pixels
 from tests import tiny
@@ -75,7 +75,7 @@ def test_both_towers_and_the_heads_are_converted(captioner, adapter, itm):
     ]
 
 
-def test_conversion_happens_once_for_each_weights_and_size(tmp_path, assets, monkeypatch):
+def test_conversion_happens_once_for_each_weights_and_size(tmp_path, assets, monkeypatch, caplog):
     def captions(**options):
         return Captioner.load(tmp_path, precision="int8", device="cpu", **options).caption(PICTURES)
 
@@ -90,9 +90,11 @@ def test_conversion_happens_once_for_each_weights_and_size(tmp_path, assets, mon
     assert len(calls) == 3
 
     [cached] = set(assets.rglob("*.safetensors")) - before
-    cached.write_bytes(b"cut")
-    with pytest.raises(UsageError, match=r"is damaged .* delete it"):
-        captions()
+    whole = cached.read_bytes()
+    cached.write_bytes(whole[:-100])
+    captions()
+    assert (cached.read_bytes(), len(calls)) == (whole, 4)
+    assert f"{cached} is damaged" in caplog.text
 
 
 def test_sharing_the_captioner_changes_no_score(data, tmp_path, models):

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -100,6 +101,12 @@ def test_help_status_and_select_do_not_import_torch(data, run, models):
     )
     assert done.returncode == 0, done.stderr
     assert "--num-captions" in done.stdout
+
+
+def test_a_terminal_that_knows_only_ascii(tmp_path):
+    helpers.write_tar(tmp_path / "a.tar", [("a.jpg", helpers.jpeg(0)), ("a.txt", "un café")])
+    done = helpers.run_command("inspect", tmp_path, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, r"caf\xe9" in done.stdout) == (0, True)
 
 
 def test_make_pipeline_equals_run(data, tmp_path, models):

@@ -8,7 +8,7 @@ from PIL import Image
 import capfilt
 from capfilt.evaluate.filter import auc, swap
 from tests import helpers
-from tests.helpers import read, write_colour_squares
+from tests.helpers import cut, read, write_colour_squares
 
 
 def test_auc_is_the_share_of_pairs_in_the_right_order():
@@ -46,6 +46,10 @@ def test_figures_are_those_of_the_filter(tmp_path, itm, vit_images):
         cached = capfilt.eval_filter(data, feature_cache=tmp_path / "features", **options)
         assert cached.figures["json.wrong"].auc == pytest.approx(auc(true, wrong), abs=0.02)
     assert sum(vit_images) == 12
+
+    whole = cut(file := next(tmp_path.glob("features/*/*")))
+    capfilt.eval_filter(data, feature_cache=tmp_path / "features", **options)
+    assert (sum(vit_images), len(file.read_bytes())) == (13, len(whole))
 
 
 def test_without_a_field_the_wrong_texts_are_swapped(tmp_path, adapter, cli):

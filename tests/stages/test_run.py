@@ -9,7 +9,7 @@ from capfilt import Filter, UsageError
 from capfilt.backends.blip.captioner import BlipCaptioner
 from capfilt.backends.blip.scorer import BlipScorer
 from capfilt.io.storage import Location
-from capfilt.rundir.state import RunDir
+from capfilt.rundir.opening import locked
 from tests import helpers, tiny
 from tests.helpers import (
     captions,
@@ -188,7 +188,7 @@ def test_a_changed_input_is_never_paired_with_old_scores(
     data, run, tmp_path, models, change, noticed_by
 ):
     capfilt.run(data, run, threshold=0, batch_size=1, **models)
-    was = (data / "01.tar").stat()
+    was, written = (data / "01.tar").stat(), (run / "webdataset/00001.tar").read_bytes()
     write_tar(data / "01.tar", CHANGES[change])
     if noticed_by == "export":
         os.utime(data / "01.tar", ns=(was.st_atime_ns, was.st_mtime_ns))
@@ -196,7 +196,7 @@ def test_a_changed_input_is_never_paired_with_old_scores(
             "changed since it was scored"
             in capfilt.export(run, reencode=True).shards_failed["01.tar"]
         )
-        assert not (run / "webdataset/00001.tar").exists()
+        assert (run / "webdataset/00001.tar").read_bytes() == written
     assert capfilt.run(data, run, reencode=False, batch_size=1).complete
     capfilt.run(data, tmp_path / "fresh", threshold=0, batch_size=1, **models)
     assert results(run) == results(tmp_path / "fresh")
@@ -281,7 +281,7 @@ def test_someone_elses_folder_is_not_taken_over(data, run, models):
 
 def test_a_second_process_is_turned_away_but_may_look(data, run, models):
     capfilt.plan(data, run, **models)
-    with RunDir.locked(Location.of(run), False):
+    with locked(Location.of(run), False):
         second = helpers.run_command("run", data, "-o", run)
         assert capfilt.status(run).pending == 3
     assert (second.returncode, "another capfilt is working" in second.stderr) == (2, True)

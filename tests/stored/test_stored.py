@@ -72,3 +72,15 @@ def test_pretraining_resumes_to_the_same_end(stored):
     ours, theirs = (Filter.load(stored / name, device="cpu") for name in ("halfway", "finished"))
     arguments = [helpers.jpeg(1)], ["a red dog"]
     assert ours.score(*arguments)[0] == pytest.approx(theirs.score(*arguments)[0], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["webdataset/00001.tar", "parquet/00001.parquet", "work/exported/folder/00001*.rows"]
+)
+def test_damage_to_a_run_is_noticed_and_mended(stored, pattern):
+    run = stored / "run"
+    assert capfilt.verify(run).problems == {}
+    whole = helpers.cut(file := next(run.glob(pattern)), 100)
+    assert not capfilt.verify(run).ok
+    assert capfilt.run(INPUTS, run).complete
+    assert (capfilt.verify(run).problems, len(file.read_bytes())) == ({}, len(whole))

@@ -19,8 +19,10 @@ from capfilt.io.images import Squash
 from capfilt.io.prefetch import Decoded
 from capfilt.io.storage import Location
 from capfilt.records import fingerprint
+from capfilt.rundir.damage import report_damage
 
 FORMAT_VERSION = 1
+SUFFIX = ".safetensors"
 
 
 class FeatureCache:
@@ -36,10 +38,17 @@ class FeatureCache:
             digest.update(state[name].detach().cpu().flatten().view(torch.uint8).numpy().data)
         tower = fingerprint(digest.hexdigest(), asdict(vision.config))
         self.folder = root / f"{tower}-{self.view.size}px-{runtime.precision}-v{FORMAT_VERSION}"
+        config = vision.config
+        shape = 1 + (config.pool or config.grid) ** 2, config.width
+        self.file_size = len(save({"features": torch.zeros(shape).half()}))
         self.refresh()
 
     def refresh(self) -> None:
-        self.present = self.folder.names()
+        """A file of another size has been cut, and counts as absent."""
+        files = {n: info for n, info in self.folder.children().items() if n.endswith(SUFFIX)}
+        self.present = {name for name, info in files.items() if info.size == self.file_size}
+        for name in sorted(files.keys() - self.present):
+            report_damage(self.folder / name)
 
     def __contains__(self, checksum: str | None) -> bool:
         return file(checksum) in self.present
@@ -59,7 +68,7 @@ class FeatureCache:
 
 
 def file(checksum: str | None) -> str:
-    return f"{checksum}.safetensors"
+    return f"{checksum}{SUFFIX}"
 
 
 class Encoder:

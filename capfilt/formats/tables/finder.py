@@ -1,6 +1,5 @@
 """Finds the files that a manifest's rows name."""
 
-import posixpath
 from functools import cache
 
 from capfilt.errors import UsageError
@@ -24,20 +23,12 @@ class ImageFinder:
             return None
         if any(len(name) > LONGEST_NAME for name in path.split("/")):
             return None
-        location = self.locate(path)
+        location = self.root.resolve(path)
         if location.is_http:
             info = location.info()
         else:
             info = self.listing(location.parent).get(location.name) or self.without_suffix(location)
         return info if info and not info.is_folder else None
-
-    def locate(self, path: str) -> Location:
-        if self.root.is_local:
-            return Location.of(posixpath.join(self.root.url, path))
-        protocol, _, rest = self.root.url.partition("://")
-        host, _, folder = rest.partition("/")
-        inside = posixpath.normpath(posixpath.join("/", folder, path))
-        return Location(f"{protocol}://{host}{inside}")
 
     def moved(self, path: str) -> FileInfo | None:
         """An absolute path from another machine: the longest end of it that is under the root."""

@@ -13,6 +13,7 @@ from capfilt.formats.reading import read_shard
 from capfilt.io.prefetch import Decoded
 from capfilt.io.storage import Location
 from capfilt.records import Sample, Shard, Text
+from capfilt.rundir.damage import DamagedFile, report_damage
 from capfilt.rundir.passes import Pass
 from capfilt.rundir.state import RunDir
 from capfilt.rundir.tables import (
@@ -38,7 +39,11 @@ class Results:
         self._by_key = shard.layout == "files"
         self._texts: dict[tuple[int | str, str | None], tuple[list[Text], str | None]] = {}
         for location in tables:
-            table = read_table(location)[0]
+            try:
+                table = read_table(location)[0]
+            except DamagedFile:
+                report_damage(location)
+                continue
             names = [MARGIN, *added_numbers(table)]
             usable = (r for r in iterate_rows(table) if r["source"] or r["problem"] == NO_TEXT)
             for identity, group in groupby(
@@ -76,8 +81,9 @@ class Results:
 class ShardReading:
     """A shard's samples, and the notes on reading them that go with each table."""
 
-    def __init__(self, run: RunDir, shard: Shard, of: Pass) -> None:
-        self.run, self.shard, self.settings = run, shard, of.reading
+    def __init__(self, run: RunDir, shard: Shard, of: Pass, workers: int = 1) -> None:
+        """`workers` are at work on this pass at once, in all parts of the job."""
+        self.run, self.shard, self.settings, self.workers = run, shard, of.reading, workers
         self.count = 0
         self.recalled = 0
         """Samples whose results were stored already, and so took no model time."""
@@ -96,11 +102,12 @@ class ShardReading:
     def table(self, of: Pass, replaces: Sequence[Location] = ()) -> Iterator[RowWriter]:
         target, started = self.run.table(of, self.shard), time.monotonic()
         numbers = self.run.score_names if of.kind == "scores" else of.columns
-        with write_rows(target, annotations_with(numbers)) as rows:
+        with write_rows(target, annotations_with(numbers), write_page_checksum=True) as rows:
             yield rows
             notes = {
                 "samples": f"{self.count}",
                 "recalled": f"{self.recalled}",
+                "workers": f"{self.workers}",
                 "seconds": f"{time.monotonic() - started:.4f}",
             }
             rows.annotate(notes | ({"salvaged": self.damage[0]} if self.damage else {}))

@@ -3,13 +3,16 @@
 import logging
 from collections import Counter
 from dataclasses import replace
+from importlib.util import find_spec
 
 from capfilt.errors import ChangedInput, DamagedShard, ShardError, UsageError, describe
 from capfilt.executors import is_full_disk
 from capfilt.executors.local import run_each
+from capfilt.io.codecs import NEEDS_CODECS, has_plugins
 from capfilt.io.prefetch import decoded_batches
 from capfilt.progress import Progress
 from capfilt.records import HUMAN, Shard, Text
+from capfilt.rundir.checks import remove_damaged_tables, vouch_for_tables
 from capfilt.rundir.claims import as_part, as_whole
 from capfilt.rundir.passes import Pass
 from capfilt.rundir.state import RunDir
@@ -27,6 +30,11 @@ def annotate(run: RunDir, models: Models, progress: Progress) -> None:
     last = run.scores if models.scorer else run.captions
     with as_part(run) if run.settings.sharing.part else as_whole(run):
         shards = [shard for shard in run.shards if not shard.trusted]
+        passes, own = (run.captions, run.scores), shards
+        for of in passes:
+            remove_damaged_tables(run, of, own)
+        if models.scorer and (models.captioner or not run.captions):
+            reopen_for_codecs(run, shards)
         captioned = run.having(run.captions, shards)
         if run.captions and not models.captioner:
             if shards and not captioned:
@@ -40,7 +48,22 @@ def annotate(run: RunDir, models: Models, progress: Progress) -> None:
         if last and todo:
             if set(todo) <= set(captioned):
                 models = replace(models, captioner=None)
-            work_through(run, last, models, todo, progress)
+            had = set(run.having(last, todo))
+            try:
+                work_through(run, last, models, todo, progress)
+            finally:
+                run.has_new_tables = bool(set(run.having(last, todo)) - had)
+        for of in passes if not run.settings.sharing.part else ():
+            vouch_for_tables(run, of, own)
+
+
+def reopen_for_codecs(run: RunDir, shards: list[Shard]) -> None:
+    """Pictures that were dropped for want of a plug-in are read once it is installed."""
+    receipts = run.decisions.read_receipts().items() if find_spec("pillow_heif") else ()
+    stems = {i.partition("-")[0] for i, r in receipts if r and NEEDS_CODECS in r["samples_dropped"]}
+    for shard in shards if stems and has_plugins() else ():
+        if shard.stem in stems:
+            run.make_pending(shard)
 
 
 def work_through(
@@ -84,12 +107,14 @@ def check_trusted(run: RunDir, progress: Progress) -> None:
         progress.advance(1, reading.count)
 
     shards = [shard for shard in run.shards if shard.trusted]
+    remove_damaged_tables(run, human, shards)
     done = set(run.having(human, shards))
     if todo := [shard for shard in shards if shard not in done]:
         progress.start("checking the trusted set", len(todo))
     run.clear_failures("annotate", shards)
     for shard, error in run_each(check, todo):
         record(run, shard, error)
+    vouch_for_tables(run, human, shards)
 
 
 def record(run: RunDir, shard: Shard, error: Exception) -> None:

@@ -97,10 +97,17 @@ class ShardWork:
 
 class Annotator:
     def __init__(
-        self, run: RunDir, last: Pass, models: Models, progress: Progress, device: str | None = None
+        self,
+        run: RunDir,
+        last: Pass,
+        models: Models,
+        progress: Progress,
+        device: str | None = None,
+        workers: int = 1,
     ) -> None:
         """Loads the models. `last` is the pass that finishes a shard."""
         self.run, self.last, self.progress = run, last, progress
+        self.workers = workers * run.settings.sharing.share[1]
         self.captioner = models.captioner.load(device) if models.captioner else None
         self.scorer = models.scorer.load(device) if models.scorer else None
         backends = [backend for backend in (self.captioner, self.scorer) if backend]
@@ -119,7 +126,7 @@ class Annotator:
             self.write_tables(reading, batches)
 
     def open(self, job: int) -> tuple[ShardReading, Ahead[list[Decoded]]]:
-        reading = ShardReading(self.run, self.shards[job], self.last)
+        reading = ShardReading(self.run, self.shards[job], self.last, self.workers)
         limit, size = reading.settings.max_pixels, self.runtime.batch_size
         threads = min(MOST_DECODING_THREADS, torch.get_num_threads())
         if self.runtime.device.type == "cuda":  # Clusters often set OMP_NUM_THREADS=1.

@@ -11,7 +11,6 @@ from capfilt.settings.scoring import ScoreSettings
 from capfilt.settings.selecting import SelectSettings
 from capfilt.stages.summary import Summary
 
-CARD = "README.md"
 SHOWN = (
     SelectSettings,
     InferenceSettings,
@@ -22,7 +21,9 @@ SHOWN = (
 )
 
 
-def dataset_card(format: str, writer: Writer, outputs: list[OutputShard], summary: Summary) -> str:
+def dataset_card(
+    format: str, writer: Writer, outputs: list[OutputShard], summary: Summary, outdated: int
+) -> str:
     names = dict.fromkeys(name for group in SHOWN for name in group.names())
     settings = {name: summary.settings[name] for name in names if name in summary.settings}
     del settings["format"]
@@ -41,6 +42,9 @@ def dataset_card(format: str, writer: Writer, outputs: list[OutputShard], summar
         "texts are the input's, and its terms apply.",
         f"**Incomplete:** {missing} of {summary.shards} input shards are missing."
         if missing
+        else "",
+        f"**Mixed:** {outdated} of its shards are from an earlier export, and not in the counts."
+        if outdated
         else "",
         "**A trial:** only the input's first samples were read." if summary.estimate else "",
         "## Loading",

@@ -8,9 +8,10 @@ from typing import Any
 from capfilt.errors import ChangedInput
 from capfilt.formats.reading import read_shard
 from capfilt.io import images
-from capfilt.records import SOURCES, SYNTHETIC, CleanSample, Sample, ScoredText
+from capfilt.records import SOURCES, SYNTHETIC, CleanSample, Sample, ScoredText, Shard
 from capfilt.rundir.state import RunDir
 from capfilt.rundir.tables import iterate_rows, read_table
+from capfilt.settings.exporting import ExportSettings
 from capfilt.stages.export.packing import Slice
 from capfilt.stages.select import Selected
 
@@ -43,30 +44,38 @@ def clean_samples(run: RunDir, selected: Selected, with_images: bool) -> Iterato
     # A trial may stop before the damage that it would have salvaged.
     salvage = bool(selected.receipt["salvaged"] or shard.limit)
     reading = replace(selected.scored_by.reading, salvage=salvage)
-    rows = iterate_rows(read_table(selected.decisions(run))[0])
-    by_sample = (list(own) for _, own in groupby(rows, lambda row: row["position"]))
-    for sample, own in zip_longest(read_shard(shard, reading), by_sample):
+    for sample, own in zip_longest(read_shard(shard, reading), rows_by_sample(run, selected)):
         if sample is None or own is None or not is_same(sample, own):
             raise ChangedInput(
                 "it has changed since it was scored; `capfilt run` will score it again"
             )
-        prefix = f"{settings.trigger}, " if settings.trigger else ""
-        texts = [ScoredText(prefix + r["text"], r["source"], r["itm"]) for r in own if r["kept"]]
-        if not texts:
-            continue
+        image_id, groups = kept_texts(own, shard, settings)
         image, suffix = None, ""
-        if with_images and sample.image:
-            image, suffix = images.for_export(sample.image, jpeg_only=settings.reencode)
-        image_id = f"{shard.stem}_{sample.position:06d}"
-        if settings.one_per_image:
-            groups = {
-                image_id: sorted(texts, key=lambda t: (SOURCES.index(t.source), -(t.itm or 0)))
-            }
-        else:
-            groups = {f"{image_id}_{number}": [text] for number, text in enumerate(texts)}
+        if groups and with_images and sample.image:
+            image, suffix = images.for_export(
+                sample.image, jpeg_only=settings.reencode, keep_alpha=settings.keep_alpha
+            )
         size = own[0]["width"], own[0]["height"]
         for id, group in groups.items():
             yield CleanSample(id, image_id, shard.name, sample, image, suffix, *size, tuple(group))
+
+
+def rows_by_sample(run: RunDir, selected: Selected) -> Iterator[Rows]:
+    rows = iterate_rows(read_table(selected.decisions(run))[0])
+    return (list(own) for _, own in groupby(rows, lambda row: row["position"]))
+
+
+def kept_texts(
+    rows: Rows, shard: Shard, settings: ExportSettings
+) -> tuple[str, dict[str, list[ScoredText]]]:
+    """An image's id, and the texts of each output sample that it gives, by the sample's id."""
+    image_id = f"{shard.stem}_{rows[0]['position']:06d}"
+    prefix = f"{settings.trigger}, " if settings.trigger else ""
+    texts = [ScoredText(prefix + r["text"], r["source"], r["itm"]) for r in rows if r["kept"]]
+    if texts and settings.one_per_image:
+        texts.sort(key=lambda text: (SOURCES.index(text.source), -(text.itm or 0)))
+        return image_id, {image_id: texts}
+    return image_id, {f"{image_id}_{number}": [text] for number, text in enumerate(texts)}
 
 
 def is_same(sample: Sample, rows: Rows) -> bool:

@@ -28,6 +28,10 @@ class Pack:
     def samples(self) -> int:
         return sum(piece.stop - piece.start for piece in self.slices)
 
+    @property
+    def inputs(self) -> list[str]:
+        return [piece.of.shard.stem for piece in self.slices]
+
 
 def text_slots(selection: list[Selected], settings: ExportSettings) -> dict[str, int]:
     """With one sample per image: the most texts of each source that any image keeps."""
@@ -63,6 +67,8 @@ def make_packs(selection: list[Selected], settings: ExportSettings) -> list[Pack
         "format": None,
         "slots": text_slots(selection, settings),
     }
+    if settings.keep_alpha:  # As format versions 1 and 2 did, whose ids don't mention it.
+        del manner["keep_alpha"]
     shared = fingerprint(manner)
     return [
         Pack(

@@ -1,121 +1,171 @@
 """`export`: writes the kept samples in every format asked for, reading the input once."""
 
+from collections import deque
 from contextlib import ExitStack
 
 from capfilt.errors import ChangedInput, UsageError
+from capfilt.executors import is_full_disk
 from capfilt.executors.local import run_each
 from capfilt.formats import datacomp
 from capfilt.formats.output import OutputShard
 from capfilt.formats.writers import WRITERS
-from capfilt.io.storage import Location, for_each
 from capfilt.progress import Progress
-from capfilt.records import fingerprint
+from capfilt.rundir.damage import report_damage
+from capfilt.rundir.ownership import RESULT_FILES
+from capfilt.rundir.staging import Staging
 from capfilt.rundir.state import RunDir
-from capfilt.settings.exporting import Format
-from capfilt.stages.export.card import CARD, dataset_card
-from capfilt.stages.export.joining import Cursor
-from capfilt.stages.export.packing import Pack, make_packs, text_slots
+from capfilt.stages.export.joining import Cursor, clean_samples
+from capfilt.stages.export.packing import Pack
+from capfilt.stages.export.readback import stamp_old_receipts
+from capfilt.stages.export.replacing import (
+    Exchange,
+    describe_pack,
+    exchanges,
+    new_damage,
+    require_inputs,
+)
+from capfilt.stages.export.survey import Survey
 from capfilt.stages.plan import first_of_run
 from capfilt.stages.select import Selected
-from capfilt.stages.summary import Summary
+
+
+def export(run: RunDir, selection: list[Selected], progress: Progress, prune: bool) -> Survey:
+    """Returns what the output folders hold afterwards."""
+    for format in WRITERS:
+        Staging(run.output(format), run.work).finish_swap()
+    survey = Survey(run, selection, "touched")
+    if not prune:
+        require_inputs(run, survey.old)
+    if stamp_old_receipts(run, survey):
+        survey = Survey(run, selection, "touched")
+    for output in survey.outputs.values():
+        for file in output.damaged_files:
+            report_damage(file)
+    run.clear_failures("export", [selected.shard for selected in selection])
+    if survey.is_current:
+        return survey
+    Export(run, selection, survey, progress, prune).write()
+    return Survey(run, selection, "touched")
 
 
 class Export:
-    """What the current selection and settings call for, and how much of it is there."""
-
-    def __init__(self, run: RunDir, selection: list[Selected]) -> None:
-        self.run, settings = run, run.settings.exporting
-        self.packs = make_packs(selection, settings)
-        self.outputs = {format: run.output(format) for format in settings.format}
-        ids = [pack.id for pack in self.packs]
-        self.done = {format: output.finished(ids) for format, output in self.outputs.items()}
-        slots = text_slots(selection, settings)
-        self.writers = {
-            f: WRITERS[f](output.folder, settings, slots) for f, output in self.outputs.items()
+    def __init__(
+        self,
+        run: RunDir,
+        selection: list[Selected],
+        survey: Survey,
+        progress: Progress,
+        prune: bool,
+    ) -> None:
+        self.run, self.survey, self.progress, self.prune = run, survey, progress, prune
+        self.selected = {own.shard.stem: own for own in selection}
+        settings, pending = run.settings.exporting, survey.pending
+        numbers = {number for pack in pending for number in (pack.name, *pack.inputs)}
+        for format in survey.outputs:
+            run.ledger.claim(format, numbers)
+        self.stagings = {f: Staging(own.results, run.work) for f, own in survey.outputs.items()}
+        self.staged = {
+            format: staging.keep_only(pack.id for pack in pending if format in survey.lacking(pack))
+            for format, staging in self.stagings.items()
         }
-
-    def lacking(self, pack: Pack) -> list[Format]:
-        return [format for format, done in self.done.items() if pack.id not in done]
-
-    @property
-    def pending(self) -> list[Pack]:
-        return [pack for pack in self.packs if self.lacking(pack)]
-
-    @property
-    def pairs_written(self) -> int:
-        receipts = next(iter(self.done.values()))
-        return sum(receipts[pack.id]["pairs"] for pack in self.packs if not self.lacking(pack))
-
-    def write(self, progress: Progress) -> None:
-        run, todo = self.run, self.pending
-        self.require_inputs()
-        run.clear_failures("export", [shard for shard, _ in run.scored()])
-        if not todo:
-            return
-        for format, output in self.outputs.items():
-            output.keep_only(self.done[format])
+        self.writers = {
+            format: WRITERS[format](staging.staged.folder, settings, survey.slots)
+            for format, staging in self.stagings.items()
+        }
         with_images = any(writer.needs_images for writer in self.writers.values())
-        cursor = Cursor(run, with_images and not run.settings.exporting.text_only)
-        progress.start("exporting", len(todo))
-        for failed, error in run_each(lambda pack: self.write_pack(pack, cursor, progress), todo):
-            sources = [piece.of for piece in failed.slices]
-            shard = (cursor.at if cursor.at and cursor.at in sources else sources[0]).shard
-            run.record_failure("export", shard, error)
-            if isinstance(error, ChangedInput):
-                run.make_pending(shard)
+        self.cursor = Cursor(run, with_images and not settings.text_only)
+        self.is_disk_full = False
 
-    def require_inputs(self) -> None:
-        """An output whose input is gone may be the only copy, and must not make way for nothing."""
-        replaced = (r for f, output in self.outputs.items() for r in output.others(self.done[f]))
-        stems = {stem for receipt in replaced for stem in receipt.get("inputs", ())}
-        shards = [self.run.with_entries(shard) for shard in self.run.shards if shard.stem in stems]
-        sources = [Location(url) for url in sorted({url for s in shards for url in s.image_files})]
-        for source, info in zip(sources, for_each(Location.info, sources), strict=True):
-            if not info:
-                raise UsageError(
-                    f"the input {source} is gone, so the output stays as it is; restore it, or "
-                    "give up its results with `capfilt run --prune`"
-                )
+    def write(self) -> None:
+        run, old = self.run, self.survey.old
+        given_up = run.failures() if self.prune else {}
+        awaited = {s.stem for s in run.shards if s.name not in given_up} - self.selected.keys()
+        # Rules that compare shards give other results without one of them.
+        is_partial = run.settings.selecting.compares_shards and any(
+            awaited.intersection(piece.inputs) for piece in old
+        )
+        possible = [e for e in exchanges(self.survey, is_partial) if not awaited & e.old_inputs]
+        if packs := sum(len(exchange.packs) for exchange in possible):
+            self.progress.start("exporting", packs)
+        for exchange in possible:
+            if (self.prune or self.is_harmless(exchange)) and self.stage(exchange):
+                self.swap(exchange)
+            if self.is_disk_full:
+                return
 
-    def write_pack(self, pack: Pack, cursor: Cursor, progress: Progress) -> None:
-        shards = {format: self.output_shard(format, pack, []) for format in self.lacking(pack)}
+    def is_harmless(self, exchange: Exchange) -> bool:
+        """Whether the inputs of its old output could all give that output again."""
+        inputs = [self.selected[s] for s in sorted(exchange.old_inputs) if s in self.selected]
+
+        def check(selected: Selected) -> None:
+            if damage := new_damage(selected, exchange.old):
+                raise damage
+            if not selected.receipt["samples_kept"]:  # Nothing else will read it.
+                deque(clean_samples(self.run, selected, with_images=False), maxlen=0)
+
+        failures = list(run_each(check, inputs))
+        for selected, error in failures:
+            self.fail(selected, error)
+        return not failures
+
+    def stage(self, exchange: Exchange) -> bool:
+        """Whether the old output may go now."""
+        is_whole, must_wait = True, len(exchange.packs) > 1
+        for pack, error in run_each(lambda pack: self.write_pack(pack, must_wait), exchange.packs):
+            sources, reading = [piece.of for piece in pack.slices], self.cursor.at
+            self.fail(reading if reading and reading in sources else sources[0], error)
+            is_whole = False
+        return is_whole or (self.prune and not self.is_disk_full)
+
+    def write_pack(self, pack: Pack, must_wait: bool) -> None:
+        """One that `must_wait` for others gets a receipt, so that a kill does not lose it."""
+        shards = {
+            format: OutputShard(
+                pack.name, self.stagings[format].staged.fragment(pack.id), [], pack.samples
+            )
+            for format in self.survey.lacking(pack)
+            if pack.id not in self.staged[format]
+        }
+        if not shards:
+            self.progress.advance(1)
+            return
         pairs = 0
         with ExitStack() as opened:
             sinks = [opened.enter_context(self.writers[f].open(own)) for f, own in shards.items()]
             for piece in pack.slices:
-                for sample in cursor.take(piece):
+                for sample in self.cursor.take(piece):
                     for add in sinks:
                         add(sample)
                     pairs += len(sample.texts)
-                progress.advance(
-                    (piece.stop - piece.start) / pack.samples, piece.stop - piece.start
-                )
+                count = piece.stop - piece.start
+                self.progress.advance(count / pack.samples, count)
         for format, shard in shards.items():
-            inputs = [piece.of.shard.stem for piece in pack.slices]
-            receipt = {"files": shard.files, "pairs": pairs, "inputs": inputs}
-            self.done[format][pack.id] = self.outputs[format].record(pack.id, receipt)
+            staging = self.stagings[format]
+            receipt = staging.stamp(pack.id, describe_pack(pack, shard.files, pairs))
+            self.staged[format][pack.id] = receipt
+            if must_wait:
+                staging.staged.record(pack.id, receipt)
 
-    def output_shard(self, format: Format, pack: Pack, files: list[str]) -> OutputShard:
-        return OutputShard(pack.name, self.outputs[format].fragment(pack.id), files, pack.samples)
+    def swap(self, exchange: Exchange) -> None:
+        for format, staging in self.stagings.items():
+            staged = self.staged[format]
+            new = {pack.id: staged.pop(pack.id) for pack in exchange.packs if pack.id in staged}
+            old = {piece.id: piece.receipt for piece in exchange.old if piece.format == format}
+            if new or old:
+                staging.swap(new, old)
 
-    def finish(self, summary: Summary) -> None:
-        """Write each format's card and index files, and clear out whatever else is left."""
-        for format, output in self.outputs.items():
-            writer, done = self.writers[format], self.done[format]
-            written = [pack for pack in self.packs if pack.id in done]
-            shards = [self.output_shard(format, pack, done[pack.id]["files"]) for pack in written]
-            card = dataset_card(format, writer, shards, summary)
-            index_id = f"index-{fingerprint(sorted(done), card)}"
-            index = output.finished([index_id])
-            output.keep_only(done | index)
-            if not index:
-                files = writer.finish(shards)
-                (output.folder / CARD).write_bytes(card.encode())
-                output.record(index_id, {"files": [*files, CARD]})
+    def fail(self, selected: Selected, error: Exception) -> None:
+        self.run.record_failure("export", selected.shard, error)
+        self.is_disk_full |= is_full_disk(error)
+        if isinstance(error, ChangedInput):
+            self.run.make_pending(selected.shard)
 
 
 def check_formats(run: RunDir) -> None:
-    """Refuse, before any work, a format that this input can't give."""
+    """Refuse, before any work, a format that this input can't give or that has no room."""
+    for format in run.settings.exporting.format:
+        labels = [*RESULT_FILES[format][1], *(shard.stem for shard in run.shards)]
+        run.ledger.require_free(format, labels)
     if "datacomp" in run.settings.exporting.format:
         sample = next((sample for sample in first_of_run(run) if not sample.problem), None)
         if sample and not datacomp.uid(sample):

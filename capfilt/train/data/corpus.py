@@ -15,6 +15,7 @@ from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.io import images
 from capfilt.io.prefetch import decoded_batches
 from capfilt.records import Sample, Shard, fingerprint
+from capfilt.rundir.damage import recalled
 from capfilt.settings.group import AUTO
 from capfilt.settings.reading import InputSettings
 from capfilt.settings.training import TrainSettings
@@ -111,11 +112,12 @@ class Corpus:
         state = fingerprint(
             shard.url, shard.rows, shard.version, self.reading[shard.trusted].identity()
         )
-        if (saved := self.job.work / "census" / f"{state}.json").info():
+        saved = self.job.work / "census" / f"{state}.json"
+        if census := recalled(saved, lambda stored: Census(*stored)):
             self.job.progress.advance(1)
         else:
-            saved.write_json(self.count(shard), indent=None)
-        return Census(*saved.read_json())
+            saved.write_json(census := self.count(shard), indent=None)
+        return census
 
     def count(self, shard: Shard) -> Census:
         features, runtime = self.features, self.job.runtime

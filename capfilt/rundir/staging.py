@@ -1,0 +1,120 @@
+"""New results are written aside, and take the place of old ones only when they are whole."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+from capfilt.io.images import checksum
+from capfilt.io.storage import Location, for_each
+from capfilt.rundir.damage import parsed
+from capfilt.rundir.receipts import Receipt, ResultFolder, stream_checksum
+
+EDITABLE = (".txt", ".md")
+
+log = logging.getLogger("capfilt")
+
+
+@dataclass(frozen=True)
+class Checksummed(Location):
+    """Notes each file's checksum as it is written, when its bytes are still on this machine."""
+
+    checksums: dict[str, str] = field(default_factory=dict, compare=False)
+
+    def __truediv__(self, name: str) -> "Checksummed":
+        return Checksummed(super().__truediv__(name).url, self.checksums)
+
+    @contextmanager
+    def publish(self) -> Iterator[BinaryIO]:
+        with super().publish() as file:
+            yield file
+            file.flush()
+            with open(file.name, "rb") as written:
+                self.checksums[self.name] = stream_checksum(written)
+
+
+class Staging:
+    """One result folder's. A swap is noted before it begins, so after a kill it can be finished."""
+
+    def __init__(self, results: ResultFolder, work: Location) -> None:
+        self.results, own = results, work / "staged" / results.folder.name
+        self._checksums: dict[str, str] = {}
+        self.staged = ResultFolder(
+            Checksummed((own / "files").url, self._checksums),
+            Checksummed((own / "receipts").url, self._checksums),
+        )
+        self._note = own / "swap.json"
+        self._edited = work / "edited" / results.folder.name
+
+    def stamp(self, id: str, receipt: Receipt) -> Receipt:
+        """The receipt of a piece that has just been written to `staged`."""
+        names = [*receipt["files"], self.staged.fragment(id).name]
+        checksums = {name: self._checksums[name] for name in names if name in self._checksums}
+        self._checksums.clear()
+        return self.staged.stamp(receipt, checksums)
+
+    def keep_only(self, ids: Iterable[str]) -> dict[str, Receipt]:
+        """Returns those of these pieces that are staged and whole, and removes all else."""
+        kept = self.staged.look("touched").whole(ids)
+        self.staged.tidy(kept)
+        wanted = {name for receipt in kept.values() for name in receipt["files"]}
+        unwanted = sorted(self.staged.folder.names() - wanted)
+        for_each(Location.remove, [self.staged.folder / name for name in unwanted])
+        return kept
+
+    def swap(self, new: dict[str, Receipt], old: dict[str, Receipt]) -> None:
+        edited = self._spare_edits(new.values(), old.values())
+        gone = {id: receipt["files"] for id, receipt in old.items()}
+        self._note.write_json([new, gone, edited], indent=None)
+        self._move_in(new, gone, edited)
+        for id, receipt in new.items():
+            self.results.record(id, self.results.stamp(receipt, receipt["checksums"]))
+        self._note.remove()
+
+    def finish_swap(self) -> None:
+        """If one was cut short. Its files keep their staged versions, so `look` checks them."""
+        if note := parsed(self._note, lambda note: (dict(note[0]), dict(note[1]), list(note[2]))):
+            self._move_in(*note)
+            for id, receipt in note[0].items():
+                self.results.record(id, receipt)
+        if self._note.info():
+            self._note.remove()
+
+    def _move_in(
+        self, new: dict[str, Receipt], gone: dict[str, list[str]], edited: list[str]
+    ) -> None:
+        def move(source: Location) -> None:
+            with suppress(FileNotFoundError):  # It was moved before a kill.
+                source.move_to(self.results.locate(source.name))
+
+        for id in gone:
+            self.results.forget(id)
+        arriving = {name for receipt in new.values() for name in receipt["checksums"]}
+        for_each(move, [self.staged.locate(name) for name in sorted(arriving.difference(edited))])
+        obsolete = {name for names in gone.values() for name in names} - arriving
+        for_each(Location.remove, [self.results.folder / name for name in sorted(obsolete)])
+
+    def _spare_edits(self, new: Iterable[Receipt], old: Iterable[Receipt]) -> list[str]:
+        """A text file that the user has edited stays, unless capfilt has something new to say in
+        it. Then a copy is kept. Returns the names that stay."""
+        fresh, written, staying = editable(new), editable(old), []
+        for name, original in written.items():
+            file = self.results.folder / name
+            data = file.read_bytes() if file.info() else b""
+            if not data or b"\0" in data or checksum(data) in (original, fresh.get(name)):
+                continue
+            is_cut = name in fresh and (self.staged.folder / name).read_bytes().startswith(data)
+            if fresh.get(name) == original and not is_cut:
+                log.warning("%s has been edited, and stays as it is", file)
+                staying.append(name)
+            else:
+                (copy := self._edited / f"{checksum(data)[:8]}-{name}").write_bytes(data)
+                log.warning("%s had been changed; that version is now %s", file, copy)
+        return staying
+
+
+def editable(receipts: Iterable[Receipt]) -> dict[str, str]:
+    """Name -> checksum."""
+    files = (pair for receipt in receipts for pair in receipt.get("checksums", {}).items())
+    return {name: written for name, written in files if name.endswith(EDITABLE)}

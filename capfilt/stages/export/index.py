@@ -1,0 +1,66 @@
+"""Writes the files that cover all of a format's shards: its card, and lists such as sizes.json."""
+
+import logging
+
+from capfilt.formats.output import OutputShard
+from capfilt.formats.writers import WRITERS
+from capfilt.records import fingerprint
+from capfilt.rundir.ownership import CARD, RESULT_FILES, label
+from capfilt.rundir.staging import Staging
+from capfilt.rundir.state import RunDir
+from capfilt.settings.exporting import Format
+from capfilt.stages.export.card import dataset_card
+from capfilt.stages.export.survey import INDEX, Output, Survey
+from capfilt.stages.summary import Summary
+
+log = logging.getLogger("capfilt")
+
+
+def write_indexes(run: RunDir, survey: Survey, summary: Summary) -> None:
+    for format, output in survey.outputs.items():
+        if output.old:
+            log.warning(
+                "%s keeps output from before, until what replaces it can be written whole",
+                output.results.folder,
+            )
+        # With a shard's rows or receipt damaged, new lists would say less than the old ones.
+        if not (output.strays or output.pieces.keys() & output.contents.damage.keys()):
+            write_index(run, format, output, survey, summary)
+        if not output.old:
+            tidy(run, format)
+
+
+def write_index(
+    run: RunDir, format: Format, output: Output, survey: Survey, summary: Summary
+) -> None:
+    """It covers what the folder holds, old or new."""
+    staging, ids = Staging(output.results, run.work), sorted(output.pieces)
+    writer = WRITERS[format](staging.staged.folder, run.settings.exporting, survey.slots)
+    shards = [
+        OutputShard(
+            id.partition("-")[0],
+            output.results.fragment(id),
+            receipt["files"],
+            receipt.get("samples") or receipt["pairs"],
+        )
+        for id, receipt in sorted(output.pieces.items(), key=lambda p: int(p[0].partition("-")[0]))
+    ]
+    card = dataset_card(format, writer, shards, summary, outdated=len(output.old))
+    id = f"{INDEX}{fingerprint(ids, card)}"
+    for other, receipt in output.contents.whole(output.indexes).items():
+        # If a failure has left every shard as it was, what was said of them still holds.
+        if receipt.get("covers") == output.covered and (other == id or output.old):
+            return
+    run.ledger.claim(format, RESULT_FILES[format][1])
+    files = writer.finish(shards)
+    (writer.folder / CARD).write_bytes(card.encode())
+    receipt = staging.stamp(id, {"files": [*files, CARD], "covers": output.covered})
+    staging.swap({id: receipt}, output.indexes)
+
+
+def tidy(run: RunDir, format: Format) -> None:
+    results = run.output(format)
+    Staging(results, run.work).keep_only(())
+    results.tidy(id for id, receipt in results.read_receipts().items() if receipt)
+    own = run.ledger.own_files(format, results.folder.names())
+    run.ledger.settle(format, {str(label(format, name)) for name in own})

@@ -1,0 +1,85 @@
+"""What the current selection and settings call for, and what each output folder holds."""
+
+from typing import NamedTuple
+
+from capfilt.io.storage import Location
+from capfilt.records import fingerprint
+from capfilt.rundir.receipts import Depth, Receipt
+from capfilt.rundir.state import RunDir
+from capfilt.settings.exporting import Format
+from capfilt.stages.export.packing import Pack, make_packs, text_slots
+from capfilt.stages.select import Selected
+
+INDEX, STRAYS = "index-", "strays"
+
+
+class OldPiece(NamedTuple):
+    """Output that is not of the current selection, or is damaged."""
+
+    format: Format
+    id: str
+    receipt: Receipt
+
+    @property
+    def inputs(self) -> list[str]:
+        """The stems of the shards that it was made from."""
+        return self.receipt["inputs"]
+
+
+class Output:
+    """One format's folder."""
+
+    def __init__(self, run: RunDir, format: Format, packs: list[Pack], depth: Depth) -> None:
+        self.results = run.output(format)
+        self.contents = contents = self.results.look(depth)
+        self.done = contents.whole(pack.id for pack in packs)
+        self.pieces = {i: r for i, r in contents.receipts.items() if not i.startswith(INDEX)}
+        self.indexes = {i: r for i, r in contents.receipts.items() if i.startswith(INDEX)}
+        self.old = [OldPiece(format, i, r) for i, r in self.pieces.items() if i not in self.done]
+        unlisted = run.ledger.own_files(format, contents.unlisted)
+        self.strays = sorted(name for name in unlisted if name[0].isdigit())
+        """Shards' files whose receipt is lost. Any of the inputs may be in them."""
+        if self.strays:
+            receipt = {"files": self.strays, "inputs": [shard.stem for shard in run.shards]}
+            self.old.append(OldPiece(format, STRAYS, receipt))
+
+    @property
+    def covered(self) -> str:
+        """What an index says that it covers, if it is of these pieces."""
+        return fingerprint(sorted(self.pieces))
+
+    @property
+    def has_index(self) -> bool:
+        covered = self.covered
+        return any(own.get("covers", covered) == covered for own in self.indexes.values())
+
+    @property
+    def damaged_files(self) -> list[Location]:
+        return sorted((f for files in self.contents.damage.values() for f in files), key=str)
+
+
+class Survey:
+    def __init__(self, run: RunDir, selection: list[Selected], depth: Depth = "sizes") -> None:
+        settings = run.settings.exporting
+        self.packs, self.slots = make_packs(selection, settings), text_slots(selection, settings)
+        self.outputs = {f: Output(run, f, self.packs, depth) for f in settings.format}
+        self.old = [piece for output in self.outputs.values() for piece in output.old]
+        self.pending = [pack for pack in self.packs if self.lacking(pack)]
+
+    def lacking(self, pack: Pack) -> list[Format]:
+        return [format for format, output in self.outputs.items() if pack.id not in output.done]
+
+    @property
+    def is_current(self) -> bool:
+        return not (self.pending or self.old)
+
+    @property
+    def pairs_written(self) -> int:
+        receipts = next(iter(self.outputs.values())).done
+        return sum(receipts[pack.id]["pairs"] for pack in self.packs if not self.lacking(pack))
+
+    @property
+    def pairs_outdated(self) -> int:
+        """In the format that has the most."""
+        outputs = self.outputs.values()
+        return max(sum(piece.receipt.get("pairs", 0) for piece in own.old) for own in outputs)

@@ -1,0 +1,111 @@
+"""Recognises an input in a new place, or under a renewed token, so that it keeps its results."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+from capfilt.errors import ShardError
+from capfilt.formats.reading import read_shard
+from capfilt.io.images import checksum
+from capfilt.io.storage import Location
+from capfilt.records import Entry, Shard, fingerprint
+from capfilt.rundir.state import RunDir
+from capfilt.rundir.tables import read_table
+
+# An input file or folder -> its shards.
+Sources = dict[str, list[Shard]]
+COMPARED_SAMPLES = 3
+
+
+def follow_moves(run: RunDir, earlier: list[Shard], found: list[Shard]) -> list[Shard]:
+    """The `earlier` shards, at the addresses where they have been `found`."""
+    before, now = by_source(earlier), by_source(found)
+    departed = {url: shards for url, shards in before.items() if url not in now}
+    arrived = {url: shards for url, shards in now.items() if url not in before}
+    bearers: dict[object, list[str]] = {}
+    for url, shards in arrived.items() if departed else ():
+        for mark in marks(shards):
+            bearers.setdefault(mark, []).append(url)
+    moves = {}
+    for url, shards in departed.items():
+        shared = Counter(new for mark in marks(shards) for new in bearers.get(mark, ()))
+        likely = (new for new, _ in shared.most_common() if new in arrived)
+        if new := next((new for new in likely if is_same(run, shards, arrived[new])), None):
+            moves[url] = new
+            del arrived[new]
+    return [
+        replace(shard, url=moves[shard.url], origin=origin(shard)) if shard.url in moves else shard
+        for shard in earlier
+    ]
+
+
+def with_origins(found: list[Shard], earlier: list[Shard]) -> list[Shard]:
+    """A shard of which only addresses have changed goes on with the tables that it has."""
+    known = {shard.identity: shard for shard in earlier}
+
+    def inherited(shard: Shard) -> tuple[str, str] | None:
+        old = known.get(shard.identity)
+        is_elsewhere = old and origin(old) != (shard.url, shard.version)
+        return origin(old) if old and is_elsewhere and state(old) == state(shard) else None
+
+    return [replace(shard, origin=inherited(shard)) for shard in found]
+
+
+def origin(shard: Shard) -> tuple[str, str]:
+    return shard.origin or (shard.url, shard.version)
+
+
+def state(shard: Shard) -> str:
+    """Its version, less any address."""
+    if not shard.entries:
+        return shard.version
+    return fingerprint(
+        [
+            (e.key, e.columns, {name: own[1:] for name, own in e.files.items()})
+            for e in shard.entries
+        ]
+    )
+
+
+def by_source(shards: Iterable[Shard]) -> Sources:
+    sources: Sources = {}
+    for shard in shards:
+        sources.setdefault(shard.url, []).append(shard)
+    return sources
+
+
+def picture_mark(entry: Entry) -> tuple[str, int] | None:
+    return (entry.key, entry.files[entry.image][1]) if entry.image in entry.files else None
+
+
+def marks(shards: list[Shard]) -> set[object]:
+    """What a move or a copy leaves as it was: sizes, with names or time stamps."""
+    first, location = shards[0], Location(shards[0].url)
+    if first.entries:
+        return {mark for shard in shards for e in shard.entries if (mark := picture_mark(e))}
+    size = first.version.partition(":")[0]
+    return {(size, location.name), (size, location.without_secrets), first.version}
+
+
+def is_same(run: RunDir, old: list[Shard], new: list[Shard]) -> bool:
+    """Another dataset may have the same names and sizes, so some pictures are compared too."""
+    stored, probe = old[0], new[0]
+    if len({(Location(s.url).without_secrets, s.version) for s in (stored, probe)}) == 1:
+        return True
+    if stored.entries:
+        shared = marks(old) & marks(new)
+        if 2 * len(shared) <= len(marks(old)):
+            return False
+        stored = next(shard for shard in old if marks([shard]) & shared)
+        wanted = marks([stored])
+        entries = (e for shard in new for e in shard.entries if picture_mark(e) in wanted)
+        probe = replace(probe, entries=tuple(islice(entries, COMPARED_SAMPLES)))
+    passes = [run.human] if stored.trusted else filter(None, (run.scores, run.captions))
+    for of in passes:
+        with suppress(ShardError, OSError):
+            known = set(read_table(run.table(of, stored))[0]["checksum"].to_pylist())
+            samples = islice(read_shard(probe, of.reading), COMPARED_SAMPLES)
+            return known.issuperset(checksum(s.image) for s in samples if s.image is not None)
+    return state(stored) == state(new[0])
