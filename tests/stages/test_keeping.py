@@ -90,10 +90,8 @@ def test_a_sign_in_page_costs_nothing(data, run):
         before = snapshot(run, "decisions/*") | outputs(run)
         for tar in data.iterdir():
             tar.write_text(SIGN_IN)
-        with pytest.raises(OSError, match="sign-in"):
-            capfilt.run(inputs, run)
-        with pytest.raises(OSError, match="sign-in"):
-            capfilt.export(run, trigger="sks")
+        assert "sign-in" in capfilt.run(inputs, run).shards_failed["01.tar"]
+        assert not capfilt.export(run, trigger="sks").complete
     assert snapshot(run, "decisions/*") | outputs(run) == before
 
 
