@@ -90,7 +90,7 @@ def test_a_sign_in_page_costs_nothing(data, run):
         before = snapshot(run, "decisions/*") | outputs(run)
         for tar in data.iterdir():
             tar.write_text(SIGN_IN)
-        assert "sign-in" in capfilt.run(inputs, run).shards_failed["01.tar"]
+        assert "to sign in" in capfilt.run(inputs, run).shards_failed["01.tar"]
         assert not capfilt.export(run, trigger="sks").complete
     assert snapshot(run, "decisions/*") | outputs(run) == before
 
