@@ -1,6 +1,6 @@
 """What capfilt costs apart from its models, as a dataset grows. Linux only.
 
-    python -m benchmarks.scale [samples] [shards] [threshold] [whole_run] [limits]
+    python -m benchmarks.scale [samples] [shards] [threshold] [whole_run] [row_group] [limits]
 
 The models are tiny and random. Every figure is of a whole command, start-up included.
 """
@@ -9,7 +9,6 @@ import os
 import resource
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -17,10 +16,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
+from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.io.storage import Location
 from capfilt.rundir.state import RunDir
 from capfilt.rundir.tables import read_table, to_bytes
+from capfilt.settings.reading import InputSettings
 from tests import helpers
 
 MEMORY_CAP = 4 * 10**9
@@ -34,7 +36,7 @@ class Cost(NamedTuple):
         return f"{self.seconds:.1f} s, {self.megabytes:.0f} MB"
 
 
-def measure(*arguments: object, memory_cap: int | None = None) -> Cost:
+def measure(*arguments: object, memory_cap: int | None = None, status: int = 0) -> Cost:
     def cap() -> None:
         if memory_cap:
             resource.setrlimit(resource.RLIMIT_AS, (memory_cap, memory_cap))
@@ -44,8 +46,8 @@ def measure(*arguments: object, memory_cap: int | None = None) -> Cost:
         child = subprocess.Popen(
             helpers.command(*arguments), stdout=log, stderr=log, preexec_fn=cap
         )
-        _, status, usage = os.wait4(child.pid, 0)
-        if status:
+        _, ending, usage = os.wait4(child.pid, 0)
+        if os.waitstatus_to_exitcode(ending) != status:
             log.seek(0)
             sys.exit(log.read().decode())
     return Cost(time.perf_counter() - started, usage.ru_maxrss / 1024)
@@ -141,25 +143,36 @@ def whole_run(folder: Path, models: list[str]) -> None:
     print(f"its report: {measure('report', run)}, {(run / 'report.html').stat().st_size:,} bytes")
 
 
+def row_group(folder: Path, models: list[str]) -> None:
+    """Reading alone, which the models' time would hide."""
+    seconds = []
+    for rows in (10_000, 100_000):
+        images = (helpers.jpeg(0) + b"%d" % row for row in range(rows))
+        table = pa.table({"jpg": list(images), "caption": ["a text"] * rows})
+        pq.write_table(table, path := folder / f"{rows}.parquet", row_group_size=rows)
+        started, settings = time.perf_counter(), InputSettings()
+        assert sum(1 for _ in read_dataset(open_dataset(path, settings), settings)) == rows
+        seconds.append(time.perf_counter() - started)
+        print(f"reading one row group of {rows:,}, shard by shard: {seconds[-1]:.2f} s")
+    print(f"time x {seconds[1] / seconds[0]:.1f}")
+
+
 def limits(folder: Path, models: list[str]) -> None:
-    good = list(helpers.sample_members([0]))
-    helpers.write_tar(folder / "clean.tar", good)
-    bad = [("bomb.png", helpers.png_claiming(60_000, 60_000)), ("wordy.jpg", helpers.jpeg(0))]
-    header = tarfile.TarInfo("huge.jpg")
-    header.size = 5 * 2**30
-    with (folder / "over.tar").open("wb") as sparse:
-        sparse.write(header.tobuf())
-        sparse.seek(header.size, os.SEEK_CUR)
-        sparse.write(helpers.tar_bytes([*bad, ("wordy.txt", "word " * 10**7), *good]))
-    for name in ("clean", "over"):
-        arguments = ("run", folder / f"{name}.tar", "-o", folder / name, "--threshold=0", *models)
-        print(f"{name}.tar under a 4 GB cap: {measure(*arguments, memory_cap=MEMORY_CAP)}")
+    """Each input has one good sample. It is made in another process, like the models."""
+    subprocess.run([sys.executable, "-m", "benchmarks.oversized", folder / "in"], check=True)
+    inputs = {path.name: path for path in (folder / "in").iterdir() if path.suffix != ".jpg"}
+    inputs = {"clean.tar": inputs.pop("clean.tar")} | dict(sorted(inputs.items()))
+    for name, path in (inputs | {"braces": "{a,b}" * 40 + ".tar"}).items():
+        arguments = ("run", path, "-o", folder / name, "--threshold=0", *models)
+        cost = measure(*arguments, memory_cap=MEMORY_CAP, status=2 * (name == "braces"))
+        written = sum(tar.stat().st_size for tar in (folder / name).glob("webdataset/*.tar"))
+        print(f"{name} under a 4 GB cap: {cost}, {written:,} bytes written")
 
 
 def main() -> None:
     benchmarks = {
         benchmark.__name__: benchmark
-        for benchmark in (samples, shards, threshold, whole_run, limits)
+        for benchmark in (samples, shards, threshold, whole_run, row_group, limits)
     }
     for name in sys.argv[1:] or benchmarks:
         with tempfile.TemporaryDirectory() as folder:
