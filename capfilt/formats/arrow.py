@@ -59,8 +59,9 @@ def leftovers(files: list[FileInfo]) -> set[str]:
 
 def require_whole(files: list[FileInfo]) -> None:
     """Refuse a saved dataset that lacks one of the files that its state lists."""
-    present = {info.location for info in files}
-    for folder in dict.fromkeys(info.location.parent for info in files if is_arrow(info)):
+    folders = dict.fromkeys(info.location.parent for info in files if is_arrow(info))
+    present = {info.location for info in files} if folders else set()
+    for folder in folders:
         if (state := folder / STATE) not in present:
             continue
         try:

@@ -28,6 +28,8 @@ def is_container(info: FileInfo) -> bool:
 
 def without_companions(files: list[FileInfo], beside: list[FileInfo]) -> Iterator[FileInfo]:
     """Leave out images and their sidecars, and the files that describe a shard."""
+    if not files:
+        return
     shards, owners, leftovers = set(), set(), arrow.leftovers(beside)
     for info in beside:
         url = info.location.url

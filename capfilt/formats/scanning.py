@@ -16,9 +16,10 @@ from capfilt.formats import (
 )
 from capfilt.formats.entry_files import picture_of
 from capfilt.formats.excluding import Exclusions
-from capfilt.formats.grouping import suffix
+from capfilt.formats.grouping import stem, suffix
 from capfilt.formats.kinds import is_container, is_picture, is_tar, is_zip, without_companions
 from capfilt.formats.listings import Listing
+from capfilt.formats.tar_tables import tar_stem
 from capfilt.io import images
 from capfilt.io.storage import FileInfo, Location
 from capfilt.records import Entry, Layout, ListedFile, Shard
@@ -40,6 +41,9 @@ class Scanner:
         named: list[FileInfo],
     ) -> None:
         self.settings, self.exclusions, self.named = settings, exclusions, named
+        self.named_zips = list(filter(is_zip, named))
+        tars = (info.location for info in named if is_tar(info))
+        self.tar_stems = {tar.parent / tar_stem(tar) for tar in tars}
         self.earlier: dict[str, list[Shard]] = {}
         for shard in earlier:
             self.earlier.setdefault(shard.url, []).append(shard)
@@ -60,7 +64,7 @@ class Scanner:
             elif is_picture(info) and not paths.is_inside(info.location, folders):
                 pictures.setdefault(info.location.parent, []).append(info)
         found += [self.in_pictures(parent, own) for parent, own in pictures.items()]
-        return found + self.in_files(list(filter(is_zip, files)), beside=self.named)
+        return found + self.in_files(self.named_zips, beside=self.named)
 
     def in_folder(self, root: Location, run: Location | None) -> Found:
         if root.is_http:
@@ -98,6 +102,8 @@ class Scanner:
 
     def without_excluded(self, root: Location, files: list[FileInfo]) -> list[FileInfo]:
         """An excluded picture is taken out later, together with its sidecars."""
+        if not self.settings.exclude:
+            return files
         match = self.exclusions.match_under
         return [info for info in files if is_picture(info) or not match(root, info.location)]
 
@@ -147,15 +153,17 @@ class Scanner:
         return []
 
     def in_manifest(self, info: FileInfo) -> Found:
+        table = info.location
         try:
-            entries = zip_entries.manifest_entries(
-                info.location, self.settings, filter(is_zip, self.named)
-            )
+            if table.parent / stem(table.name) in self.tar_stems:  # Then no zip is meant.
+                entries = manifest.entries(table, self.settings)
+            else:
+                entries = zip_entries.manifest_entries(table, self.settings, self.named_zips)
         except UsageError as error:
             self.unplaced[info] = error
             return []
         self.in_manifests.update(map(picture_of, entries))
-        return [self.listing(info.location, entries)]
+        return [self.listing(table, entries)]
 
     def in_zip(self, info: FileInfo) -> Found:
         try:

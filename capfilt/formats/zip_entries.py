@@ -46,14 +46,17 @@ def manifest_entries(
     table: Location, settings: InputSettings, named: Iterable[FileInfo] = ()
 ) -> list[Entry]:
     """A row may lead into a zip. If no image is a file, the zips at hand are searched for all:
-    those `named` as inputs, and those in the folder that the paths start from."""
+    those `named` as inputs, and those in the folder that the paths start from. If one has the
+    table's name, it alone is."""
     root = Location.of(settings.image_root) if settings.image_root else table.parent
     try:
         return through_named_zips(manifest.entries(table, settings), root)
     except UsageError:
         found = through_named_zips(without_images(table, settings), root)
         if not any(entry.files for entry in found):
-            found = in_any_of([*named, *zips_in(root)], found)
+            at_hand = [*named, *zips_in(root)]
+            namesakes = [z for z in at_hand if stem(z.location.name) == stem(table.name)]
+            found = in_any_of(namesakes or at_hand, found)
         if not any(entry.files for entry in found):
             raise
         return found

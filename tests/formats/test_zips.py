@@ -76,6 +76,10 @@ def test_zips_whose_members_have_one_name(tmp_path):
         tmp_path, {"train.zip": zip_bytes({"1.jpg": A}), "val.zip": zip_bytes({"1.jpg": B})}
     )
     assert pairs(write(tmp_path / "t.jsonl", table("train/1.jpg", "val/1.jpg"))) == TWO_PAIRS
+    assert pairs(write(tmp_path / "val.jsonl", table("2.jpg", "1.jpg"))) == [
+        "no image",
+        TWO_PAIRS[1],
+    ]
     with pytest.raises(UsageError, match="could mean several pictures"):
         read(write(tmp_path / "t.jsonl", table("1.jpg", "2.jpg")))
 
