@@ -63,7 +63,7 @@ class Survey:
             raise UsageError(f"{SEVERAL_IMAGES}, and a sample has one; give each image a row")
         if settings.image_field != AUTO and not self.pictures:
             raise UsageError(f"no sample has --image-field {settings.image_field}; {found}")
-        if self.bare and (tars := [shard for shard in shards if shard.layout == "webdataset"]):
+        if tars := [shard for shard in shards if shard.layout == "webdataset"]:
             tar_advice.warn(tars[0], set(self.bare), settings)
         if self.unseen:
             raise UsageError(f"no sample has --text-field {self.unseen[0]}; {found}")

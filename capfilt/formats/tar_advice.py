@@ -5,7 +5,7 @@ first names, and only warns.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from capfilt.display import plain
@@ -13,12 +13,13 @@ from capfilt.errors import CapfiltError
 from capfilt.formats import fields, masks, tar_tables, webdataset
 from capfilt.formats.entry_files import existing
 from capfilt.formats.excluding import Exclusions
-from capfilt.formats.grouping import family, stem, suffix
+from capfilt.formats.grouping import family, image_keys, stem, suffix
 from capfilt.formats.nearby import CAPTION_WORD, Nearby, name_of
 from capfilt.formats.tar_pairing import TABLE_SUFFIXES
 from capfilt.io import images
 from capfilt.io.storage import Location
 from capfilt.records import Shard
+from capfilt.settings.group import AUTO
 from capfilt.settings.reading import NO_FIELD, InputSettings, ReadSettings
 
 PLAIN_TEXT = ("txt", "caption")
@@ -30,11 +31,12 @@ log = logging.getLogger("capfilt")
 def warn(shard: Shard, keys: set[str], settings: ReadSettings) -> None:
     """`keys` are those of the first samples that have a picture and no text."""
     tar, exclusions = Location(shard.url), Exclusions(settings.exclude)
+    if not (keys or tar.is_local):
+        return
     names = [name for name in webdataset.first_names(tar) if not exclusions.match(name)]
     pictures = [name for name in names if suffix(name) in images.SUFFIXES]
     suspects = masks.by_name(pictures)
-    # `x.seg.png` beside `x.jpg` is no sample, but an extra.
-    if mask := next((name for name in suspects if stem(name) in keys), None):
+    if settings.image_field == AUTO and (mask := first_sample_among(suspects, names)):
         log.warning(
             "%s in %s looks like a mask, but is read as a sample; to leave such pictures out, "
             "pass --exclude '%s'",
@@ -44,6 +46,13 @@ def warn(shard: Shard, keys: set[str], settings: ReadSettings) -> None:
     wants_texts = bare and settings.text_field != NO_FIELD
     if wants_texts and (advice := next(unread_texts(shard, names, bare, settings), None)):
         log.warning("pictures in %s have no text, but %s", tar.name, advice)
+
+
+def first_sample_among(suspects: Collection[str], names: list[str]) -> str | None:
+    """One with no text. `x.seg.png` beside `x.jpg` is no sample, but an extra."""
+    samples = image_keys(names, AUTO) if suspects else {}
+    described = {stem(name) for name in names if suffix(name) in fields.SIDECARS}
+    return next((n for n in suspects if n in samples and samples[n] not in described), None)
 
 
 def unread_texts(

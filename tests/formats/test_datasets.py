@@ -101,6 +101,13 @@ def test_a_dataset_in_memory_is_read_as_it_stands():
     assert pairs(datasets.DatasetDict(a=dataset([0]), b=dataset([1]))) == expected([0, 1])
 
 
+@pytest.mark.parametrize("wrap", [lambda own: own, lambda own: [own]])
+def test_a_dataset_of_pillow_images(wrap):
+    own = datasets.Dataset.from_dict({"image": [wrap(helpers.picture(0))], "caption": ["one"]})
+    (sample,) = capfilt.inspect(own.with_format("numpy")).samples
+    assert (sample.width, sample.height, sample.texts) == (40, 30, ("one",))
+
+
 @pytest.mark.parametrize("as_image", [False, True])
 def test_a_dataset_of_paths(tmp_path, as_image):
     write_files(tmp_path, {"a.jpg": A, "b.jpg": B})

@@ -94,6 +94,15 @@ def test_masks_in_archives(tmp_path, said):
     assert said(r"a-masklabel.png in a.tar looks like a mask.* --exclude '\*-masklabel.png'")
 
 
+def test_masks_far_into_a_tar(tmp_path, said):
+    read(
+        write_tar(
+            tmp_path / "a.tar", [*helpers.sample_members(range(120)), ("masks/0007.png", MASK)]
+        )
+    )
+    assert said("masks/0007.png in a.tar looks like a mask.* --exclude 'masks/'")
+
+
 def test_a_run_that_has_masks_keeps_them(tmp_path, run, models, monkeypatch, said, vit_images):
     data = write_files(tmp_path / "in", {"a.jpg": A, "a-masklabel.png": MASK})
     with monkeypatch.context() as earlier_release:

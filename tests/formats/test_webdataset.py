@@ -242,6 +242,11 @@ def test_a_mistyped_field_lists_those_found(data, field):
         read(data, **{field: "capshun"})
 
 
+def test_each_text_field_is_checked(data):
+    with pytest.raises(UsageError, match="no sample has --text-field capshun"):
+        read(data, text_field=["txt", "capshun"])
+
+
 def test_no_usable_sample_lists_the_fields(tmp_path, run, models, cli):
     shard = write_tar(tmp_path / "a.tar", [("a.picture", A), ("a.txt", "one")])
     outcome = cli("run", shard, "-o", run, *helpers.flags(models))
