@@ -175,9 +175,8 @@ class Scanner:
             entries = zip_entries.entries(info.location, files, self.settings)
         except (ShardError, OSError):
             # It fails again when it is read, and the others go on.
-            if known := self.earlier.get(info.location.url):
-                return [replace(shard, version=f"{shard.version[:16]}-damaged") for shard in known]
-            return [Listing(info.location, [Entry("", {"zip": zips.unlisted(info)}, {}, "zip")])]
+            known = self.earlier.get(info.location.url, [])
+            return [Listing(info.location, zip_entries.unreadable(info, known), earlier=known)]
         if not entries:
             log.warning("%s holds no pictures; if it holds shards, unzip it", info.location)
         return [self.listing(info.location, self.unlisted(entries), list(files.values()))]

@@ -11,7 +11,7 @@ from capfilt.formats.path_index import PathIndex, ambiguous
 from capfilt.formats.tables.finder import ImageFinder
 from capfilt.io import images
 from capfilt.io.storage import FileInfo, Location
-from capfilt.records import Entry, ListedFile
+from capfilt.records import Entry, ListedFile, Shard
 from capfilt.settings.reading import InputSettings
 
 # `images.zip/a.jpg` and the like, and the `zip://a.jpg::images.zip` of fsspec and `datasets`.
@@ -40,6 +40,12 @@ def entries(
         return found
 
     return folder.entries(archive, files, metadata_entries, settings)
+
+
+def unreadable(archive: FileInfo, earlier: list[Shard]) -> list[Entry]:
+    """For a zip that can't be listed: entries that keep their shards, and fail when read."""
+    keys = [entry.key for shard in earlier for entry in shard.entries]
+    return [Entry(key, {"zip": zips.unlisted(archive)}, {}, "zip") for key in keys or [""]]
 
 
 def manifest_entries(

@@ -1,4 +1,4 @@
-"""The containers on a server, and in worker processes."""
+"""The containers on a server, in worker processes, and after a move."""
 
 import datasets
 import pytest
@@ -49,3 +49,12 @@ def test_in_workers(folder, run, models):
     capfilt.run(inputs, run, workers=2, shard_size=1, policy="web", threshold=0, **models)
     written = [(s["jpg"], (s["txt"].decode(),)) for s in helpers.tar_samples(run / "webdataset")]
     assert written == TWO_PAIRS * 6
+
+
+@pytest.mark.parametrize("kind", NAMED)
+def test_after_a_move(folder, run, models, vit_images, kind):
+    capfilt.run([folder / name for name in NAMED[kind]], run, threshold=0, **models)
+    before, moved = helpers.tar_samples(run / "webdataset"), folder.rename(folder.parent / "moved")
+    vit_images.clear()
+    assert capfilt.run([moved / name for name in NAMED[kind]], run).complete
+    assert (helpers.tar_samples(run / "webdataset"), vit_images) == (before, [])

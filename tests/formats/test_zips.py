@@ -135,3 +135,6 @@ def test_a_cut_zip_fails_alone_and_then_gives_a_clean_runs_output(tmp_path, run,
     assert sorted(path.name for path in data.iterdir()) == ["a.zip", "b.zip"]
     write(data / "a.zip", WHOLE[:-30])
     assert list(capfilt.run(data, run).shards_failed) == ["a.zip"]
+    write(data / "a.zip", WHOLE)
+    assert capfilt.run(data, run).complete
+    assert helpers.results(run) == helpers.results(tmp_path / "clean")
