@@ -27,6 +27,7 @@ def locked(root: Location, create: bool, *overrides: Mapping[str, Any]) -> Itera
         check_free(root) if create else RunDir.existing(root)
         Settings.build(*overrides)
     absent = [folder for folder in (root / "work", root) if root.is_local and not folder.info()]
+    copies = (root / "work/inputs").names()
     with nullcontext() if given.get("part") else locks.whole_run(root):
         run = RunDir(root) if create else RunDir.existing(root)
         run.warn_of_losses()
@@ -39,18 +40,21 @@ def locked(root: Location, create: bool, *overrides: Mapping[str, Any]) -> Itera
             yield run
         except UsageError:
             if not given.get("part"):
-                take_back(run, before, absent)
+                take_back(run, before, absent, copies)
             raise
 
 
-def take_back(run: RunDir, before: Settings, absent: list[Location]) -> None:
-    """Model work is too dear to give up, so what it was done with stays on record."""
+def take_back(run: RunDir, before: Settings, absent: list[Location], copies: set[str]) -> None:
+    """`absent` folders and the `copies` of datasets are as the command found them. Model work is
+    too dear to give up, so what it was done with stays on record."""
     if run.has_new_tables:
         rules = before.selecting.flat()
         run.settings = run.settings.changed(**rules)
         run.save()
         return
     run.files.undo()
+    for name in (run.work / "inputs").names() - copies:
+        (run.work / "inputs" / name).remove()
     if run.work in absent and not run.exists:
         shutil.rmtree(run.work.url, ignore_errors=True)
         if run.root in absent:

@@ -39,6 +39,8 @@ def lost(old: Shard, new: Shard | None, present: set[str]) -> list[str]:
     if rows := [f"{entry.key} of {old.url}" for entry in in_table if entry.key not in keys]:
         return rows
     absent = set(old.image_files) - present
+    if old.table and new and new.table:  # Another table has taken its place.
+        absent.discard(old.table)
     if absent and new and old.entries:  # As when --image-root has moved.
         moved = {picture_mark(entry) for entry in new.entries}
         staying = tuple(entry for entry in old.entries if picture_mark(entry) not in moved)

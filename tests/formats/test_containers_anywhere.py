@@ -53,8 +53,6 @@ def test_in_workers(folder, run, models):
 
 @pytest.mark.parametrize("kind", NAMED)
 def test_after_a_move(folder, run, models, vit_images, kind):
-    if kind == "tar and table":
-        pytest.xfail("losses.lost takes the table's old address for a lost file")
     capfilt.run([folder / name for name in NAMED[kind]], run, threshold=0, **models)
     before, moved = helpers.tar_samples(run / "webdataset"), folder.rename(folder.parent / "moved")
     vit_images.clear()

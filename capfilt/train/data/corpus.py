@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from capfilt.backends.blip.features import FeatureCache
 from capfilt.errors import UsageError
-from capfilt.formats.paths import Inputs, locations_of
+from capfilt.formats.paths import Inputs, each_of, locations_of
 from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.io import images
 from capfilt.io.prefetch import decoded_batches
@@ -50,7 +50,7 @@ class Corpus:
         own = settings.to(InputSettings)
         trusted = {"text_field": settings.human_text_field, "image_root": settings.human_image_root}
         self.reading = {False: own, True: replace(own, image_field=AUTO, **trusted)}  # type: ignore[arg-type]
-        apart = [at.url for at in locations_of(inputs)] if settings.input_weight else [inputs]
+        apart = list(each_of(inputs)) if settings.input_weight else [inputs]
         self.sources = [open_dataset(each, own) for each in apart]
         if settings.human:
             shards = open_dataset(settings.human, self.reading[True])
