@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 T = TypeVar("T")
 Layout = Literal["webdataset", "parquet", "arrow", "files"]
-# Its URL, size and version. For a zip's member, see formats/zips.py.
+# Its URL, size and version. For a zip's member, see formats/containers/zips.py.
 ListedFile = tuple[str, int, str]
 # Unicode's names for scripts, such as Latin or Cyrillic. None stands for all.
 Scripts = Sequence[str] | None

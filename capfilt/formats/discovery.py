@@ -3,17 +3,13 @@
 from collections.abc import Iterable
 
 from capfilt.errors import UsageError
-from capfilt.formats import (
-    in_memory,
-    listings,
-    paths,
-    webdataset,
-)
-from capfilt.formats.excluding import Exclusions
-from capfilt.formats.listings import Listing
+from capfilt.formats import paths, webdataset
+from capfilt.formats.finding import in_memory, listings
+from capfilt.formats.finding.excluding import Exclusions
+from capfilt.formats.finding.listings import Listing
+from capfilt.formats.finding.scanning import Scanner
+from capfilt.formats.finding.tar_pairing import Pairing
 from capfilt.formats.paths import Inputs
-from capfilt.formats.scanning import Scanner
-from capfilt.formats.tar_pairing import Pairing
 from capfilt.io.storage import Location
 from capfilt.records import Shard
 from capfilt.settings.reading import InputSettings

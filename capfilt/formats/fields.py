@@ -10,11 +10,11 @@ from typing import Any
 
 from capfilt.display import plain
 from capfilt.errors import UnusableSample, UsageError
-from capfilt.formats import image_cells, sample_limits
-from capfilt.formats.chats import CHAT_FIELDS, is_chat
-from capfilt.formats.decimals import as_number
-from capfilt.formats.texts import as_text, as_texts, decode_text, lines_of
-from capfilt.formats.texts import printable as printable
+from capfilt.formats.values import image_cells, sample_limits
+from capfilt.formats.values.chats import CHAT_FIELDS, is_chat
+from capfilt.formats.values.decimals import as_number
+from capfilt.formats.values.texts import as_text, as_texts, decode_text, lines_of
+from capfilt.formats.values.texts import printable as printable
 from capfilt.records import Sample
 from capfilt.settings.group import AUTO
 from capfilt.settings.reading import NO_FIELD, ReadSettings

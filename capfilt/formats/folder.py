@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from capfilt.errors import UsageError
 from capfilt.formats import manifest
-from capfilt.formats.entry_files import path_of, picture_of
+from capfilt.formats.containers.entry_files import path_of, picture_of
 from capfilt.formats.fields import SIDECARS, match
 from capfilt.formats.grouping import stem, suffix
 from capfilt.formats.output import Add, OutputShard, Writer

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from capfilt.errors import ShardError
-from capfilt.formats import file_limits
+from capfilt.formats.containers import file_limits
 from capfilt.formats.fields import SIDECARS
 from capfilt.formats.paths import is_hidden
 from capfilt.formats.tar import Member

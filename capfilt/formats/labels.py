@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from capfilt.errors import UnusableSample, UsageError
 from capfilt.formats import fields
 from capfilt.formats.manifest import Row, read_rows
-from capfilt.formats.texts import as_text
+from capfilt.formats.values.texts import as_text
 from capfilt.io.storage import Location
 from capfilt.settings.reading import InputSettings
 

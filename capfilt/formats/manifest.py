@@ -7,12 +7,13 @@ from typing import Any
 
 from capfilt.display import plain
 from capfilt.errors import UnusableSample, UsageError
-from capfilt.formats import chats, fields, image_cells
+from capfilt.formats import fields
 from capfilt.formats.tables import columns
 from capfilt.formats.tables.columns import Row, text_columns
 from capfilt.formats.tables.files import SUFFIXES, is_table, read_rows
 from capfilt.formats.tables.finder import ImageFinder, is_url
-from capfilt.formats.texts import is_prose
+from capfilt.formats.values import chats, image_cells
+from capfilt.formats.values.texts import is_prose
 from capfilt.io.storage import Location
 from capfilt.records import Entry, fingerprint
 from capfilt.settings.group import AUTO

@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from capfilt.formats import file_limits
-from capfilt.formats.cursor import Batch, Batches, damage_reported, rows_at_once
+from capfilt.formats.containers import file_limits
+from capfilt.formats.containers.cursor import Batch, Batches, damage_reported, rows_at_once
 from capfilt.formats.output import Add, OutputShard, Writer, data_files
 from capfilt.io.storage import Location
 from capfilt.records import CleanSample

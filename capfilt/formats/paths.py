@@ -8,7 +8,7 @@ from itertools import accumulate, takewhile
 from typing import Any, Protocol, runtime_checkable
 
 from capfilt.errors import UsageError
-from capfilt.formats import braces
+from capfilt.formats.finding import braces
 from capfilt.io.prefetch import batched
 from capfilt.io.storage import FileInfo, Location, for_each
 from capfilt.rundir.state import RESULTS, STATE_FILE

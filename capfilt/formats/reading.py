@@ -6,11 +6,12 @@ from dataclasses import replace
 from itertools import islice
 
 from capfilt.errors import DamagedShard, ShardError
-from capfilt.formats import columns, entry_files, fields, tar_tables
+from capfilt.formats import fields
+from capfilt.formats.advice.survey import Survey
+from capfilt.formats.containers import columns, entry_files, tar_tables
 from capfilt.formats.discovery import find_shards
 from capfilt.formats.numbering import number_shards
 from capfilt.formats.paths import Inputs
-from capfilt.formats.survey import Survey
 from capfilt.records import Sample, Shard
 from capfilt.settings.reading import InputSettings, ReadSettings
 

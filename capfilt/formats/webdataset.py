@@ -9,10 +9,11 @@ from contextlib import contextmanager, suppress
 from itertools import chain, groupby, islice
 
 from capfilt.errors import DamagedShard
-from capfilt.formats import file_limits, grouping, tar
-from capfilt.formats.excluding import Exclusions
+from capfilt.formats import grouping, tar
+from capfilt.formats.containers import file_limits
+from capfilt.formats.containers.member_names import safe_names
 from capfilt.formats.fields import SIDECARS, TOO_LARGE, Record, match, printable
-from capfilt.formats.member_names import safe_names
+from capfilt.formats.finding.excluding import Exclusions
 from capfilt.formats.output import Add, OutputShard, Writer, data_files
 from capfilt.io.storage import Location
 from capfilt.records import CleanSample, Shard

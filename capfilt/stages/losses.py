@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from capfilt.errors import UsageError
-from capfilt.formats.image_cells import is_image
+from capfilt.formats.values.image_cells import is_image
 from capfilt.io.storage import Location
 from capfilt.records import Shard
 from capfilt.rundir.ownership import DECISIONS

@@ -7,8 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import capfilt
-from capfilt.formats import file_limits, grouping, tar
-from capfilt.formats.member_names import safe_names
+from capfilt.formats import grouping, tar
+from capfilt.formats.containers import file_limits
+from capfilt.formats.containers.member_names import safe_names
 from capfilt.formats.reading import read_shard
 from capfilt.settings.reading import InputSettings
 from tests import helpers
@@ -116,7 +117,7 @@ def test_a_sample_over_the_limit_in_a_folder(tmp_path, small_limit):
     [lambda data: {f"c{n}": data for n in range(30)}, lambda data: {"frames": [data] * 30}],
 )
 def test_a_sample_over_the_limit_in_parquet(tmp_path, small_limit, monkeypatch, extras):
-    monkeypatch.setattr("capfilt.formats.columns.LARGE_ROW", 100)
+    monkeypatch.setattr("capfilt.formats.containers.columns.LARGE_ROW", 100)
     rows = [
         {"jpg": image, "text": text} | extras(bytes(size))
         for image, text, size in [(A, "one", 1), (A, "large", 9000), (B, "two", 1)]

@@ -6,7 +6,7 @@ import pytest
 
 import capfilt
 from capfilt.errors import UsageError
-from capfilt.formats import braces
+from capfilt.formats.finding import braces
 from tests import helpers
 from tests.formats.files import A, B, C, names, write_files, write_parquet
 from tests.helpers import jpeg, pairs, read, write

@@ -7,7 +7,7 @@ from PIL import Image
 
 import capfilt
 from capfilt.errors import UsageError
-from capfilt.formats import masks
+from capfilt.formats.finding import masks
 from tests import helpers
 from tests.formats.files import A, B, C, keys, names, write_files, zip_bytes
 from tests.helpers import encode, pairs, read, write, write_tar

@@ -9,11 +9,11 @@ from typing import Any
 
 from capfilt.display import plain
 from capfilt.formats import fields
-from capfilt.formats.decimals import AMBIGUOUS, as_number, decimal_marks, with_point
-from capfilt.formats.sample_limits import is_too_deep
 from capfilt.formats.tables import columns
 from capfilt.formats.tables.columns import Row
-from capfilt.formats.texts import EMPTY
+from capfilt.formats.values.decimals import AMBIGUOUS, as_number, decimal_marks, with_point
+from capfilt.formats.values.sample_limits import is_too_deep
+from capfilt.formats.values.texts import EMPTY
 from capfilt.settings.reading import InputSettings
 
 LONGEST_LITERAL = 100_000

@@ -5,9 +5,9 @@ from typing import Any
 
 from capfilt.errors import UsageError
 from capfilt.formats import fields
-from capfilt.formats.chats import CHAT_FIELDS
-from capfilt.formats.image_cells import is_image, is_web_address
-from capfilt.formats.texts import is_prose
+from capfilt.formats.values.chats import CHAT_FIELDS
+from capfilt.formats.values.image_cells import is_image, is_web_address
+from capfilt.formats.values.texts import is_prose
 from capfilt.settings.group import AUTO
 from capfilt.settings.reading import InputSettings
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from capfilt.errors import UsageError
 from capfilt.formats import fields
-from capfilt.formats.image_cells import is_image, is_web_address, names_picture
 from capfilt.formats.tables import cells, columns
 from capfilt.formats.tables.columns import Row
+from capfilt.formats.values.image_cells import is_image, is_web_address, names_picture
 from capfilt.io import images
 from capfilt.settings.reading import InputSettings
 

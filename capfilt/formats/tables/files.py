@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 from capfilt.errors import CapfiltError, UsageError, describe
 from capfilt.formats import parquet
-from capfilt.formats.image_cells import is_image
 from capfilt.formats.tables import columns, delimited, json_shapes
 from capfilt.formats.tables.columns import Row
-from capfilt.formats.texts import decode_text
+from capfilt.formats.values.image_cells import is_image
+from capfilt.formats.values.texts import decode_text
 from capfilt.io.storage import Location
 from capfilt.settings.reading import InputSettings
 

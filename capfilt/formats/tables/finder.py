@@ -3,7 +3,7 @@
 from functools import cache
 
 from capfilt.errors import UsageError
-from capfilt.formats.image_cells import names_picture
+from capfilt.formats.values.image_cells import names_picture
 from capfilt.io.storage import FileInfo, Location
 
 LONGEST_NAME = 255

@@ -8,11 +8,12 @@ from typing import Any
 
 from capfilt.display import plain
 from capfilt.errors import UsageError, describe
-from capfilt.formats import chats, fields
-from capfilt.formats.image_cells import is_image
-from capfilt.formats.sample_limits import DEEPEST_JSON, JSON_TOO_DEEP, is_too_deep
+from capfilt.formats import fields
 from capfilt.formats.tables import columns
 from capfilt.formats.tables.columns import Row
+from capfilt.formats.values import chats
+from capfilt.formats.values.image_cells import is_image
+from capfilt.formats.values.sample_limits import DEEPEST_JSON, JSON_TOO_DEEP, is_too_deep
 from capfilt.settings.reading import InputSettings
 
 NOT_BLANK = re.compile(r"[^\s\ufeff]")

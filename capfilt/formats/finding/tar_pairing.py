@@ -8,9 +8,10 @@ from functools import cache
 from itertools import islice
 
 from capfilt.errors import CapfiltError, ShardError, UsageError
-from capfilt.formats import columns, fields, manifest, tar_tables, webdataset
-from capfilt.formats.excluding import Exclusions
-from capfilt.formats.tar_tables import tar_stem
+from capfilt.formats import fields, manifest, webdataset
+from capfilt.formats.containers import columns, tar_tables
+from capfilt.formats.containers.tar_tables import tar_stem
+from capfilt.formats.finding.excluding import Exclusions
 from capfilt.io.storage import FileInfo, Location
 from capfilt.records import Sample, Shard
 from capfilt.settings.group import AUTO

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable, Mapping
 
 from capfilt.errors import ShardError, UsageError
-from capfilt.formats import entry_files, folder, manifest, zips
+from capfilt.formats import folder, manifest
+from capfilt.formats.containers import entry_files, zips
+from capfilt.formats.finding.path_index import PathIndex, ambiguous
 from capfilt.formats.grouping import stem, suffix
-from capfilt.formats.path_index import PathIndex, ambiguous
 from capfilt.formats.tables.finder import ImageFinder
 from capfilt.io import images
 from capfilt.io.storage import FileInfo, Location

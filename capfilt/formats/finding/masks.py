@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 from capfilt.errors import CapfiltError
-from capfilt.formats import entry_files
+from capfilt.formats.containers import entry_files
+from capfilt.formats.finding.path_index import endings
 from capfilt.formats.grouping import stem
-from capfilt.formats.path_index import endings
 from capfilt.io import images
 from capfilt.records import Entry, ListedFile, evenly
 from capfilt.settings.reading import ReadSettings

@@ -7,11 +7,13 @@ from functools import cache
 from itertools import chain, islice
 
 from capfilt.errors import CapfiltError
-from capfilt.formats import entry_files, fields, masks
-from capfilt.formats.entry_files import path_of, picture_of
+from capfilt.formats import fields
+from capfilt.formats.advice.nearby import Nearby
+from capfilt.formats.containers import entry_files
+from capfilt.formats.containers.entry_files import path_of, picture_of
 from capfilt.formats.fields import Record
+from capfilt.formats.finding import masks
 from capfilt.formats.folder import is_metadata
-from capfilt.formats.nearby import Nearby
 from capfilt.formats.tables.columns import has_text_column
 from capfilt.io.storage import Location
 from capfilt.records import Entry, ListedFile, Shard, fingerprint

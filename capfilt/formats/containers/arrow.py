@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from capfilt.errors import UsageError
-from capfilt.formats.cursor import Batch, Batches, damage_reported, rows_at_once
+from capfilt.formats.containers.cursor import Batch, Batches, damage_reported, rows_at_once
 from capfilt.io.storage import FileInfo, Location
 
 SUFFIXES = (".arrow", ".feather")

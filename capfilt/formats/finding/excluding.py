@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fsspec.utils import glob_translate
 
 from capfilt.errors import UsageError
-from capfilt.formats import braces
+from capfilt.formats.finding import braces
 from capfilt.formats.paths import fixed_start, relative
 from capfilt.io.storage import FileInfo, Location
 

@@ -10,12 +10,14 @@ from contextlib import suppress
 
 from capfilt.display import plain
 from capfilt.errors import CapfiltError
-from capfilt.formats import fields, masks, tar_tables, webdataset
-from capfilt.formats.entry_files import existing
-from capfilt.formats.excluding import Exclusions
+from capfilt.formats import fields, webdataset
+from capfilt.formats.advice.nearby import CAPTION_WORD, Nearby, name_of
+from capfilt.formats.containers import tar_tables
+from capfilt.formats.containers.entry_files import existing
+from capfilt.formats.finding import masks
+from capfilt.formats.finding.excluding import Exclusions
+from capfilt.formats.finding.tar_pairing import TABLE_SUFFIXES
 from capfilt.formats.grouping import family, image_keys, stem, suffix
-from capfilt.formats.nearby import CAPTION_WORD, Nearby, name_of
-from capfilt.formats.tar_pairing import TABLE_SUFFIXES
 from capfilt.io import images
 from capfilt.io.storage import Location
 from capfilt.records import Shard

@@ -4,9 +4,10 @@ import logging
 from collections import Counter
 
 from capfilt.errors import UsageError
-from capfilt.formats import fields, tar_advice
-from capfilt.formats.image_cells import SEVERAL_IMAGES
-from capfilt.formats.tar_advice import PLAIN_TEXT
+from capfilt.formats import fields
+from capfilt.formats.advice import tar_advice
+from capfilt.formats.advice.tar_advice import PLAIN_TEXT
+from capfilt.formats.values.image_cells import SEVERAL_IMAGES
 from capfilt.records import Sample, Shard
 from capfilt.settings.group import AUTO
 from capfilt.settings.reading import ReadSettings

@@ -5,21 +5,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from capfilt.errors import ShardError, UsageError
-from capfilt.formats import (
-    arrow,
-    columns,
-    folder,
-    manifest,
-    paths,
-    zip_entries,
-    zips,
+from capfilt.formats import folder, manifest, paths
+from capfilt.formats.containers import arrow, columns, zip_entries, zips
+from capfilt.formats.containers.entry_files import picture_of
+from capfilt.formats.containers.tar_tables import tar_stem
+from capfilt.formats.finding.excluding import Exclusions
+from capfilt.formats.finding.kinds import (
+    is_container,
+    is_picture,
+    is_tar,
+    is_zip,
+    without_companions,
 )
-from capfilt.formats.entry_files import picture_of
-from capfilt.formats.excluding import Exclusions
+from capfilt.formats.finding.listings import Listing
 from capfilt.formats.grouping import stem, suffix
-from capfilt.formats.kinds import is_container, is_picture, is_tar, is_zip, without_companions
-from capfilt.formats.listings import Listing
-from capfilt.formats.tar_tables import tar_stem
 from capfilt.io import images
 from capfilt.io.storage import FileInfo, Location
 from capfilt.records import Entry, Layout, ListedFile, Shard

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 
-from capfilt.formats import file_limits, zips
+from capfilt.formats.containers import file_limits, zips
 from capfilt.formats.fields import TOO_LARGE, Record
 from capfilt.io.storage import FileInfo, Location
 from capfilt.records import Entry, ListedFile, Shard

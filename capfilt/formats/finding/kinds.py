@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from capfilt.formats import arrow, folder, webdataset, zips
+from capfilt.formats import folder, webdataset
+from capfilt.formats.containers import arrow, zips
 from capfilt.formats.grouping import stem, suffix
 from capfilt.io import images
 from capfilt.io.storage import FileInfo

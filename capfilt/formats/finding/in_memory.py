@@ -16,7 +16,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from capfilt.errors import ShardError, UsageError
-from capfilt.formats import columns, fields, parquet
+from capfilt.formats import fields, parquet
+from capfilt.formats.containers import columns
 from capfilt.formats.paths import Dataset
 from capfilt.formats.tables.columns import image_column
 from capfilt.io import images

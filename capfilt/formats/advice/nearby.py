@@ -7,8 +7,9 @@ from functools import cache
 from itertools import islice
 
 from capfilt.errors import CapfiltError
-from capfilt.formats import entry_files, fields, manifest, parquet, paths, zips
-from capfilt.formats.columns import holds_text
+from capfilt.formats import fields, manifest, parquet, paths
+from capfilt.formats.containers import entry_files, zips
+from capfilt.formats.containers.columns import holds_text
 from capfilt.formats.grouping import prefixes, stem, suffix
 from capfilt.io import images
 from capfilt.io.storage import FileInfo, Location

@@ -8,10 +8,11 @@ from typing import Any
 import pyarrow as pa
 
 from capfilt.errors import ShardError, UsageError
-from capfilt.formats import arrow, fields, file_limits, parquet
-from capfilt.formats.cursor import LARGE_ROW, Batches, damage_reported, rows_between
+from capfilt.formats import fields, parquet
+from capfilt.formats.containers import arrow, file_limits
+from capfilt.formats.containers.cursor import LARGE_ROW, Batches, damage_reported, rows_between
 from capfilt.formats.fields import Record
-from capfilt.formats.image_cells import SEVERAL_IMAGES
+from capfilt.formats.values.image_cells import SEVERAL_IMAGES
 from capfilt.io import images
 from capfilt.io.storage import FileInfo, Location
 from capfilt.records import Layout, Shard

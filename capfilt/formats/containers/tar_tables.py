@@ -6,11 +6,11 @@ from itertools import islice
 
 from capfilt.errors import ShardError, UsageError
 from capfilt.formats import fields, manifest, webdataset
-from capfilt.formats.columns import KEY_COLUMNS
-from capfilt.formats.entry_files import existing
+from capfilt.formats.containers.columns import KEY_COLUMNS
+from capfilt.formats.containers.entry_files import existing
 from capfilt.formats.fields import Record
+from capfilt.formats.finding.path_index import PathIndex, ambiguous
 from capfilt.formats.grouping import stem
-from capfilt.formats.path_index import PathIndex, ambiguous
 from capfilt.io.storage import FileInfo, Location
 from capfilt.records import Shard
 from capfilt.settings.group import AUTO

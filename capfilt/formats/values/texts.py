@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from capfilt.errors import UnusableSample
-from capfilt.formats import chats
-from capfilt.formats.sample_limits import MOST_TEXTS, TOO_MANY_TEXTS
+from capfilt.formats.values import chats
+from capfilt.formats.values.sample_limits import MOST_TEXTS, TOO_MANY_TEXTS
 from capfilt.settings.reading import ReadSettings
 
 EMPTY = ("", "nan", "NaN")  # A missing value, as a float or as pandas spells it.

@@ -1,0 +1,1 @@
+"""Reads samples out of zips, rows and joined tables, within bounds."""

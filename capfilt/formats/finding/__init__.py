@@ -1,0 +1,1 @@
+"""Finds the shards and samples among the files that a user names."""

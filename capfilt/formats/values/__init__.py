@@ -1,0 +1,1 @@
+"""Makes texts, numbers and images of what a field holds."""
