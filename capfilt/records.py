@@ -65,11 +65,17 @@ class Shard:
     """If it has moved unchanged: the `url` and `version` that its results are stored under."""
     table: str | None = None
     """For a tar: the URL of the table that has its texts."""
+    is_pruned: bool = False
+    """Whether the user has given up what it lacks, as it now is."""
     entries: tuple[Entry, ...] = field(default=(), repr=False, compare=False)
 
     @property
     def identity(self) -> tuple[str, int, bool]:
         return self.url, self.part, self.trusted
+
+    @property
+    def stored_as(self) -> tuple[str, str]:
+        return self.origin or (self.url, self.version)
 
     @property
     def image_files(self) -> list[str]:

@@ -28,12 +28,17 @@ from capfilt.stages.annotate.passes import check_models, prepare
 from capfilt.stages.annotate.stage import annotate, check_trusted
 from capfilt.stages.export import stage as exporting
 from capfilt.stages.export.index import write_indexes
+from capfilt.stages.export.replacing import require_inputs
 from capfilt.stages.export.stage import check_formats
 from capfilt.stages.export.survey import Survey
 from capfilt.stages.inspect import Inspection
 from capfilt.stages.plan import first_of_run, plan_inputs, plan_trusted
 from capfilt.stages.status import Status
-from capfilt.stages.stored_scores import require_named_scores, warn_of_unseen_fields
+from capfilt.stages.stored_scores import (
+    require_named_fields,
+    require_named_scores,
+    warn_of_unseen_fields,
+)
 from capfilt.stages.summary import Summary, summarize
 from capfilt.stages.trial import check_trial, cut_plan
 from capfilt.stages.verify import Verification
@@ -88,6 +93,8 @@ def plan(
     with _open_whole(run_dir, config, options, create=True) as current:
         plan_inputs(current, inputs, prune)
         check_models(current, given)
+        if _is_scored_as_asked(current):
+            require_named_fields(current)
         check_formats(current)
         current.save()
         return reporting.status(current)
@@ -149,6 +156,8 @@ def export(
         _require_scores(current)
         plan_trusted(current, prune)
         check_formats(current)
+        if not prune:
+            require_inputs(current)
         current.save()
         return _conclude(current, run_dir, progress, export=True, prune=prune)
 
@@ -195,6 +204,13 @@ def _open_whole(
 ) -> AbstractContextManager[RunDir]:
     """For the steps that have no parts, whatever a recipe says."""
     return _open(run_dir, config, {**options, "part": ""}, create)
+
+
+def _is_scored_as_asked(current: RunDir) -> bool:
+    """Then no later pass will add a score."""
+    models = ("captioner", "filter")
+    is_same = all(current.applied_settings[m] == current.settings.flat()[m] for m in models)
+    return is_same and len(current.scored()) == len(current.shards)
 
 
 def _require_scores(current: RunDir) -> None:

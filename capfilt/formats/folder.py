@@ -88,6 +88,10 @@ def with_sidecars(
     return list(files.values())
 
 
+def sidecar(text: str) -> bytes:
+    return " ".join(text.split()).encode()
+
+
 class FolderWriter(Writer):
     """Files are named by number. `datasets` would take a "test" or "dev" in a name for a split."""
 
@@ -96,11 +100,11 @@ class FolderWriter(Writer):
     @contextmanager
     def open(self, output: OutputShard) -> Iterator[Add]:
         def add(sample: CleanSample) -> None:
-            image, sidecar = f"{sample.id}.{sample.suffix}", f"{sample.id}.txt"
+            image, text = f"{sample.id}.{sample.suffix}", f"{sample.id}.txt"
             (self.folder / image).write_bytes(sample.image or b"")
-            (self.folder / sidecar).write_bytes(" ".join(sample.main.text.split()).encode())
+            (self.folder / text).write_bytes(sidecar(sample.main.text))
             rows.write(self.describe_as_json(sample, file_name=image) + b"\n")
-            output.files.extend((image, sidecar))
+            output.files.extend((image, text))
 
         with output.fragment.publish() as rows:
             yield add

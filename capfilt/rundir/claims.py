@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from capfilt.errors import UsageError
+from capfilt.records import Shard
 from capfilt.rundir import locks
 from capfilt.rundir.state import RunDir
 
@@ -52,9 +54,13 @@ def check_agreement(ours: RunDir, theirs: RunDir) -> None:
         log.warning("this part's settings leave %d finished shards to do again", len(undone))
 
 
+def bare(run: RunDir) -> list[Shard]:
+    return [replace(shard, is_pruned=False) for shard in run.shards]
+
+
 def disagree(ours: RunDir, theirs: RunDir) -> bool:
     passes = ((ours.captions, theirs.captions), (ours.scores, theirs.scores))
-    return ours.shards != theirs.shards or any(
+    return bare(ours) != bare(theirs) or any(
         one and other and (one.fingerprint, one.reading) != (other.fingerprint, other.reading)
         for one, other in passes
     )

@@ -78,6 +78,7 @@ class Ledger:
         if (ordered := sorted(labels)) != self.claims.get(folder, []):
             self.claims[folder] = ordered
             self.save()
+            self.files.keep(LEDGER)  # The files may be there by the time of a refusal.
 
 
 def in_the_way(file: Location) -> UsageError:

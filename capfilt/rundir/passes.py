@@ -27,13 +27,13 @@ class Pass:
         return ReadSettings.picked_from(self.settings)
 
     @cached_property
-    def _reading_fingerprint(self) -> str:
+    def reading_fingerprint(self) -> str:
         # Salvaging changes no shard that can be read without it.
         return fingerprint(replace(self.reading, salvage=False).identity())
 
     def file_name(self, shard: Shard) -> str:
         """Changes with the input and with how it is read, so an old table never counts as done."""
         rows = shard.rows if shard.limit is None else (shard.rows, shard.limit)
-        url, version = shard.origin or (shard.url, shard.version)
-        state = fingerprint(url, rows, version, self._reading_fingerprint)
+        url, version = shard.stored_as
+        state = fingerprint(url, rows, version, self.reading_fingerprint)
         return f"{shard.stem}-{state}.parquet"

@@ -8,8 +8,8 @@ from typing import BinaryIO
 
 from capfilt.io.images import checksum
 from capfilt.io.storage import Location, for_each
-from capfilt.rundir.damage import parsed
-from capfilt.rundir.receipts import Receipt, ResultFolder, stream_checksum
+from capfilt.rundir.damage import parsed, report_damage
+from capfilt.rundir.receipts import Receipt, ResultFolder, file_checksum, stream_checksum
 
 EDITABLE = (".txt", ".md")
 
@@ -64,7 +64,8 @@ class Staging:
         return kept
 
     def swap(self, new: dict[str, Receipt], old: dict[str, Receipt]) -> None:
-        edited = self._spare_edits(new.values(), old.values())
+        edits = self._spare_edits(new.values(), old.values())
+        new, edited = {id: with_edits(receipt, edits) for id, receipt in new.items()}, list(edits)
         gone = {id: receipt["files"] for id, receipt in old.items()}
         self._note.write_json([new, gone, edited], indent=None)
         self._move_in(new, gone, edited)
@@ -73,13 +74,24 @@ class Staging:
         self._note.remove()
 
     def finish_swap(self) -> None:
-        """If one was cut short. Its files keep their staged versions, so `look` checks them."""
-        if note := parsed(self._note, lambda note: (dict(note[0]), dict(note[1]), list(note[2]))):
+        """If one was cut short. Should its files have been damaged since, it is given up."""
+        note = parsed(self._note, lambda note: (dict(note[0]), dict(note[1]), list(note[2])))
+        if note and all(map(self._is_at_hand, note[0].values())):
             self._move_in(*note)
             for id, receipt in note[0].items():
-                self.results.record(id, receipt)
+                self.results.record(id, self.results.stamp(receipt, receipt["checksums"]))
         if self._note.info():
             self._note.remove()
+
+    def _is_at_hand(self, receipt: Receipt) -> bool:
+        """Whether each of its files is whole, be it still staged or in its place."""
+        for name, written in receipt["checksums"].items():
+            staged, placed = self.staged.locate(name), self.results.locate(name)
+            is_staged = staged.info() and name not in receipt.get("before_edits", ())
+            file = staged if is_staged else placed
+            if not file.info() or file_checksum(file) != written:
+                return False
+        return True
 
     def _move_in(
         self, new: dict[str, Receipt], gone: dict[str, list[str]], edited: list[str]
@@ -95,26 +107,36 @@ class Staging:
         obsolete = {name for names in gone.values() for name in names} - arriving
         for_each(Location.remove, [self.results.folder / name for name in sorted(obsolete)])
 
-    def _spare_edits(self, new: Iterable[Receipt], old: Iterable[Receipt]) -> list[str]:
+    def _spare_edits(self, new: Iterable[Receipt], old: Iterable[Receipt]) -> dict[str, str]:
         """A text file that the user has edited stays, unless capfilt has something new to say in
-        it. Then a copy is kept. Returns the names that stay."""
-        fresh, written, staying = editable(new), editable(old), []
+        it. Then a copy is kept. Returns the checksums of those that stay."""
+        fresh, written, staying = editable(new), editable(old), {}
         for name, original in written.items():
-            file = self.results.folder / name
-            data = file.read_bytes() if file.info() else b""
-            if not data or b"\0" in data or checksum(data) in (original, fresh.get(name)):
+            if not (file := self.results.folder / name).info():
+                continue
+            if checksum(data := file.read_bytes()) in (original, fresh.get(name)):
                 continue
             is_cut = name in fresh and (self.staged.folder / name).read_bytes().startswith(data)
-            if fresh.get(name) == original and not is_cut:
+            if is_cut or not data or b"\0" in data:
+                report_damage(file)
+            elif fresh.get(name) == original:
                 log.warning("%s has been edited, and stays as it is", file)
-                staying.append(name)
-            else:
+                staying[name] = checksum(data)
+                continue
+            if data:
                 (copy := self._edited / f"{checksum(data)[:8]}-{name}").write_bytes(data)
-                log.warning("%s had been changed; that version is now %s", file, copy)
+                log.warning("in case you edited %s, its last version is kept as %s", file, copy)
         return staying
 
 
 def editable(receipts: Iterable[Receipt]) -> dict[str, str]:
-    """Name -> checksum."""
-    files = (pair for receipt in receipts for pair in receipt.get("checksums", {}).items())
-    return {name: written for name, written in files if name.endswith(EDITABLE)}
+    """Name -> the checksum of what capfilt wrote."""
+    checksums = (own.get("checksums", {}) | own.get("before_edits", {}) for own in receipts)
+    return {name: own[name] for own in checksums for name in own if name.endswith(EDITABLE)}
+
+
+def with_edits(receipt: Receipt, edited: dict[str, str]) -> Receipt:
+    written = receipt["checksums"]
+    if not (own := {name: edited[name] for name in written if name in edited}):
+        return receipt
+    return receipt | {"checksums": written | own, "before_edits": {n: written[n] for n in own}}

@@ -52,7 +52,10 @@ class Recorded:
     def parse(stored: dict[str, Any], root: Location) -> "Recorded":
         state = migrated(stored, root)
         captions, scores = (state.get(of) and Pass(**state[of]) for of in ("captions", "scores"))
-        settings = Settings.build(state["settings"])
+        try:
+            settings = Settings.build(state["settings"])
+        except UsageError as error:  # They were checked before they were recorded.
+            raise ValueError(error) from None
         return Recorded(settings, captions, scores, state.get("whole_samples"))
 
 

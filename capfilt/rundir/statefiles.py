@@ -41,6 +41,11 @@ class StateFiles:
                 self._replaced.setdefault(file, before)
                 file.write_bytes(data)
 
+    def keep(self, name: str) -> None:
+        """What has been written under this name is not to be undone."""
+        for file in (self.work / SPARE / name, self.work / name):
+            self._replaced.pop(file, None)
+
     def undo(self) -> None:
         """Put back all that this command has replaced, the latest first."""
         while self._replaced:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from capfilt.errors import UsageError
 from capfilt.formats.values.image_cells import is_image
-from capfilt.io.storage import Location
+from capfilt.io.storage import Location, for_each
 from capfilt.records import Shard
 from capfilt.rundir.ownership import DECISIONS
-from capfilt.rundir.state import PLAN, RunDir
+from capfilt.rundir.state import PLAN, STATE, RunDir
 from capfilt.stages.moves import picture_mark
 
 
@@ -16,6 +16,9 @@ def refuse_losses(run: RunDir, earlier: list[Shard], found: list[Shard]) -> None
     present = {url for shard in found for url in shard.image_files}
     successors = {shard.identity: shard for shard in found}
     lacking = {shard: lost(shard, successors.get(shard.identity), present) for shard in earlier}
+    if STATE not in run.lost:  # Else --human may only have been forgotten.
+        # A trusted set that is merely no longer named can be added again, with no model.
+        lacking |= {s: [] for s in earlier if s.trusted and lacking[s] and is_unchanged(s)}
     shrunk = [shard for shard in earlier if lacking[shard]]
     exported = run.exported_stems() if shrunk else set()
     at_stake = run.having(run.scores, shrunk) + [s for s in shrunk if s.stem in exported]
@@ -45,13 +48,15 @@ def lost(old: Shard, new: Shard | None, present: set[str]) -> list[str]:
         moved = {picture_mark(entry) for entry in new.entries}
         staying = tuple(entry for entry in old.entries if picture_mark(entry) not in moved)
         absent &= set(replace(old, entries=staying).image_files)
-    # A trusted file that is merely no longer named can be added again, with no model.
-    return [url for url in absent if not (old.trusted and exists(url))]
+    return list(absent)
 
 
-def exists(url: str) -> bool:
+def is_unchanged(shard: Shard) -> bool:
+    listed = [file for entry in shard.entries for file in entry.files.values()]
+    versions = {url: version for url, _, version in listed} or {shard.url: shard.version}
     with suppress(OSError):
-        return Location(url).info() is not None
+        infos = for_each(Location.info, [Location(url) for url in versions])
+        return [info and info.version for info in infos] == list(versions.values())
     return False
 
 

@@ -17,6 +17,8 @@ from capfilt.rundir.tables import read_table
 # An input file or folder -> its shards.
 Sources = dict[str, list[Shard]]
 COMPARED_SAMPLES = 3
+# A size or a time stamp that more inputs share tells nothing.
+MOST_BEARERS = 10
 
 
 def follow_moves(run: RunDir, earlier: list[Shard], found: list[Shard]) -> list[Shard]:
@@ -30,31 +32,31 @@ def follow_moves(run: RunDir, earlier: list[Shard], found: list[Shard]) -> list[
             bearers.setdefault(mark, []).append(url)
     moves = {}
     for url, shards in departed.items():
-        shared = Counter(new for mark in marks(shards) for new in bearers.get(mark, ()))
+        telling = (bearers.get(mark, []) for mark in marks(shards))
+        shared = Counter(new for own in telling if len(own) <= MOST_BEARERS for new in own)
         likely = (new for new, _ in shared.most_common() if new in arrived)
         if new := next((new for new in likely if is_same(run, shards, arrived[new])), None):
             moves[url] = new
             del arrived[new]
     return [
-        replace(shard, url=moves[shard.url], origin=origin(shard)) if shard.url in moves else shard
+        replace(shard, url=moves[shard.url], origin=shard.stored_as)
+        if shard.url in moves
+        else shard
         for shard in earlier
     ]
 
 
-def with_origins(found: list[Shard], earlier: list[Shard]) -> list[Shard]:
+def carried_over(found: list[Shard], earlier: list[Shard], prune: bool) -> list[Shard]:
     """A shard of which only addresses have changed goes on with the tables that it has."""
     known = {shard.identity: shard for shard in earlier}
 
-    def inherited(shard: Shard) -> tuple[str, str] | None:
-        old = known.get(shard.identity)
-        is_elsewhere = old and origin(old) != (shard.url, shard.version)
-        return origin(old) if old and is_elsewhere and state(old) == state(shard) else None
+    def successor(shard: Shard) -> Shard:
+        if not (old := known.get(shard.identity)) or state(old) != state(shard):
+            return replace(shard, origin=None, is_pruned=prune)
+        origin = None if old.stored_as == (shard.url, shard.version) else old.stored_as
+        return replace(shard, origin=origin, is_pruned=prune or old.is_pruned)
 
-    return [replace(shard, origin=inherited(shard)) for shard in found]
-
-
-def origin(shard: Shard) -> tuple[str, str]:
-    return shard.origin or (shard.url, shard.version)
+    return list(map(successor, found))
 
 
 def state(shard: Shard) -> str:
@@ -103,9 +105,12 @@ def is_same(run: RunDir, old: list[Shard], new: list[Shard]) -> bool:
         entries = (e for shard in new for e in shard.entries if picture_mark(e) in wanted)
         probe = replace(probe, entries=tuple(islice(entries, COMPARED_SAMPLES)))
     passes = [run.human] if stored.trusted else filter(None, (run.scores, run.captions))
-    for of in passes:
+    tables = [run.table(of, stored) for of in passes]
+    reading = run.human.reading if stored.trusted else run.settings.reading
+    for table in (*tables, run.decisions.folder / f"{stored.stem}.parquet"):
         with suppress(ShardError, OSError):
-            known = set(read_table(run.table(of, stored))[0]["checksum"].to_pylist())
-            samples = islice(read_shard(probe, of.reading), COMPARED_SAMPLES)
-            return known.issuperset(checksum(s.image) for s in samples if s.image is not None)
+            known = set(read_table(table)[0]["checksum"].to_pylist())
+            samples = islice(read_shard(probe, reading), COMPARED_SAMPLES)
+            found = [checksum(sample.image) for sample in samples if sample.image is not None]
+            return known.issuperset(found) and (bool(found) or state(stored) == state(new[0]))
     return state(stored) == state(new[0])

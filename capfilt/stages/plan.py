@@ -13,7 +13,7 @@ from capfilt.rundir.damage import DamagedFile
 from capfilt.rundir.state import RunDir
 from capfilt.settings.reading import InputSettings
 from capfilt.stages.losses import refuse_losses, refuse_shorter_plan
-from capfilt.stages.moves import follow_moves, with_origins
+from capfilt.stages.moves import carried_over, follow_moves
 
 
 def plan_inputs(run: RunDir, inputs: Inputs, prune: bool) -> None:
@@ -74,7 +74,7 @@ def discover(
     check_fields(found, settings)
     if not prune:
         refuse_losses(run, earlier, found)
-    return with_origins(found, earlier)
+    return carried_over(found, earlier, prune)
 
 
 def listed(run: RunDir, shard: Shard) -> Shard:

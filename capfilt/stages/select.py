@@ -22,6 +22,7 @@ from capfilt.rundir.tables import read_table, to_bytes
 from capfilt.selection.rules import Verdicts
 from capfilt.selection.tally import is_passed_over, tally, tokens
 from capfilt.settings.selecting import SelectSettings
+from capfilt.stages.conditions import with_history
 from capfilt.stages.stored_scores import read_scores
 
 if TYPE_CHECKING:
@@ -120,10 +121,11 @@ def select(run: RunDir, progress: Progress) -> list[Selected]:
 
     def store(id: str, decided: tuple[bytes, Receipt]) -> None:
         stem, (data, counts) = shards[id][0].stem, decided
-        if stem in earlier:
+        if replaced := contents.receipts.get(earlier.get(stem, "")):
             results.forget(earlier.pop(stem))
         (results.folder / (name := f"{stem}.parquet")).write_bytes(data)
-        receipt = {"files": [name], "checksum": checksum(data)} | counts
+        receipt: Receipt = {"files": [name], "checksum": checksum(data)}
+        receipt |= with_history(counts, *shards[id], replaced)
         done[id] = results.record(id, results.stamp(receipt, {name: checksum(data)}))
         progress.advance(1, done[id]["samples_read"])
 

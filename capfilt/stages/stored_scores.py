@@ -71,6 +71,10 @@ def require_named_scores(run: RunDir) -> None:
             raise UsageError(
                 f"the run has no {name} scores; add them with `capfilt score --extra-score {name}`"
             )
+    require_named_fields(run)
+
+
+def require_named_fields(run: RunDir) -> None:
     wanted = named_fields(run, run.score_names)
     found: set[str] = set()
     scored = [(shard, of) for shard, of in run.scored() if not shard.trusted] if wanted else []

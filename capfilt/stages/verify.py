@@ -6,8 +6,11 @@ from typing import get_args
 
 from capfilt.progress import Progress
 from capfilt.rundir.checks import damaged
-from capfilt.rundir.receipts import Contents
-from capfilt.rundir.state import RunDir
+from capfilt.rundir.damage import parsed
+from capfilt.rundir.ownership import REPORT_FILE, SUMMARY_FILE
+from capfilt.rundir.receipts import Contents, file_checksum
+from capfilt.rundir.state import PLAN, STATE, RunDir
+from capfilt.rundir.statefiles import SPARE
 from capfilt.settings.exporting import Format
 from capfilt.stages.export.readback import matches_decisions
 from capfilt.stages.export.survey import Survey
@@ -40,6 +43,7 @@ def verify(run: RunDir, progress: Progress) -> Verification:
     outputs = [*(output.contents for output in survey.outputs.values()), *others]
     problems = [
         *((file, "is damaged or missing") for file in sorted(run.files.damaged, key=str)),
+        *damaged_records(run),
         *damaged_tables(run),
         *(problem for contents in (decisions, *outputs) for problem in against_receipts(contents)),
         *undecided(run, selection),
@@ -50,6 +54,16 @@ def verify(run: RunDir, progress: Progress) -> Verification:
         survey.pairs_written,
         {str(subject): fault for subject, fault in problems},
     )
+
+
+def damaged_records(run: RunDir) -> Iterator[Problem]:
+    for file in (run.root / SUMMARY_FILE, run.work / SPARE / STATE, run.work / SPARE / PLAN):
+        if file.info() and not parsed(file, len):
+            yield file, "is damaged"
+    page, written = run.root / REPORT_FILE, parsed(run.work / "reported.json", list)
+    # Format version 2 noted a string, and no checksum.
+    if written and len(written) == 2 and page.info() and file_checksum(page) != written[1]:
+        yield page, "is not as it was written"
 
 
 def damaged_tables(run: RunDir) -> Iterator[Problem]:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 from base64 import b64encode
 
 import pyarrow as pa
@@ -120,6 +121,61 @@ def test_a_picture_that_is_cut_later_keeps_its_output(tmp_path, run):
     assert "2.jpg" not in keys(run)
 
 
+def zeroed(tar):
+    whole = tar.read_bytes()
+    tar.write_bytes(whole[:3584].ljust(len(whole), b"\0"))
+
+
+@pytest.mark.parametrize("receipts", ["whole", "lost"])
+@pytest.mark.parametrize(
+    ("name", "harm", "lost"),
+    [
+        ("photos/1.txt", os.remove, "1 texts"),
+        ("photos/1.txt", lambda file: cut(file, 0), "1 texts"),
+        ("01.tar", zeroed, "4 samples"),
+    ],
+)
+def test_an_input_that_still_reads_but_holds_less(data, run, name, harm, lost, receipts):
+    photos(data / "photos")
+    capfilt.run(data, run, threshold=0, **INSTANT)
+    before = snapshot(run, "webdataset/*.tar")
+    harm(data / name)
+    if receipts == "lost":
+        shutil.rmtree(run / "work/exported")
+    for _ in range(2):
+        (cause,) = capfilt.run(data, run).shards_failed.values()
+        assert cause.startswith(f"{lost} that were readable")
+    assert snapshot(run, "webdataset/*.tar") == before
+    capfilt.plan(data, run, prune=True)
+    assert capfilt.export(run).complete
+
+
+def test_reading_fewer_texts_on_purpose_takes_no_flag(data, run):
+    photos(data / "photos")
+    capfilt.run(data, run, threshold=0, **INSTANT)
+    assert capfilt.run(data, run, text_field="none").pairs_written == 19
+
+
+def test_a_refused_export_selects_nothing(data, run, tmp_path):
+    capfilt.run(data, run, **ALL)
+    before, human = snapshot(run), helpers.write_shards(tmp_path / "human", shards=1)
+    data.rename(tmp_path / "away")
+    with pytest.raises(UsageError, match="is gone"):
+        capfilt.export(run, human=human, trigger="sks", policy="web")
+    assert snapshot(run) == before
+
+
+def test_a_file_in_the_way_of_a_new_selection_stays(data, run):
+    capfilt.run(data, run, policy="best", **ALL)
+    mine = [
+        write(run / name, "mine") for name in ("folder/00001_000000_1.txt", "parquet/00007.parquet")
+    ]
+    assert "did not write it" in capfilt.export(run, policy="both").shards_failed["01.tar"]
+    with pytest.raises(capfilt.CapfiltError, match=r"00007\.parquet would be overwritten"):
+        capfilt.export(run, repack=2)
+    assert {file.read_text() for file in mine} == {"mine"}
+
+
 def test_a_table_that_has_lost_rows_takes_prune(tmp_path, run):
     rows = pa.Table.from_pylist([{"jpg": jpeg(seed), "caption": "red"} for seed in range(5)])
     pq.write_table(rows, table := tmp_path / "a.parquet")
@@ -158,6 +214,7 @@ REFUSED = [
     ("run", "--at-least=nope=1"),
     ("run", "--text-field=nope"),
     ("plan", "--human=nowhere.tar"),
+    ("plan", "--at-least=nope=1"),
     ("select", "--at-least=nope=1"),
     ("export", "--human=nowhere.tar"),
     ("score", "--filter=tests.own_models:Nothing"),
@@ -167,7 +224,7 @@ REFUSED = [
 @pytest.mark.parametrize("finished", [False, True])
 @pytest.mark.parametrize("refused", REFUSED, ids=" ".join)
 def test_a_refused_command_changes_nothing(cli, data, run, refused, finished):
-    if not finished and refused == ("run", "--at-least=nope=1"):
+    if not finished and refused[0] != "select" and "--at-least=nope=1" in refused:
         pytest.skip("it is refused only once there are scores")
     (capfilt.run if finished else capfilt.plan)(data, run, **ALL)
     before, (command, *flags) = snapshot(run), refused
@@ -226,7 +283,12 @@ def test_files_of_the_users_among_the_results_stay(data, run):
     write(run / "work/notes.txt", "mine")
     capfilt.run(data, run, **ALL)
     names = ["webdataset/00099.tar", "webdataset/00000.parquet", "decisions/00042.parquet"]
-    names += ["folder/00077_000000_0.txt", "work/selected/notes.json", "work/notes.txt"]
+    names += [
+        "folder/00077_000000_0.txt",
+        "folder/00001_000099_0.jpg",
+        "work/selected/notes.json",
+        "work/notes.txt",
+    ]
     for name in names:
         write(run / name, "mine")
     assert capfilt.run(data, run, policy="web", repack=4).complete
@@ -238,6 +300,8 @@ def test_an_edited_sidecar_stays_or_is_set_aside(data, run, caplog):
     write(sidecar := run / "folder/00000_000000_0.txt", "my own words")
     capfilt.run(data, run)
     assert sidecar.read_text() == "my own words"
+    assert capfilt.verify(run).ok
+    assert "damaged" not in caplog.text
     capfilt.export(run, trigger="sks")
     assert sidecar.read_text().startswith("sks, ")
     (copy,) = run.glob("work/edited/folder/*")

@@ -73,6 +73,7 @@ def test_verify_names_it_and_run_makes_it_again(cli, inputs, sound, run, pattern
 def test_the_summary_and_the_report(inputs, sound, run, name):
     capfilt.report(run)
     cut(run / name)
+    assert "work" in name or list(capfilt.verify(run).problems) == [str(run / name)]
     capfilt.run(inputs, run)
     assert results(run) == results(sound)
 
@@ -139,6 +140,20 @@ def test_with_the_spare_lost_too_the_first_command_mends_it(inputs, sound, run, 
     capfilt.run(inputs, run, threshold=0, format=FORMATS, **INSTANT)
     assert results(run) == results(sound)
     assert tables == {path: path.stat().st_mtime_ns for path in run.glob("work/scores/*/*")}
+
+
+def test_a_garbled_setting(inputs, sound, run):
+    write(state := run / "work/run.json", state.read_text().replace("threshold", "thresh0ld"))
+    capfilt.run(inputs, run)
+    assert results(run) == results(sound)
+
+
+def test_lost_settings_do_not_drop_the_trusted_set(inputs, run, tmp_path):
+    capfilt.export(run, human=helpers.write_shards(tmp_path / "human", shards=1))
+    for state in run.glob("work/**/run.json"):
+        cut(state)
+    with pytest.raises(UsageError, match="--human lacks"):
+        capfilt.run(inputs, run, **INSTANT)
 
 
 def test_a_lost_plan_is_not_made_from_fewer_inputs(inputs, run):

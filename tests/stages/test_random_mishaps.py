@@ -74,12 +74,12 @@ def write_inputs(folder):
     return {jpeg(seed): home for seed, home in homes.items()}
 
 
-def pictures_in(run, format):
+def pictures_in(run, format, count_staged=True):
     """A swap that a kill has cut short has the rest of its files still staged."""
     files, staged = list(run.glob(f"{format}/*")), run / "work/staged" / format
     with suppress(OSError, ValueError):
         json.loads((staged / "swap.json").read_bytes())
-        files += staged.glob("files/*")
+        files += staged.glob("files/*") if count_staged else []
     found = {file.read_bytes() for file in files if file.suffix == ".jpg"}
     for file in files:
         with suppress(tarfile.TarError), tarfile.open(fileobj=io.BytesIO(file.read_bytes())) as tar:
@@ -88,9 +88,11 @@ def pictures_in(run, format):
 
 
 def damage(file, rng):
-    data, way = file.read_bytes(), rng.choice(["remove", "cut", "cut", "empty", "page"])
+    data, way = file.read_bytes(), rng.choice(["remove", "cut", "cut", "empty", "page", "zeros"])
     if way == "remove":
         file.unlink()
+    elif way == "zeros":
+        file.write_bytes(bytes(len(data)))
     elif way == "page" and file.suffix not in (".txt", ".md"):  # That would be an edit.
         file.write_bytes(b"<html>Sign in</html>")
     else:  # A tar's second half may be all padding.
@@ -102,6 +104,7 @@ class World:
         self.rng, self.data, self.run = random.Random(seed), folder / "data", folder / "run"
         self.homes = write_inputs(self.data)
         self.originals = {file: file.read_bytes() for file in self.homes.values()}
+        self.is_staging_damaged = False
         self.story, self.may_drop = [], set()
 
     def options(self):
@@ -116,7 +119,9 @@ class World:
         arguments = (self.data, self.run) if name in ("run", "plan") else (self.run,)
         options, changes = self.options(), self.rng.choice([10**9, self.rng.randrange(90)])
         self.story.append((name, options, changes))
-        before = {format: pictures_in(self.run, format) for format in FORMATS}
+        before = {
+            format: pictures_in(self.run, format, not self.is_staging_damaged) for format in FORMATS
+        }
         with suppress(capfilt.CapfiltError), killed_after(changes):
             getattr(capfilt, name)(*arguments, **options)
         for format in FORMATS:
@@ -134,6 +139,7 @@ class World:
     def damage_own_file(self):
         folders = sorted({file.parent for file in self.run.rglob("*") if file.is_file()})
         folder = self.rng.choice(folders)
+        self.is_staging_damaged |= "staged" in folder.parts
         self.damage_one([f for f in sorted(folder.iterdir()) if f.is_file() and f.name != "lock"])
 
     def damage_one(self, files):

@@ -197,7 +197,8 @@ def test_a_changed_input_is_never_paired_with_old_scores(
             in capfilt.export(run, reencode=True).shards_failed["01.tar"]
         )
         assert (run / "webdataset/00001.tar").read_bytes() == written
-    assert capfilt.run(data, run, reencode=False, batch_size=1).complete
+    prune = change == "shorter"
+    assert capfilt.run(data, run, reencode=False, batch_size=1, prune=prune).complete
     capfilt.run(data, tmp_path / "fresh", threshold=0, batch_size=1, **models)
     assert results(run) == results(tmp_path / "fresh")
 

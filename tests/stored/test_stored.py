@@ -2,6 +2,7 @@
 
 import json
 
+import fsspec
 import pytest
 
 import capfilt
@@ -84,3 +85,28 @@ def test_damage_to_a_run_is_noticed_and_mended(stored, pattern):
     assert not capfilt.verify(run).ok
     assert capfilt.run(INPUTS, run).complete
     assert (capfilt.verify(run).problems, len(file.read_bytes())) == ({}, len(whole))
+
+
+@pytest.mark.parametrize("resumed_first", [False, True])
+def test_edits_to_an_output_are_not_lost(stored, resumed_first):
+    run = stored / "run"
+    for name in ("folder/00001_000000_0.txt", "webdataset/README.md"):
+        assert (run / name).exists()
+        helpers.write(run / name, f"my {name}")
+    if resumed_first:
+        capfilt.run(INPUTS, run)
+        assert (run / "folder/00001_000000_0.txt").read_text().startswith("my ")
+    capfilt.export(run, trigger="sks")
+    kept = {path.read_text() for path in run.glob("work/edited/*/*")}
+    assert "my webdataset/README.md" in kept
+    assert [path.read_text() for path in run.glob("work/edited/folder/*.txt")] == [
+        "my folder/00001_000000_0.txt"
+    ]
+
+
+def test_a_picture_that_is_cut_since_keeps_its_output(stored):
+    before = helpers.snapshot(stored / "run", "webdataset/*.tar")
+    fsspec.filesystem("memory").pipe(f"{INPUTS}/photos/a.jpg", b"cut")
+    (cause,) = capfilt.run(INPUTS, stored / "run").shards_failed.values()
+    assert cause.startswith("1 samples that were readable")
+    assert helpers.snapshot(stored / "run", "webdataset/*.tar") == before

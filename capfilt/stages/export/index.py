@@ -55,12 +55,16 @@ def write_index(
     files = writer.finish(shards)
     (writer.folder / CARD).write_bytes(card.encode())
     receipt = staging.stamp(id, {"files": [*files, CARD], "covers": output.covered})
-    staging.swap({id: receipt}, output.indexes)
+    # With no checksum to go by, the card that is there may have been edited.
+    unknown = {"files": [], "checksums": {CARD: ""}}
+    old = {other: unknown | own for other, own in output.indexes.items()} or {INDEX: unknown}
+    staging.swap({id: receipt}, old)
 
 
 def tidy(run: RunDir, format: Format) -> None:
     results = run.output(format)
     Staging(results, run.work).keep_only(())
-    results.tidy(id for id, receipt in results.read_receipts().items() if receipt)
-    own = run.ledger.own_files(format, results.folder.names())
-    run.ledger.settle(format, {str(label(format, name)) for name in own})
+    receipts = {id: receipt for id, receipt in results.read_receipts().items() if receipt}
+    results.tidy(receipts)
+    files = (name for receipt in receipts.values() for name in receipt["files"])
+    run.ledger.settle(format, {str(label(format, name)) for name in files})

@@ -1,11 +1,14 @@
 """Compares what an output shard holds with what the decisions keep."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 from capfilt.errors import ShardError
+from capfilt.formats.folder import sidecar
 from capfilt.formats.output import OutputShard
 from capfilt.formats.readback import READERS, Pair
+from capfilt.io.images import checksum
 from capfilt.rundir.damage import UNREADABLE
 from capfilt.rundir.receipts import Receipt, file_checksum
 from capfilt.rundir.state import RunDir
@@ -13,7 +16,7 @@ from capfilt.settings.exporting import Format
 from capfilt.stages.export.joining import kept_texts, rows_by_sample
 from capfilt.stages.export.packing import Pack
 from capfilt.stages.export.replacing import describe_pack
-from capfilt.stages.export.survey import Survey
+from capfilt.stages.export.survey import OldPiece, Survey
 
 SELF_CONTAINED = ("webdataset", "parquet")
 
@@ -42,6 +45,24 @@ def matches_decisions(run: RunDir, pack: Pack, format: Format, receipt: Receipt)
         return False
 
 
+def sidecar_checksums(run: RunDir, format: Format, id: str) -> dict[str, str]:
+    """Of the texts as they were written, to tell which the user has edited since."""
+    results = run.output(format)
+    if format == "folder":
+        with suppress(*UNREADABLE):
+            pairs = READERS[format](results.folder, OutputShard("", results.fragment(id), [], 0))
+            return {f"{sample}.txt": checksum(sidecar(text)) for sample, text in pairs}
+    return {}
+
+
+def with_sidecars(run: RunDir, piece: OldPiece) -> Receipt:
+    """Its receipt. Where that has no checksums, a sidecar is unknown unless the rows tell."""
+    if "checksums" in piece.receipt:
+        return piece.receipt
+    unknown = dict.fromkeys(piece.receipt["files"], "")
+    return piece.receipt | {"checksums": unknown | sidecar_checksums(run, piece.format, piece.id)}
+
+
 def stamp_old_receipts(run: RunDir, survey: Survey) -> bool:
     """Format versions 1 and 2 noted no checksums, so their output is read back, once. Returns
     whether there was any."""
@@ -57,7 +78,11 @@ def stamp_old_receipts(run: RunDir, survey: Survey) -> bool:
         receipt = describe_pack(pack, receipt["files"], receipt["pairs"])
         if matches_decisions(run, pack, format, receipt):
             checksums = {name: file_checksum(results.locate(name)) for name in names}
-            results.record(pack.id, results.stamp(receipt, checksums))
+            receipt = results.stamp(receipt, checksums)
+            for name, written in sidecar_checksums(run, format, pack.id).items():
+                if written != checksums[name]:
+                    receipt["checksums"][name], receipt["versions"][name] = written, ""
+            results.record(pack.id, receipt)
         else:
             results.record(
                 pack.id, receipt | {"checksums": dict.fromkeys(names, ""), "versions": {}}

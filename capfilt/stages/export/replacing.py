@@ -2,17 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from capfilt.errors import ShardError, UsageError
+from capfilt.errors import UsageError
 from capfilt.io.storage import Location, for_each
 from capfilt.rundir.receipts import Receipt
 from capfilt.rundir.state import RunDir
+from capfilt.stages.conditions import Condition
 from capfilt.stages.export.packing import Pack
 from capfilt.stages.export.survey import OldPiece, Survey
-from capfilt.stages.select import Selected
-
-SIGNS_OF_DAMAGE = ("no image", "unreadable image", "unreadable JSON")
+from capfilt.stages.select import selected
 
 
 @dataclass
@@ -33,8 +31,9 @@ def exchanges(survey: Survey, all_at_once: bool) -> list[Exchange]:
     leaders: dict[str, str] = {}
 
     def leader(key: str) -> str:
-        while (next_up := leaders.setdefault(key, key)) != key:
-            leaders[key] = key = leaders[next_up]
+        while leaders.setdefault(key, key) != key:
+            leaders[key] = leaders[leaders[key]]  # Keeps the chains short.
+            key = leaders[key]
         return key
 
     def join(own: str, others: Iterable[str]) -> None:
@@ -54,8 +53,9 @@ def exchanges(survey: Survey, all_at_once: bool) -> list[Exchange]:
     return list(found.values())
 
 
-def require_inputs(run: RunDir, old: list[OldPiece]) -> None:
-    stems = {stem for piece in old for stem in piece.inputs}
+def require_inputs(run: RunDir) -> None:
+    """Before anything is written: those of the output that may have to be replaced."""
+    stems = {stem for piece in Survey(run, selected(run)).old for stem in piece.inputs}
     shards = [run.with_entries(shard) for shard in run.shards if shard.stem in stems]
     sources = [Location(url) for url in sorted({url for s in shards for url in s.image_files})]
     for source, info in zip(sources, for_each(Location.info, sources), strict=True):
@@ -66,34 +66,13 @@ def require_inputs(run: RunDir, old: list[OldPiece]) -> None:
             )
 
 
-class Condition(NamedTuple):
-    """Of an input shard's samples. An output's receipt notes it, to compare with later."""
-
-    readable: int
-    damaged: int
-
-    @staticmethod
-    def of(selected: Selected) -> "Condition":
-        counts = selected.receipt
-        damaged = sum(counts["samples_dropped"].get(reason, 0) for reason in SIGNS_OF_DAMAGE)
-        return Condition(counts["samples_read"] - damaged, damaged)
-
-
 def describe_pack(pack: Pack, files: list[str], pairs: int) -> Receipt:
-    conditions = {piece.of.shard.stem: Condition.of(piece.of) for piece in pack.slices}
-    counts = {"pairs": pairs, "samples": pack.samples}
-    return {"files": files, "inputs": pack.inputs, "conditions": conditions} | counts
-
-
-def new_damage(selected: Selected, old: Iterable[OldPiece]) -> ShardError | None:
-    """A cut picture or a salvaged tar fails no shard, but would leave less output than there is."""
-    now = Condition.of(selected)
-    for piece in old:
-        then = Condition(*piece.receipt.get("conditions", {}).get(selected.shard.stem, now))
-        is_worse = selected.receipt["salvaged"] or now.damaged > then.damaged
-        if is_worse and (lost := then.readable - now.readable) > 0:
-            return ShardError(
-                f"{lost} samples that were readable are not any more, so its output stays as it "
-                "is; restore them, or give them up with --prune"
-            )
-    return None
+    slices = {piece.of.shard.stem: piece for piece in pack.slices}
+    return {
+        "files": files,
+        "pairs": pairs,
+        "samples": pack.samples,
+        "inputs": pack.inputs,
+        "spans": {stem: [own.start, own.stop, own.is_last] for stem, own in slices.items()},
+        "conditions": {stem: Condition.of(own.of.receipt) for stem, own in slices.items()},
+    }

@@ -3,7 +3,7 @@
 from collections import deque
 from contextlib import ExitStack
 
-from capfilt.errors import ChangedInput, UsageError
+from capfilt.errors import CapfiltError, ChangedInput, ShardError, UsageError
 from capfilt.executors import is_full_disk
 from capfilt.executors.local import run_each
 from capfilt.formats import datacomp
@@ -11,18 +11,17 @@ from capfilt.formats.output import OutputShard
 from capfilt.formats.writers import WRITERS
 from capfilt.progress import Progress
 from capfilt.rundir.damage import report_damage
-from capfilt.rundir.ownership import RESULT_FILES
-from capfilt.rundir.staging import Staging
+from capfilt.rundir.ownership import DECISIONS, RESULT_FILES, in_the_way
+from capfilt.rundir.staging import EDITABLE, Staging
 from capfilt.rundir.state import RunDir
+from capfilt.stages.conditions import require_no_loss
 from capfilt.stages.export.joining import Cursor, clean_samples
 from capfilt.stages.export.packing import Pack
-from capfilt.stages.export.readback import stamp_old_receipts
+from capfilt.stages.export.readback import stamp_old_receipts, with_sidecars
 from capfilt.stages.export.replacing import (
     Exchange,
     describe_pack,
     exchanges,
-    new_damage,
-    require_inputs,
 )
 from capfilt.stages.export.survey import Survey
 from capfilt.stages.plan import first_of_run
@@ -34,13 +33,12 @@ def export(run: RunDir, selection: list[Selected], progress: Progress, prune: bo
     for format in WRITERS:
         Staging(run.output(format), run.work).finish_swap()
     survey = Survey(run, selection, "touched")
-    if not prune:
-        require_inputs(run, survey.old)
     if stamp_old_receipts(run, survey):
         survey = Survey(run, selection, "touched")
     for output in survey.outputs.values():
         for file in output.damaged_files:
-            report_damage(file)
+            if not (file.name.endswith(EDITABLE) and file.info()):  # It may be an edit.
+                report_damage(file)
     run.clear_failures("export", [selected.shard for selected in selection])
     if survey.is_current:
         return survey
@@ -61,8 +59,11 @@ class Export:
         self.selected = {own.shard.stem: own for own in selection}
         settings, pending = run.settings.exporting, survey.pending
         numbers = {number for pack in pending for number in (pack.name, *pack.inputs)}
-        for format in survey.outputs:
-            run.ledger.claim(format, numbers)
+        try:
+            for format in survey.outputs:
+                run.ledger.claim(format, numbers)
+        except UsageError as error:  # With --repack, the names are known only after selecting.
+            raise CapfiltError(str(error)) from None
         self.stagings = {f: Staging(own.results, run.work) for f, own in survey.outputs.items()}
         self.staged = {
             format: staging.keep_only(pack.id for pack in pending if format in survey.lacking(pack))
@@ -96,10 +97,10 @@ class Export:
     def is_harmless(self, exchange: Exchange) -> bool:
         """Whether the inputs of its old output could all give that output again."""
         inputs = [self.selected[s] for s in sorted(exchange.old_inputs) if s in self.selected]
+        then = {k: v for old in exchange.old for k, v in old.receipt.get("conditions", {}).items()}
 
         def check(selected: Selected) -> None:
-            if damage := new_damage(selected, exchange.old):
-                raise damage
+            require_no_loss(selected.shard, selected.receipt, then.get(selected.shard.stem))
             if not selected.receipt["samples_kept"]:  # Nothing else will read it.
                 deque(clean_samples(self.run, selected, with_images=False), maxlen=0)
 
@@ -140,7 +141,9 @@ class Export:
                 count = piece.stop - piece.start
                 self.progress.advance(count / pack.samples, count)
         for format, shard in shards.items():
-            staging = self.stagings[format]
+            staging, output = self.stagings[format], self.survey.outputs[format]
+            if taken := output.foreign.intersection(shard.files):
+                raise ShardError(str(in_the_way(output.results.folder / min(taken))))
             receipt = staging.stamp(pack.id, describe_pack(pack, shard.files, pairs))
             self.staged[format][pack.id] = receipt
             if must_wait:
@@ -150,7 +153,7 @@ class Export:
         for format, staging in self.stagings.items():
             staged = self.staged[format]
             new = {pack.id: staged.pop(pack.id) for pack in exchange.packs if pack.id in staged}
-            old = {piece.id: piece.receipt for piece in exchange.old if piece.format == format}
+            old = {p.id: with_sidecars(self.run, p) for p in exchange.old if p.format == format}
             if new or old:
                 staging.swap(new, old)
 
@@ -163,9 +166,9 @@ class Export:
 
 def check_formats(run: RunDir) -> None:
     """Refuse, before any work, a format that this input can't give or that has no room."""
-    for format in run.settings.exporting.format:
-        labels = [*RESULT_FILES[format][1], *(shard.stem for shard in run.shards)]
-        run.ledger.require_free(format, labels)
+    for folder in (DECISIONS, *run.settings.exporting.format):
+        labels = [*RESULT_FILES[folder][1], *(shard.stem for shard in run.shards)]
+        run.ledger.require_free(folder, labels)
     if "datacomp" in run.settings.exporting.format:
         sample = next((sample for sample in first_of_run(run) if not sample.problem), None)
         if sample and not datacomp.uid(sample):

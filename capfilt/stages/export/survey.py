@@ -1,5 +1,6 @@
 """What the current selection and settings call for, and what each output folder holds."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from capfilt.io.storage import Location
@@ -36,12 +37,24 @@ class Output:
         self.pieces = {i: r for i, r in contents.receipts.items() if not i.startswith(INDEX)}
         self.indexes = {i: r for i, r in contents.receipts.items() if i.startswith(INDEX)}
         self.old = [OldPiece(format, i, r) for i, r in self.pieces.items() if i not in self.done]
-        unlisted = run.ledger.own_files(format, contents.unlisted)
-        self.strays = sorted(name for name in unlisted if name[0].isdigit())
+        claimed, whole = run.ledger.own_files(format, contents.unlisted), self._whole_inputs()
+        self.foreign = {name for name in claimed if name.partition("_")[0] in whole}
+        """Named like a shard's samples, though its receipts list them all: the user's."""
+        self.strays = sorted(name for name in claimed - self.foreign if name[0].isdigit())
         """Shards' files whose receipt is lost. Any of the inputs may be in them."""
         if self.strays:
             receipt = {"files": self.strays, "inputs": [shard.stem for shard in run.shards]}
             self.old.append(OldPiece(format, STRAYS, receipt))
+
+    def _whole_inputs(self) -> set[str]:
+        """The input shards of which no receipt is missing. `--repack` gives a shard several."""
+        found, counts = Counter[str](), dict[str, int]()
+        for receipt in self.pieces.values():
+            for stem in receipt["inputs"]:
+                start, stop, is_last = receipt.get("spans", {}).get(stem, (0, 0, True))
+                found[stem] += stop - start
+                counts |= {stem: stop} if is_last else {}
+        return {stem for stem, count in counts.items() if found[stem] == count}
 
     @property
     def covered(self) -> str:
