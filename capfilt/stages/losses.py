@@ -32,8 +32,9 @@ def refuse_losses(run: RunDir, earlier: list[Shard], found: list[Shard]) -> None
 
 def lost(old: Shard, new: Shard | None, present: set[str]) -> list[str]:
     """What `old` was made from, and the new plan no longer has."""
-    if old.layout == "files" and not old.entries:  # Its listing is lost too.
-        return [] if new and new.version == old.version else [f"some of {old.url}"]
+    if old.layout == "files" and not old.entries:
+        # Its listing is lost. If it now has fewer pictures, export will notice.
+        return [] if new else [f"some of {old.url}"]
     if old.rows and old.url in present:
         is_shorter = not new or bool(new.rows and new.rows[1] < old.rows[1])
         return [f"the last rows of {old.url}"] if is_shorter else []
