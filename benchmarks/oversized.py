@@ -31,7 +31,7 @@ def write_all(folder: Path) -> None:
     members = {
         "clean": [],
         "3.6-gigapixels": [("x.png", helpers.png_claiming(60_000, 60_000))],
-        "3-allowed-images-of-119-megapixels": [(f"{n}.png", allowed) for n in "abc"],
+        "3-allowed-images-of-119-megapixels": [(f"{n}.png", allowed) for n in "xyz"],
         "30000-members": [PICTURE, *((f"x.{n}.bin", b"") for n in range(30_000))],
         "50-MB-text": [PICTURE, ("x.txt", "word " * 10**7)],
         "6000-texts": [PICTURE, ("x.json", {"captions": [f"t{n}" for n in range(6000)]})],

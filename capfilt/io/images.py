@@ -29,6 +29,7 @@ READ_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 COPIED_FORMATS = {"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "WEBP": "webp"}
 PILLOW_MAX_PIXELS = 178_956_970
 PIXELS_AT_ONCE = 128_000_000
+STRIP_ROWS = 256
 JPEG_MAX_SIDE = 65_500
 LEAST_SIDE, GREATEST_ASPECT = 16, 20
 UPRIGHT = {
@@ -183,11 +184,18 @@ def for_export(data: bytes, *, jpeg_only: bool, keep_alpha: bool = False) -> tup
     suffix = COPIED_FORMATS.get(image.format or "")
     if not suffix or (jpeg_only and suffix != "jpg") or orientation(image) not in (0, 1):
         return encoded(as_viewed(image), "JPEG", quality=95), "jpg"
-    if not keep_alpha and (image.mode.startswith("I") or image.has_transparency_data):
-        viewed = as_viewed(image)
-        if viewed.tobytes() != image.convert("RGB").tobytes():
-            return encoded(viewed, "PNG"), "png"
+    if not keep_alpha and is_spoilt_by_convert(image):
+        return encoded(as_viewed(image), "PNG"), "png"
     return data, suffix
+
+
+def is_spoilt_by_convert(image: Image.Image) -> bool:
+    """Whether `convert("RGB")` shows anything else than a viewer. In strips, to spare memory."""
+    if not (image.mode.startswith("I") or image.has_transparency_data):
+        return False
+    tops = range(0, image.height, STRIP_ROWS)
+    strips = (image.crop((0, y, image.width, min(y + STRIP_ROWS, image.height))) for y in tops)
+    return any(as_viewed(strip).tobytes() != strip.convert("RGB").tobytes() for strip in strips)
 
 
 def encoded(image: Image.Image, format: str, **options: int) -> bytes:
