@@ -140,6 +140,8 @@ def whole_run(folder: Path, models: list[str]) -> None:
         stored.table(stored.scores, shard).write_bytes(to_bytes(own))
     rules = ["--drop-duplicates", "--max-repeats=10", "--keep-fraction=0.3"]
     print(f"select {' '.join(rules)}, {rows * 5000:,} rows: {measure('select', run, *rules)}")
+    chosen = measure("select", run, "--policy=web-else-synthetic")
+    print(f"the same with --policy=web-else-synthetic: {chosen}")
     print(f"its report: {measure('report', run)}, {(run / 'report.html').stat().st_size:,} bytes")
 
 

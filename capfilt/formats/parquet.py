@@ -1,4 +1,4 @@
-"""Parquet files: their rows in bounded memory, and the writer. `columns.py` makes the samples."""
+"""Parquet files: their rows in bounded memory, and the writer."""
 
 import json
 from collections import Counter

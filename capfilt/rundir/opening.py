@@ -10,7 +10,8 @@ from capfilt.errors import UsageError
 from capfilt.io.storage import Location, forget_listings
 from capfilt.rundir import locks
 from capfilt.rundir.ownership import check_free
-from capfilt.rundir.state import RunDir, is_run
+from capfilt.rundir.recorded import is_run
+from capfilt.rundir.state import RunDir
 from capfilt.settings.group import AUTO
 from capfilt.settings.run import Settings
 
@@ -45,8 +46,8 @@ def locked(root: Location, create: bool, *overrides: Mapping[str, Any]) -> Itera
 
 
 def take_back(run: RunDir, before: Settings, absent: list[Location], copies: set[str]) -> None:
-    """`absent` folders and the `copies` of datasets are as the command found them. Model work is
-    too dear to give up, so what it was done with stays on record."""
+    """The command began with the settings `before`, without the folders `absent`, and with those
+    `copies` of datasets. Model work is too dear to give up, so its settings stay on record."""
     if run.has_new_tables:
         rules = before.selecting.flat()
         run.settings = run.settings.changed(**rules)

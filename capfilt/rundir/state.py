@@ -4,7 +4,7 @@ import logging
 import traceback
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from typing import Any, Literal, get_args
 
 from capfilt.errors import UsageError, describe
@@ -13,64 +13,27 @@ from capfilt.records import Entry, Shard
 from capfilt.redaction import redacted
 from capfilt.rundir.damage import DamagedFile, parsed
 from capfilt.rundir.journal import Journal
-from capfilt.rundir.migrations import FORMAT_VERSION, migrated
+from capfilt.rundir.migrations import FORMAT_VERSION
 from capfilt.rundir.ownership import (
     DECISIONS,
     RESULT_FILES,
     TOP,
     Ledger,
-    has_tables,
-    is_capfilts,
     label,
 )
 from capfilt.rundir.ownership import RESULTS as RESULTS
 from capfilt.rundir.passes import Pass
 from capfilt.rundir.receipts import ResultFolder
-from capfilt.rundir.statefiles import SPARE, StateFiles
+from capfilt.rundir.recorded import PLAN, STATE, Recorded, is_run, listing, parse_plan
+from capfilt.rundir.statefiles import StateFiles
 from capfilt.settings.exporting import Format
 from capfilt.settings.group import AUTO
 from capfilt.settings.reading import ReadSettings
-from capfilt.settings.run import Settings
 
-STATE, PLAN = "run.json", "plan.json"
 STATE_FILE = f"work/{STATE}"
 
 Stage = Literal["annotate", "select", "export"]
 log = logging.getLogger("capfilt")
-
-
-@dataclass(frozen=True)
-class Recorded:
-    """What `run.json` holds."""
-
-    settings: Settings = field(default_factory=Settings)
-    captions: Pass | None = None
-    scores: Pass | None = None
-    whole_samples: int | None = None
-
-    @staticmethod
-    def parse(stored: dict[str, Any], root: Location) -> "Recorded":
-        state = migrated(stored, root)
-        captions, scores = (state.get(of) and Pass(**state[of]) for of in ("captions", "scores"))
-        try:
-            settings = Settings.build(state["settings"])
-        except UsageError as error:  # They were checked before they were recorded.
-            raise ValueError(error) from None
-        return Recorded(settings, captions, scores, state.get("whole_samples"))
-
-
-def parse_plan(rows: list[dict[str, Any]]) -> list[Shard]:
-    def frozen(value: Any) -> Any:
-        return tuple(value) if isinstance(value, list) else value
-
-    return [Shard(**{name: frozen(value) for name, value in row.items()}) for row in rows]
-
-
-def is_run(root: Location) -> bool:
-    """A start that was killed before it recorded its settings is none."""
-    work = root / "work"
-    has_state = (work / STATE).info() or (work / SPARE / STATE).info()
-    return is_capfilts(work) if has_state else has_tables(work)
 
 
 class RunDir:
@@ -275,7 +238,3 @@ class RunDir:
                 cause = parsed(errors / name, lambda record: redacted(str(record["cause"])))
                 failed[shard.name] = cause or f"the record of why, {errors / name}, is damaged"
         return failed | self._unsaved_failures
-
-
-def listing(shard: Shard) -> str:
-    return f"listings/{shard.stem}-{shard.version}.json"

@@ -8,7 +8,8 @@ from capfilt.formats.values.image_cells import is_image
 from capfilt.io.storage import Location, for_each
 from capfilt.records import Shard
 from capfilt.rundir.ownership import DECISIONS
-from capfilt.rundir.state import PLAN, STATE, RunDir
+from capfilt.rundir.recorded import PLAN, STATE
+from capfilt.rundir.state import RunDir
 from capfilt.stages.moves import picture_mark
 
 

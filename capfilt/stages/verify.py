@@ -9,7 +9,8 @@ from capfilt.rundir.checks import damaged
 from capfilt.rundir.damage import parsed
 from capfilt.rundir.ownership import REPORT_FILE, SUMMARY_FILE
 from capfilt.rundir.receipts import Contents, file_checksum
-from capfilt.rundir.state import PLAN, STATE, RunDir
+from capfilt.rundir.recorded import PLAN, STATE
+from capfilt.rundir.state import RunDir
 from capfilt.rundir.statefiles import SPARE
 from capfilt.settings.exporting import Format
 from capfilt.stages.export.readback import matches_decisions

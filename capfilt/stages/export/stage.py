@@ -18,11 +18,7 @@ from capfilt.stages.conditions import require_no_loss
 from capfilt.stages.export.joining import Cursor, clean_samples
 from capfilt.stages.export.packing import Pack
 from capfilt.stages.export.readback import stamp_old_receipts, with_sidecars
-from capfilt.stages.export.replacing import (
-    Exchange,
-    describe_pack,
-    exchanges,
-)
+from capfilt.stages.export.replacing import Exchange, describe_pack, exchanges
 from capfilt.stages.export.survey import Survey
 from capfilt.stages.plan import first_of_run
 from capfilt.stages.select import Selected

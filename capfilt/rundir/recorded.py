@@ -1,0 +1,53 @@
+"""What a run's state files hold, and how they are read."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from capfilt.errors import UsageError
+from capfilt.io.storage import Location
+from capfilt.records import Shard
+from capfilt.rundir.migrations import migrated
+from capfilt.rundir.ownership import has_tables, is_capfilts
+from capfilt.rundir.passes import Pass
+from capfilt.rundir.statefiles import SPARE
+from capfilt.settings.run import Settings
+
+STATE, PLAN = "run.json", "plan.json"
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What `run.json` holds."""
+
+    settings: Settings = field(default_factory=Settings)
+    captions: Pass | None = None
+    scores: Pass | None = None
+    whole_samples: int | None = None
+
+    @staticmethod
+    def parse(stored: dict[str, Any], root: Location) -> "Recorded":
+        state = migrated(stored, root)
+        captions, scores = (state.get(of) and Pass(**state[of]) for of in ("captions", "scores"))
+        try:
+            settings = Settings.build(state["settings"])
+        except UsageError as error:  # They were checked before they were recorded.
+            raise ValueError(error) from None
+        return Recorded(settings, captions, scores, state.get("whole_samples"))
+
+
+def parse_plan(rows: list[dict[str, Any]]) -> list[Shard]:
+    def frozen(value: Any) -> Any:
+        return tuple(value) if isinstance(value, list) else value
+
+    return [Shard(**{name: frozen(value) for name, value in row.items()}) for row in rows]
+
+
+def is_run(root: Location) -> bool:
+    """A start that was killed before it recorded its settings is none."""
+    work = root / "work"
+    has_state = (work / STATE).info() or (work / SPARE / STATE).info()
+    return is_capfilts(work) if has_state else has_tables(work)
+
+
+def listing(shard: Shard) -> str:
+    return f"listings/{shard.stem}-{shard.version}.json"
