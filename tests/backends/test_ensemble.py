@@ -93,6 +93,8 @@ def test_a_rule_spares_texts_that_have_no_such_signal(tmp_path, run, options):
 
 
 def test_a_false_sentence_at_the_end_of_a_long_text_counts(tmp_path, adapter, family, monkeypatch):
+    # What the tiny adapter makes of a sentence unlike its training texts depends on the CPU.
+    monkeypatch.setitem(tiny.ENSEMBLE_WEIGHTS, "english", {"bias": 0.0, "itc": 1.0})
     folder = tiny.save_ensemble(tmp_path, adapter, family("siglip"))
     filter = Filter.load(folder, device="cpu")
 

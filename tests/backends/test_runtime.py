@@ -59,7 +59,7 @@ def test_there_is_a_worker_per_gpu(two_gpus, monkeypatch, options, devices):
         return [factory(Seat(number, workers), progress) for number in range(workers)]
 
     monkeypatch.setattr(dispatch, "run_in_processes", seat_all)
-    monkeypatch.setattr(dispatch, "Annotator", lambda *arguments: arguments[-1])
+    monkeypatch.setattr(dispatch, "Annotator", lambda *arguments, workers: arguments[-1])
     monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
     run = SimpleNamespace(settings=Settings.build(options))
     assert dispatch.dispatch(run, None, Models(), [], None) == devices

@@ -35,7 +35,8 @@ class AnnotatorFactory:
         if gpus := usable_gpus(self.run.settings.running.device):
             device = gpus[seat.number % len(gpus)]
             torch.cuda.set_device(device)  # Or pinning memory would claim room on the first GPU.
-        return Annotator(self.run, self.last, self.models, progress, device, seat.of + seat.apart)
+        workers = seat.of + seat.apart
+        return Annotator(self.run, self.last, self.models, progress, device, workers=workers)
 
 
 def dispatch(
