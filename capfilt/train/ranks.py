@@ -8,6 +8,10 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
+
+# Imported later, as torch would, it keeps the process group in its default arguments. The group's
+# threads then outlive `destroy_process_group`, and may abort the process as it exits.
+import torch.distributed.nn
 from torch import Tensor
 from torch import distributed as dist
 

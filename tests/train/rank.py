@@ -52,3 +52,4 @@ torch.save(report, folder / f"{dist.get_rank()}.pt")
 trainings.Trainer = original
 capfilt.bootstrap(folder / "cycle", config=write_recipe(folder / f"{dist.get_rank()}.toml", data))
 dist.destroy_process_group()
+assert not any("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
