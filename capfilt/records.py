@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -86,6 +86,14 @@ class Shard:
     @property
     def stem(self) -> str:
         return f"{self.index:05d}"
+
+
+def by_source(shards: Iterable[Shard]) -> dict[str, list[Shard]]:
+    """An input file's or folder's URL -> its shards."""
+    sources: dict[str, list[Shard]] = {}
+    for shard in shards:
+        sources.setdefault(shard.url, []).append(shard)
+    return sources
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from capfilt.errors import UsageError
 from capfilt.formats.finding import braces
 from capfilt.io.prefetch import batched
 from capfilt.io.storage import FileInfo, Location, for_each
-from capfilt.rundir.state import RESULTS, STATE_FILE
+from capfilt.rundir.ownership import RESULTS
+from capfilt.rundir.state import STATE_FILE
 from capfilt.settings.group import PathLike
 
 LOOKED_UP_AT_ONCE = 1000

@@ -15,13 +15,12 @@ from capfilt.formats.containers.member_names import safe_names
 from capfilt.formats.fields import SIDECARS, TOO_LARGE, Record, match, printable
 from capfilt.formats.finding.excluding import Exclusions
 from capfilt.formats.output import Add, OutputShard, Writer, data_files
-from capfilt.io.storage import Location
+from capfilt.io.storage import Location, is_gzip
 from capfilt.records import CleanSample, Shard
 from capfilt.settings.group import AUTO
 from capfilt.settings.reading import ReadSettings
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
-GZIP_MAGIC = b"\x1f\x8b"
 SIZES = "sizes.json"
 NAMES_OF_A_FILE, NAMES_OF_A_STREAM = 30_000, 200
 
@@ -44,7 +43,7 @@ def read(shard: Shard, settings: ReadSettings, as_stream: bool = False) -> Itera
         return [own for group in groups if (own := without_excluded(group, exclusions))]
 
     with location.open() as file:
-        compressed = file.peek(2).startswith(GZIP_MAGIC)
+        compressed = is_gzip(file)
         if location.is_local and not (compressed or as_stream):
             # Headers first: damage shows before any work, and members may come in any order.
             members = readable(tar.members(file))
@@ -70,7 +69,7 @@ def first_names(location: Location) -> list[str]:
     """The names of a tar's files or, if each has to be read to get at the next, of the first."""
     names: list[str] = []
     with suppress(DamagedShard, OSError), location.open() as file:
-        compressed = file.peek(2).startswith(GZIP_MAGIC)
+        compressed = is_gzip(file)
         members = tar.members(gzip.GzipFile(fileobj=file) if compressed else file)
         most = NAMES_OF_A_FILE if location.is_local and not compressed else NAMES_OF_A_STREAM
         for member in islice(members, most):

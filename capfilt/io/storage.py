@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 UNFINISHED = ".unfinished-"
 REQUESTS_AT_ONCE = 16
+GZIP_MAGIC = b"\x1f\x8b"
 # What each file system calls the thing that changes with a file's contents, best first.
 VERSION_KEYS = ("ETag", "etag", "blob_id", "generation", "mtime", "Last-Modified", "created")
 
@@ -51,6 +52,10 @@ def forget_listings() -> None:
 
 def is_special(mode: int) -> bool:
     return stat.S_IFMT(mode) in (stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK)
+
+
+def is_gzip(file: io.BufferedReader) -> bool:
+    return file.peek(len(GZIP_MAGIC)).startswith(GZIP_MAGIC)
 
 
 class FileInfo(NamedTuple):

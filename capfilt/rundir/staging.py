@@ -69,8 +69,6 @@ class Staging:
         gone = {id: receipt["files"] for id, receipt in old.items()}
         self._note.write_json([new, gone, edited], indent=None)
         self._move_in(new, gone, edited)
-        for id, receipt in new.items():
-            self.results.record(id, self.results.stamp(receipt, receipt["checksums"]))
         self._note.remove()
 
     def finish_swap(self) -> None:
@@ -78,8 +76,6 @@ class Staging:
         note = parsed(self._note, lambda note: (dict(note[0]), dict(note[1]), list(note[2])))
         if note and all(map(self._is_at_hand, note[0].values())):
             self._move_in(*note)
-            for id, receipt in note[0].items():
-                self.results.record(id, self.results.stamp(receipt, receipt["checksums"]))
         if self._note.info():
             self._note.remove()
 
@@ -106,6 +102,8 @@ class Staging:
         for_each(move, [self.staged.locate(name) for name in sorted(arriving.difference(edited))])
         obsolete = {name for names in gone.values() for name in names} - arriving
         for_each(Location.remove, [self.results.folder / name for name in sorted(obsolete)])
+        for id, receipt in new.items():
+            self.results.record(id, self.results.stamp(receipt, receipt["checksums"]))
 
     def _spare_edits(self, new: Iterable[Receipt], old: Iterable[Receipt]) -> dict[str, str]:
         """A text file that the user has edited stays, unless capfilt has something new to say in

@@ -21,7 +21,6 @@ from capfilt.rundir.ownership import (
     Ledger,
     label,
 )
-from capfilt.rundir.ownership import RESULTS as RESULTS
 from capfilt.rundir.passes import Pass
 from capfilt.rundir.receipts import ResultFolder
 from capfilt.rundir.recorded import PLAN, STATE, Recorded, is_run, listing, parse_plan

@@ -1,7 +1,6 @@
 """Recognises an input in a new place, or under a renewed token, so that it keeps its results."""
 
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -10,12 +9,10 @@ from capfilt.errors import ShardError
 from capfilt.formats.reading import read_shard
 from capfilt.io.images import checksum
 from capfilt.io.storage import Location
-from capfilt.records import Entry, Shard, fingerprint
+from capfilt.records import Entry, Shard, by_source, fingerprint
 from capfilt.rundir.state import RunDir
 from capfilt.rundir.tables import read_table
 
-# An input file or folder -> its shards.
-Sources = dict[str, list[Shard]]
 COMPARED_SAMPLES = 3
 # A size or a time stamp that more inputs share tells nothing.
 MOST_BEARERS = 10
@@ -51,12 +48,17 @@ def carried_over(found: list[Shard], earlier: list[Shard], prune: bool) -> list[
     known = {shard.identity: shard for shard in earlier}
 
     def successor(shard: Shard) -> Shard:
-        if not (old := known.get(shard.identity)) or state(old) != state(shard):
+        if not (old := known.get(shard.identity)) or not is_alike(old, shard):
             return replace(shard, origin=None, is_pruned=prune)
         origin = None if old.stored_as == (shard.url, shard.version) else old.stored_as
         return replace(shard, origin=origin, is_pruned=prune or old.is_pruned)
 
     return list(map(successor, found))
+
+
+def is_alike(old: Shard, new: Shard) -> bool:
+    """A listing's version is a hash of its entries, so an unchanged one is not hashed again."""
+    return (bool(old.entries) and old.version == new.version) or state(old) == state(new)
 
 
 def state(shard: Shard) -> str:
@@ -69,13 +71,6 @@ def state(shard: Shard) -> str:
             for e in shard.entries
         ]
     )
-
-
-def by_source(shards: Iterable[Shard]) -> Sources:
-    sources: Sources = {}
-    for shard in shards:
-        sources.setdefault(shard.url, []).append(shard)
-    return sources
 
 
 def picture_mark(entry: Entry) -> tuple[str, int] | None:

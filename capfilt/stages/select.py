@@ -126,7 +126,7 @@ def select(run: RunDir, progress: Progress) -> list[Selected]:
         (results.folder / (name := f"{stem}.parquet")).write_bytes(data)
         receipt: Receipt = {"files": [name], "checksum": checksum(data)}
         receipt |= with_history(counts, *shards[id], replaced)
-        done[id] = results.record(id, results.stamp(receipt, {name: checksum(data)}))
+        done[id] = results.record(id, results.stamp(receipt, {name: receipt["checksum"]}))
         progress.advance(1, done[id]["samples_read"])
 
     todo = {id: shards[id] for id in shards if id not in done}

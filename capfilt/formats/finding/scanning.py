@@ -21,7 +21,7 @@ from capfilt.formats.finding.listings import Listing
 from capfilt.formats.grouping import stem, suffix
 from capfilt.io import images
 from capfilt.io.storage import FileInfo, Location
-from capfilt.records import Entry, Layout, ListedFile, Shard
+from capfilt.records import Entry, Layout, ListedFile, Shard, by_source
 from capfilt.settings.reading import InputSettings
 
 Found = list[Shard | Listing]
@@ -43,9 +43,7 @@ class Scanner:
         self.named_zips = list(filter(is_zip, named))
         tars = (info.location for info in named if is_tar(info))
         self.tar_stems = {tar.parent / tar_stem(tar) for tar in tars}
-        self.earlier: dict[str, list[Shard]] = {}
-        for shard in earlier:
-            self.earlier.setdefault(shard.url, []).append(shard)
+        self.earlier = by_source(earlier)
         self.in_manifests: set[str | None] = set()
         self.excluded: list[Entry] = []
         self.unplaced: dict[FileInfo, UsageError] = {}

@@ -14,13 +14,12 @@ from capfilt.formats.tables import columns, delimited, json_shapes
 from capfilt.formats.tables.columns import Row
 from capfilt.formats.values.image_cells import is_image
 from capfilt.formats.values.texts import decode_text
-from capfilt.io.storage import Location
+from capfilt.io.storage import Location, is_gzip
 from capfilt.settings.reading import InputSettings
 
 DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 SUFFIXES = tuple(s + gz for gz in ("", ".gz") for s in (*DELIMITED_SUFFIXES, *JSON_SUFFIXES))
-GZIP_MAGIC = b"\x1f\x8b"
 GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
 MOST_EXPANSION = 200
 PIECE = 2**24
@@ -81,10 +80,6 @@ def is_json(table: Location, text: str) -> bool:
     if name.endswith((*DELIMITED_SUFFIXES, *JSON_SUFFIXES)):
         return name.endswith(JSON_SUFFIXES)
     return bool(JSON_START.match(text))
-
-
-def is_gzip(file: io.BufferedReader) -> bool:
-    return file.peek(len(GZIP_MAGIC)).startswith(GZIP_MAGIC)
 
 
 def unpacked(table: Location) -> bytes:
