@@ -99,6 +99,11 @@ class HubFiles(fsspec.AbstractFileSystem):  # type: ignore[misc]
         fsspec.filesystem("hf").put_file(source, path)
         self.forget()
 
+    def cp_file(self, source: str, path: str) -> None:
+        self.info(source)
+        fsspec.filesystem("hf").cp_file(source, path)
+        self.forget()
+
     def rm_file(self, path: str) -> None:
         self.info(path)
         fsspec.filesystem("hf").rm_file(path)
