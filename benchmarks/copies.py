@@ -21,8 +21,8 @@ from benchmarks.lookalikes import LOOKALIKES
 from capfilt.copies.descriptor import describe, opened
 from capfilt.copies.groups import grouped
 from capfilt.copies.search import Originals, find_pairs
-from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.io.images import checksum, decode
+from capfilt.readers.reading import open_dataset, read_dataset
 from capfilt.settings.copies import LEAST_LIKENESS
 from capfilt.settings.reading import InputSettings
 

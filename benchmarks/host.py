@@ -33,11 +33,11 @@ from capfilt.backends import base
 from capfilt.backends.blip.pixels import QuickSquash
 from capfilt.io.images import Squash
 from capfilt.io.storage import Location
+from capfilt.pipeline.annotate.passes import prepare
+from capfilt.pipeline.annotate.stage import annotate
 from capfilt.progress import SILENT
 from capfilt.records import SYNTHETIC, Text
-from capfilt.rundir.state import RunDir
-from capfilt.stages.annotate.passes import prepare
-from capfilt.stages.annotate.stage import annotate
+from capfilt.store.state import RunDir
 from tests import helpers
 from tests.own_models import INSTANT
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageFilter, ImageOps
 
-from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.io import images
 from capfilt.io.looks import is_blank, sharpness
+from capfilt.readers.reading import open_dataset, read_dataset
 from capfilt.settings.reading import InputSettings
 
 FOLDERS = ("flickr8k/human", "flickr8k/web", "flickr8k/dev", "coco/train", "coco/dev", "wit/dev")

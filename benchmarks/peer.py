@@ -16,8 +16,8 @@ import torch
 
 from capfilt.backends.resolve import ALIASES, NOTHING
 from capfilt.blip.finding import find_captioner
-from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.io import hub
+from capfilt.readers.reading import open_dataset, read_dataset
 from capfilt.settings.captioning import DEFAULT_CAPTIONER
 from capfilt.settings.measuring import BenchSettings
 from capfilt.settings.reading import InputSettings

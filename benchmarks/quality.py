@@ -17,8 +17,8 @@ from capfilt import Captioner, Filter
 from capfilt.backends.base import Batch
 from capfilt.backends.blip.features import Encoder
 from capfilt.evaluate.filter import auc
-from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.io.prefetch import decoded_batches
+from capfilt.readers.reading import open_dataset, read_dataset
 from capfilt.settings.reading import InputSettings
 
 CAPTIONS_EACH = 5

@@ -18,11 +18,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.io.storage import Location
-from capfilt.rundir.state import RunDir
-from capfilt.rundir.tables import read_table, to_bytes
+from capfilt.io.tables import read_table, to_bytes
+from capfilt.readers.reading import open_dataset, read_dataset
 from capfilt.settings.reading import InputSettings
+from capfilt.store.state import RunDir
 from tests import helpers
 
 MEMORY_CAP = 4 * 10**9

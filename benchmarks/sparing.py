@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import capfilt
-from capfilt.formats.reading import open_dataset, read_dataset
+from capfilt.readers.reading import open_dataset, read_dataset
 from capfilt.settings.reading import InputSettings
 
 WARM_UP = 4

@@ -17,13 +17,13 @@ import numpy as np
 from benchmarks import tag_pictures as drawn
 from capfilt.backends.resolve import Resolver
 from capfilt.evaluate.filter import auc
-from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.io import images
 from capfilt.io.prefetch import batched
+from capfilt.pipeline.probes import Probe
+from capfilt.readers.reading import open_dataset, read_dataset
 from capfilt.settings.reading import InputSettings
 from capfilt.settings.run import BackendSettings
 from capfilt.settings.tags import SHIPPED_TAGS, Tag
-from capfilt.stages.probes import Probe
 
 HALVES = {
     "choose": {"coco/train": (0, 200), "flickr8k/human": (0, 80), "wit/dev": (0, 60)},

@@ -1,9 +1,5 @@
 """Cleans web image-text datasets by BLIP's CapFilt method."""
 
-from importlib import import_module
-from typing import Any
-
-from capfilt import moved
 from capfilt.api.checking import check_device
 from capfilt.api.cleaning import (
     caption,
@@ -32,11 +28,11 @@ from capfilt.api.models import Captioner, Filter
 from capfilt.api.reviewing import review
 from capfilt.api.training import finetune_captioner, finetune_filter, pretrain
 from capfilt.errors import CapfiltError, UsageError
+from capfilt.pipeline.inspect import Inspection
+from capfilt.pipeline.status import Status
+from capfilt.pipeline.summary import Summary
+from capfilt.pipeline.verify import Verification
 from capfilt.progress import Progress
-from capfilt.stages.inspect import Inspection
-from capfilt.stages.status import Status
-from capfilt.stages.summary import Summary
-from capfilt.stages.verify import Verification
 
 __all__ = [
     "CapfiltError",
@@ -73,11 +69,3 @@ __all__ = [
     "status",
     "verify",
 ]
-
-moved.keep_old_paths()
-
-
-def __getattr__(name: str) -> Any:
-    if name in moved.MODULES:
-        return import_module(f"capfilt.{name}")
-    raise AttributeError(f"module 'capfilt' has no attribute '{name}'")

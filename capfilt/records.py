@@ -16,6 +16,8 @@ Scripts = Sequence[str] | None
 TOKEN_COUNTS = ("prompt_tokens", "completion_tokens")
 LATIN = ["Latin"]
 WEB, SYNTHETIC, HUMAN = SOURCES = ("web", "synthetic", "human")
+# The source of a text that a person has written.
+EDITED = "edited"
 
 
 def fingerprint(*parts: object) -> str:

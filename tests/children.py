@@ -13,7 +13,7 @@ from capfilt.cli.main import main
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["capfilt.stages.annotate.dispatch", "pandas", "capfilt.cli.main", "webdataset"]
+    ["capfilt.pipeline.annotate.dispatch", "pandas", "capfilt.cli.main", "webdataset"]
 )
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow.parquet as pq
 from PIL import Image
 
-from capfilt.formats.reading import open_dataset, read_dataset
+from capfilt.readers.reading import open_dataset, read_dataset
 from capfilt.settings.reading import InputSettings
 
 ROOT = Path(__file__).parent.parent

@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from capfilt.executors import Seat
 from capfilt.executors.local import run_here
-from capfilt.stages.annotate import dispatch
+from capfilt.pipeline.annotate import dispatch
 
 V100, T4, A100 = (7, 0), (7, 5), (8, 0)
 

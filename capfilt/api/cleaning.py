@@ -9,43 +9,48 @@ from typing import Any
 
 from capfilt.api.models import split_models
 from capfilt.errors import CapfiltError, UsageError
-from capfilt.formats.paths import Inputs, refuse_results
 from capfilt.io.storage import Location, forget_listings
-from capfilt.progress import SILENT, Progress
-from capfilt.reporting.page import write_report
-from capfilt.rundir.corrections import read_corrections
-from capfilt.rundir.opening import locked
-from capfilt.rundir.ownership import REPORT_FILE, SUMMARY_FILE, TOP
-from capfilt.rundir.state import RunDir
-from capfilt.rundir.tables import iterate_rows, read_table
-from capfilt.settings.group import PathLike
-from capfilt.settings.recipes import read_recipe
-from capfilt.settings.run import Settings
-from capfilt.stages import inspect as inspecting
-from capfilt.stages import select as selecting
-from capfilt.stages import status as reporting
-from capfilt.stages import verify as verifying
-from capfilt.stages.annotate.gaps import fill_gaps, preview_and_fill, select_and_fill, warn_of_gaps
-from capfilt.stages.annotate.passes import Models, check_models, prepare
-from capfilt.stages.annotate.stage import add_image_passes, annotate, check_trusted
-from capfilt.stages.copies.testsets import describe_test_sets
-from capfilt.stages.export import stage as exporting
-from capfilt.stages.export.index import write_indexes
-from capfilt.stages.export.part import export_part
-from capfilt.stages.export.replacing import require_inputs
-from capfilt.stages.export.stage import check_formats
-from capfilt.stages.export.survey import Survey
-from capfilt.stages.inspect import Inspection
-from capfilt.stages.plan import first_of_run, plan_inputs, plan_trusted
-from capfilt.stages.status import Status
-from capfilt.stages.stored_scores import (
+from capfilt.io.tables import iterate_rows, read_table
+from capfilt.pipeline import inspect as inspecting
+from capfilt.pipeline import select as selecting
+from capfilt.pipeline import status as reporting
+from capfilt.pipeline import verify as verifying
+from capfilt.pipeline.annotate.gaps import (
+    fill_gaps,
+    preview_and_fill,
+    select_and_fill,
+    warn_of_gaps,
+)
+from capfilt.pipeline.annotate.passes import Models, check_models, prepare
+from capfilt.pipeline.annotate.stage import add_image_passes, annotate, check_trusted
+from capfilt.pipeline.copies.testsets import describe_test_sets
+from capfilt.pipeline.export import stage as exporting
+from capfilt.pipeline.export.index import write_indexes
+from capfilt.pipeline.export.part import export_part
+from capfilt.pipeline.export.replacing import require_inputs
+from capfilt.pipeline.export.stage import check_formats
+from capfilt.pipeline.export.survey import Survey
+from capfilt.pipeline.inspect import Inspection
+from capfilt.pipeline.plan import first_of_run, plan_inputs, plan_trusted
+from capfilt.pipeline.status import Status
+from capfilt.pipeline.stored_scores import (
     require_named_fields,
     require_named_scores,
     warn_of_unseen_fields,
 )
-from capfilt.stages.summary import Summary, summarize
-from capfilt.stages.trial import check_trial, cut_plan
-from capfilt.stages.verify import Verification
+from capfilt.pipeline.summary import Summary, summarize
+from capfilt.pipeline.trial import check_trial, cut_plan
+from capfilt.pipeline.verify import Verification
+from capfilt.progress import SILENT, Progress
+from capfilt.readers.paths import Inputs, refuse_results
+from capfilt.reporting.page import write_report
+from capfilt.settings.group import PathLike
+from capfilt.settings.recipes import read_recipe
+from capfilt.settings.run import Settings
+from capfilt.store.corrections import read_corrections
+from capfilt.store.opening import locked
+from capfilt.store.ownership import REPORT_FILE, SUMMARY_FILE, TOP
+from capfilt.store.state import RunDir
 
 
 def run(

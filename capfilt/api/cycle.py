@@ -6,11 +6,12 @@ from typing import Any
 from capfilt.api import cleaning, measuring, training
 from capfilt.blip import finding
 from capfilt.errors import CapfiltError, UsageError
-from capfilt.formats.reading import open_dataset
+from capfilt.io.damage import recalled
 from capfilt.io.storage import Location
+from capfilt.pipeline.summary import Summary
 from capfilt.progress import SILENT, Progress
+from capfilt.readers.reading import open_dataset
 from capfilt.records import fingerprint
-from capfilt.rundir.damage import recalled
 from capfilt.settings.group import AUTO, PathLike, SettingsGroup
 from capfilt.settings.measuring import CaptionEvalSettings, RetrievalEvalSettings
 from capfilt.settings.reading import HumanSettings
@@ -23,7 +24,6 @@ from capfilt.settings.training import (
     FilterTuningSettings,
     PretrainSettings,
 )
-from capfilt.stages.summary import Summary
 
 FORMAT_VERSION = 1
 # The recipe's tables.

@@ -12,15 +12,15 @@ from capfilt.backends.ensemble import recipe as recipes
 from capfilt.backends.ensemble.specs import EnsembleSpec
 from capfilt.backends.resolve import Resolver
 from capfilt.errors import UsageError
-from capfilt.formats.paths import Dataset, Inputs, each_of, is_run
 from capfilt.io.storage import Location
 from capfilt.progress import Progress
-from capfilt.rundir.state import RunDir
+from capfilt.readers.paths import Dataset, Inputs, each_of, is_run
 from capfilt.settings.ensemble import EnsembleTuningSettings
 from capfilt.settings.group import PathLike, flag
 from capfilt.settings.run import BackendSettings
 from capfilt.settings.scoring import ENSEMBLE
 from capfilt.settings.training import FilterTuningSettings
+from capfilt.store.state import RunDir
 
 if TYPE_CHECKING:
     from capfilt.train.ensemble.fitting import Fitting
@@ -56,7 +56,7 @@ def captioner_defaults(run: RunDir, given: Mapping[str, Any]) -> dict[str, Any]:
 @contextmanager
 def with_corrections(inputs: Inputs) -> Iterator[Inputs]:
     """The inputs, with a file of its corrected pairs in place of each run."""
-    from capfilt.stages.feedback import save_corrected
+    from capfilt.pipeline.feedback import save_corrected
 
     with tempfile.TemporaryDirectory(prefix="capfilt-") as scratch:
         replaced = list(each_of(inputs))
@@ -119,7 +119,7 @@ def starting_recipe(name: str, output: Location) -> recipes.Recipe:
 
 
 def from_marks(run: RunDir, output: Location) -> "Fitting":
-    from capfilt.stages.feedback import marked
+    from capfilt.pipeline.feedback import marked
 
     return marked(run, starting_recipe(run.applied_settings["filter"], output))
 

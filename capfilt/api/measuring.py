@@ -4,10 +4,10 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from capfilt.api.models import split_models
-from capfilt.formats.paths import Inputs, refuse_results
 from capfilt.io.storage import Location
+from capfilt.pipeline.plan import plan_inputs
 from capfilt.progress import SILENT, Progress
-from capfilt.rundir.opening import locked
+from capfilt.readers.paths import Inputs, refuse_results
 from capfilt.settings.group import PathLike
 from capfilt.settings.measuring import (
     BenchSettings,
@@ -20,7 +20,7 @@ from capfilt.settings.measuring import (
 )
 from capfilt.settings.recipes import read_recipe
 from capfilt.settings.run import Settings
-from capfilt.stages.plan import plan_inputs
+from capfilt.store.opening import locked
 
 if TYPE_CHECKING:
     from capfilt.evaluate.calibrate import Calibration

@@ -26,7 +26,7 @@ from capfilt.io.hub import ModelFiles
 from capfilt.io.images import ImageLike
 from capfilt.io.prefetch import Decoded
 from capfilt.records import SYNTHETIC, WEB, Sample, Text
-from capfilt.selection.scores import probability, unreadable
+from capfilt.rules.scores import probability, unreadable
 from capfilt.settings.captioning import DEFAULT_CAPTIONER
 from capfilt.settings.group import SettingsGroup
 from capfilt.settings.measuring import CaptionerSettings, FilterSettings

@@ -3,9 +3,9 @@
 import os
 
 from capfilt.io.storage import Location
+from capfilt.pipeline.sidecars import take_in_unless_busy
 from capfilt.reviewing.server import DEFAULT_PORT, Review
 from capfilt.settings.group import PathLike
-from capfilt.stages.sidecars import take_in_unless_busy
 
 
 def review(run_dir: PathLike, *, port: int = DEFAULT_PORT) -> Review:

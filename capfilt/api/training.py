@@ -4,9 +4,9 @@ from typing import Any
 
 from capfilt.api import feedback
 from capfilt.errors import UsageError
-from capfilt.formats.paths import Inputs, each_of
 from capfilt.io.storage import Location
 from capfilt.progress import SILENT, Progress
+from capfilt.readers.paths import Inputs, each_of
 from capfilt.settings.group import PathLike, flag
 from capfilt.settings.recipes import read_recipe
 from capfilt.settings.training import (

@@ -15,9 +15,9 @@ import pyarrow as pa
 from capfilt.backends.encodings import Encode, Encodings
 from capfilt.backends.recent import RecentTexts
 from capfilt.errors import UsageError
+from capfilt.io.journal import Journal
 from capfilt.io.prefetch import Decoded, View
 from capfilt.records import Sample, Scripts, Text
-from capfilt.rundir.journal import Journal
 from capfilt.settings.captioning import CaptionSettings
 from capfilt.settings.run import BackendSettings
 

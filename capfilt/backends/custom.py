@@ -27,8 +27,8 @@ from capfilt.backends.base import (
 from capfilt.errors import UsageError, describe
 from capfilt.io.images import within
 from capfilt.records import Scripts, Text
-from capfilt.rundir.tables import ANNOTATIONS, DECISIONS
-from capfilt.selection.scores import unreadable
+from capfilt.rules.columns import ANNOTATIONS, DECISIONS
+from capfilt.rules.scores import unreadable
 
 REFERENCE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 # What a run records in place of an object that only the program had.

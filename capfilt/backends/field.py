@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from capfilt.backends.answers import as_caption
 from capfilt.backends.base import Batch, CaptionBackend, CaptionerSpec, Identity
 from capfilt.errors import UnusableSample, UsageError
-from capfilt.formats.fields import texts_in
+from capfilt.readers.fields import texts_in
 from capfilt.records import SYNTHETIC, Sample, Text, fingerprint
 from capfilt.settings.reading import NO_FIELD
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from capfilt.backends.base import CaptionerSpec
 from capfilt.errors import UsageError
-from capfilt.formats.fields import MISSING, has_field, look_up, printable
+from capfilt.readers.fields import MISSING, has_field, look_up, printable
 from capfilt.records import Sample, fingerprint
 from capfilt.settings.captioning import CaptionSettings
 

@@ -21,9 +21,9 @@ from torch import Tensor, nn
 
 from capfilt.backends import onednn
 from capfilt.backends.onednn import Int8Linear, Int8Weights
+from capfilt.io import locks
+from capfilt.io.damage import report_damage
 from capfilt.io.storage import Location
-from capfilt.rundir import locks
-from capfilt.rundir.damage import report_damage
 
 FORMAT_VERSION = 1
 STRENGTHS = (0, 0.25, 0.5)

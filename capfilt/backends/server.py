@@ -17,10 +17,10 @@ from capfilt.backends.answers import REFUSED, from_assistant
 from capfilt.backends.base import Batch, CaptionBackend, Identity
 from capfilt.backends.instructed import INSTRUCTION, InstructedSpec
 from capfilt.errors import ShardError, UsageError, describe
-from capfilt.formats.fields import printable
 from capfilt.io import images
+from capfilt.io.journal import Journal
+from capfilt.readers.fields import printable
 from capfilt.records import SYNTHETIC, TOKEN_COUNTS, Sample, Text, fingerprint
-from capfilt.rundir.journal import Journal
 from capfilt.settings.captioning import check_address
 
 PREFIX = "openai:"

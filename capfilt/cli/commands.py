@@ -10,8 +10,8 @@ from capfilt.cli.app import AsJson, Config, Inputs, Limit, NewRun, Prune, Run, S
 from capfilt.cli.console import complain, out, print_json, progress_bars
 from capfilt.cli.flags import with_flags
 from capfilt.display import plain
-from capfilt.formats.writers import WRITERS
-from capfilt.rundir.ownership import REPORT_FILE
+from capfilt.pipeline.status import Status
+from capfilt.pipeline.summary import Summary
 from capfilt.settings.captioning import (
     CandidateSettings,
     CaptionSettings,
@@ -24,8 +24,8 @@ from capfilt.settings.run import Settings
 from capfilt.settings.running import CacheSettings, InferenceSettings, WorkerSettings
 from capfilt.settings.scoring import ScoringSettings
 from capfilt.settings.selecting import SelectSettings
-from capfilt.stages.status import Status
-from capfilt.stages.summary import Summary
+from capfilt.store.ownership import REPORT_FILE
+from capfilt.writers.registry import WRITERS
 
 # What the model passes take, beside their own settings.
 PASS = InferenceSettings, ReadSettings, WorkerSettings, CacheSettings

@@ -10,12 +10,12 @@ from rich.table import Column, Table
 
 from capfilt.cli.console import out, pace
 from capfilt.display import clock, plain
-from capfilt.selection.reasons import PASSED_OVER
-from capfilt.stages.inspect import Inspection
-from capfilt.stages.status import Status
-from capfilt.stages.summary import Summary
-from capfilt.stages.trial import Estimate
-from capfilt.stages.verify import Verification
+from capfilt.pipeline.inspect import Inspection
+from capfilt.pipeline.status import Status
+from capfilt.pipeline.summary import Summary
+from capfilt.pipeline.trial import Estimate
+from capfilt.pipeline.verify import Verification
+from capfilt.rules.reasons import PASSED_OVER
 
 LONGEST_TEXT = 200
 SHOWN_FAILURES = 20

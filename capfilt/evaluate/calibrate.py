@@ -15,9 +15,9 @@ from capfilt.backends.resolve import NOTHING, Given, Resolver
 from capfilt.errors import UsageError
 from capfilt.evaluate.filter import SWAPPED, TRUE, score_texts, swap
 from capfilt.evaluate.testset import DrawnSet
-from capfilt.formats.paths import Inputs
 from capfilt.progress import Progress
-from capfilt.selection.scores import probability, unreadable
+from capfilt.readers.paths import Inputs
+from capfilt.rules.scores import probability, unreadable
 from capfilt.settings.measuring import CalibrateSettings
 from capfilt.settings.run import BackendSettings
 

@@ -11,9 +11,9 @@ from capfilt.backends.blip.specs import BlipCaptionerSpec
 from capfilt.backends.resolve import NOTHING, Given, Resolver
 from capfilt.errors import UsageError
 from capfilt.evaluate.testset import TestSet
-from capfilt.formats.paths import Inputs
 from capfilt.io.prefetch import Decoded
 from capfilt.progress import Progress
+from capfilt.readers.paths import Inputs
 from capfilt.settings.measuring import CaptionEvalSettings
 from capfilt.settings.run import BackendSettings
 

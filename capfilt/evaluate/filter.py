@@ -11,12 +11,12 @@ from capfilt.backends.base import MARGIN, Batch, ScorerSpec, Scores
 from capfilt.backends.resolve import NOTHING, Given, Resolver
 from capfilt.errors import CapfiltError, UnusableSample, UsageError
 from capfilt.evaluate.testset import TestSet
-from capfilt.formats.fields import MISSING, look_up, texts_in
-from capfilt.formats.paths import Inputs
 from capfilt.io.prefetch import Decoded
 from capfilt.progress import Progress
+from capfilt.readers.fields import MISSING, look_up, texts_in
+from capfilt.readers.paths import Inputs
 from capfilt.records import WEB, Sample, Text
-from capfilt.selection.scores import probability, unreadable
+from capfilt.rules.scores import probability, unreadable
 from capfilt.settings.measuring import EvalSettings
 from capfilt.settings.run import BackendSettings
 

@@ -12,15 +12,15 @@ from capfilt.backends.resolve import NOTHING, Given, Resolver
 from capfilt.errors import UsageError
 from capfilt.evaluate.filter import auc, measure_texts
 from capfilt.evaluate.testset import TestSet
-from capfilt.formats.fields import texts_in
-from capfilt.formats.labels import Label, read_labels
-from capfilt.formats.paths import Inputs
-from capfilt.formats.reading import read_dataset
 from capfilt.io import images
 from capfilt.io.storage import Location
 from capfilt.progress import Progress
+from capfilt.readers.fields import texts_in
+from capfilt.readers.labels import Label, read_labels
+from capfilt.readers.paths import Inputs
+from capfilt.readers.reading import read_dataset
 from capfilt.records import SYNTHETIC, Sample
-from capfilt.selection.scores import probability
+from capfilt.rules.scores import probability
 from capfilt.settings.measuring import LabelEvalSettings
 from capfilt.settings.run import BackendSettings
 

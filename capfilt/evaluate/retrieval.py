@@ -15,9 +15,9 @@ from capfilt.backends.base import MARGIN, Batch, ScoreBackend
 from capfilt.backends.resolve import NOTHING, Given, Resolver
 from capfilt.backends.runtime import require_finite
 from capfilt.evaluate.testset import TestSet
-from capfilt.formats.paths import Inputs
 from capfilt.io.prefetch import Decoded, batched
 from capfilt.progress import Progress
+from capfilt.readers.paths import Inputs
 from capfilt.records import WEB, Text
 from capfilt.settings.measuring import RetrievalEvalSettings
 from capfilt.settings.run import BackendSettings

@@ -16,9 +16,9 @@ from capfilt.blip.models import JointModel
 from capfilt.blip.tokenizer import MATCH_TOKENS, Tokenizer
 from capfilt.errors import UsageError
 from capfilt.evaluate.testset import TestSet
-from capfilt.formats.paths import Inputs
 from capfilt.io.prefetch import batched
 from capfilt.progress import Progress
+from capfilt.readers.paths import Inputs
 from capfilt.settings.group import PathLike
 from capfilt.settings.measuring import TargetEvalSettings
 from capfilt.settings.running import InferenceSettings

@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 
 from capfilt.errors import ShardError, UsageError, describe
-from capfilt.formats.paths import Inputs
-from capfilt.formats.reading import open_dataset, read_dataset, read_shard
 from capfilt.io.prefetch import Decoded, View, decoded_batches
 from capfilt.progress import Progress
+from capfilt.readers.paths import Inputs
+from capfilt.readers.reading import open_dataset, read_dataset, read_shard
 from capfilt.records import Sample, Shard, evenly
 from capfilt.settings.measuring import TestSetSettings
 

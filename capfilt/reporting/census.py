@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from capfilt.records import SYNTHETIC, WEB
-from capfilt.selection import reasons
-from capfilt.selection.rules import best_of_each
-from capfilt.selection.scores import Mask, Numbers, comparable, is_source, numbers
+from capfilt.rules import reasons
+from capfilt.rules.rules import best_of_each
+from capfilt.rules.scores import Mask, Numbers, comparable, is_source, numbers
 from capfilt.settings.selecting import SelectSettings
 
 STEPS = 100

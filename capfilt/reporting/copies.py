@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 
 from capfilt.copies.descriptor import opened
 from capfilt.io import images
+from capfilt.io.damage import DamagedFile
+from capfilt.pipeline.copies.matching import read_all
+from capfilt.pipeline.copies.testsets import all_files
+from capfilt.pipeline.select import Selected
 from capfilt.records import evenly
 from capfilt.reporting.galleries import THUMBNAIL, Card
-from capfilt.rundir.damage import DamagedFile
-from capfilt.rundir.state import RunDir
-from capfilt.selection import reasons
-from capfilt.stages.copies.matching import read_all
-from capfilt.stages.copies.testsets import all_files
-from capfilt.stages.select import Selected
+from capfilt.rules import reasons
+from capfilt.store.state import RunDir
 
 PAIRS = 12
 # Pictures come from the input, which may be remote: so the copies from a few shards only.

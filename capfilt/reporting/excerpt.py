@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from capfilt.io.tables import iterate_rows
+from capfilt.pipeline.select import Selected
 from capfilt.records import SYNTHETIC, WEB, evenly
 from capfilt.reporting.census import checksums, occurrences
-from capfilt.rundir.state import RunDir
-from capfilt.rundir.tables import iterate_rows
-from capfilt.selection.scores import comparable
-from capfilt.stages.select import Selected
+from capfilt.rules.scores import comparable
+from capfilt.store.state import RunDir
 
 MOST_SHARDS, MOST_ROWS = 50, 50_000
 SUSPECTS = 100

@@ -11,14 +11,13 @@ from typing import Any
 import pyarrow.compute as pc
 
 from capfilt.errors import CapfiltError, UnusableSample, describe
-from capfilt.formats.reading import read_shard
 from capfilt.io import images
-from capfilt.records import SYNTHETIC, WEB, evenly
-from capfilt.rundir.corrections import EDITED
-from capfilt.rundir.state import RunDir
-from capfilt.rundir.tables import iterate_rows
+from capfilt.io.tables import iterate_rows
+from capfilt.pipeline.select import Selected
+from capfilt.readers.reading import read_shard
+from capfilt.records import EDITED, SYNTHETIC, WEB, evenly
 from capfilt.settings.selecting import SelectSettings
-from capfilt.stages.select import Selected
+from capfilt.store.state import RunDir
 
 # Whether a web text is kept, and a caption.
 FATES = {

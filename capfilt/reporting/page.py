@@ -10,7 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from capfilt.display import clock, plain
+from capfilt.io.damage import parsed
 from capfilt.io.images import checksum
+from capfilt.pipeline.select import Selected
+from capfilt.pipeline.summary import Summary
 from capfilt.progress import Progress
 from capfilt.records import SYNTHETIC, WEB, fingerprint
 from capfilt.redaction import redacted
@@ -18,12 +21,9 @@ from capfilt.reporting.census import Census
 from capfilt.reporting.copies import near_duplicates, test_copies
 from capfilt.reporting.excerpt import Excerpt
 from capfilt.reporting.galleries import add_pictures, card_of_image, choose_cards
-from capfilt.rundir.damage import parsed
-from capfilt.rundir.ownership import REPORT_FILE, TOP
-from capfilt.rundir.state import RunDir
 from capfilt.settings.group import flag
-from capfilt.stages.select import Selected
-from capfilt.stages.summary import Summary
+from capfilt.store.ownership import REPORT_FILE, TOP
+from capfilt.store.state import RunDir
 
 ASSETS = Path(__file__).parent
 REPEATS_SHOWN = 12

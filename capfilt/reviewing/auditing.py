@@ -8,9 +8,9 @@ from typing import cast
 from capfilt.errors import UsageError
 from capfilt.reviewing.browsing import Json
 from capfilt.reviewing.catalog import Catalog, Outdated, Sheet, Snapshot
-from capfilt.rundir.audit import Mark, Pair, changing_audit
-from capfilt.selection import audited
-from capfilt.selection.corrected import uncorrected
+from capfilt.rules import audited
+from capfilt.rules.corrected import uncorrected
+from capfilt.store.audit import Mark, Pair, changing_audit
 
 
 def findings(now: Snapshot, order: str) -> list[audited.Findings]:

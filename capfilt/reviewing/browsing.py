@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from capfilt.reviewing.catalog import Sheet, Snapshot
 from capfilt.reviewing.queries import Query, score_names
-from capfilt.rundir.tables import DECISIONS
-from capfilt.selection.corrected import is_among
-from capfilt.selection.wishes import Row
+from capfilt.rules.columns import DECISIONS
+from capfilt.rules.corrected import is_among
+from capfilt.rules.wishes import Row
 
 PAGE = 24
 Json = dict[str, Any]

@@ -16,15 +16,15 @@ from numpy.typing import NDArray
 
 from capfilt.errors import UsageError
 from capfilt.io.storage import FileInfo, Location, forget_listings
+from capfilt.io.tables import iterate_rows, read_table
 from capfilt.records import Shard, fingerprint
-from capfilt.rundir.audit import AUDIT, Audit, Mark, Pair, read_audit
-from capfilt.rundir.corrections import CORRECTIONS, Correction, Corrections, read_corrections
-from capfilt.rundir.ownership import DECISIONS
-from capfilt.rundir.recorded import PLAN, STATE
-from capfilt.rundir.state import RunDir
-from capfilt.rundir.tables import iterate_rows, read_table
-from capfilt.selection.corrected import corrected
-from capfilt.selection.wishes import Row
+from capfilt.rules.corrected import corrected
+from capfilt.rules.wishes import Row
+from capfilt.store.audit import AUDIT, Audit, Mark, Pair, read_audit
+from capfilt.store.corrections import CORRECTIONS, Correction, Corrections, read_corrections
+from capfilt.store.ownership import DECISIONS
+from capfilt.store.recorded import PLAN, STATE
+from capfilt.store.state import RunDir
 
 T = TypeVar("T")
 

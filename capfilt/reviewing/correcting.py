@@ -8,8 +8,8 @@ from capfilt.errors import UsageError
 from capfilt.reviewing.browsing import Json, Place, described, is_usable
 from capfilt.reviewing.catalog import Catalog
 from capfilt.reviewing.queries import Query
-from capfilt.rundir.corrections import Correction, add_corrections, wording
-from capfilt.selection.wishes import is_spare_copy
+from capfilt.rules.wishes import is_spare_copy
+from capfilt.store.corrections import Correction, add_corrections, wording
 
 
 class Step(NamedTuple):

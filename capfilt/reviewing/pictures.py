@@ -8,13 +8,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from capfilt.errors import CapfiltError, UnusableSample, describe
-from capfilt.formats.reading import read_shard
 from capfilt.io import images
 from capfilt.io.storage import Location
+from capfilt.readers.reading import read_shard
 from capfilt.records import Sample, Shard
 from capfilt.reviewing.tar_index import TarIndex
-from capfilt.rundir.state import RunDir
 from capfilt.settings.reading import ReadSettings
+from capfilt.store.state import RunDir
 
 QUALITY = 88
 SHARDS_OPEN = 8

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from capfilt.formats import grouping, tar
-from capfilt.formats.fields import SIDECARS
 from capfilt.io import images
 from capfilt.io.storage import Location, is_gzip
+from capfilt.readers import grouping, tar
+from capfilt.readers.fields import SIDECARS
 
 
 class TarIndex:

@@ -11,10 +11,10 @@ from webdataset import TarWriter
 
 from capfilt.backends.photos import CAPTIONS, photos
 from capfilt.errors import UnusableSample, UsageError
-from capfilt.formats.paths import Inputs
-from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.io import images
 from capfilt.io.prefetch import batched
+from capfilt.readers.paths import Inputs
+from capfilt.readers.reading import open_dataset, read_dataset
 from capfilt.settings.reading import InputSettings
 
 Members = dict[str, bytes]

@@ -18,11 +18,13 @@ from capfilt.backends.resolve import NOTHING, Given, Resolver
 from capfilt.backends.runtime import Runtime
 from capfilt.errors import CapfiltError, UsageError, describe
 from capfilt.executors.local import run_here
-from capfilt.formats.paths import Inputs
-from capfilt.formats.reading import read_dataset
 from capfilt.io.storage import Location
+from capfilt.pipeline.annotate.passes import prepare
+from capfilt.pipeline.annotate.worker import Annotator
+from capfilt.pipeline.plan import plan_inputs
 from capfilt.progress import Progress
-from capfilt.rundir.opening import locked
+from capfilt.readers.paths import Inputs
+from capfilt.readers.reading import read_dataset
 from capfilt.settings.captioning import CandidateSettings
 from capfilt.settings.group import PathLike
 from capfilt.settings.measuring import BenchSettings, CaptionerSettings, FilterSettings, Setup
@@ -34,9 +36,7 @@ from capfilt.speed.baseline import precision_of
 from capfilt.speed.data import write_shards
 from capfilt.speed.profile import product_rate, profile
 from capfilt.speed.trials import BaselineTrials, PlainJob, plain_job
-from capfilt.stages.annotate.passes import prepare
-from capfilt.stages.annotate.worker import Annotator
-from capfilt.stages.plan import plan_inputs
+from capfilt.store.opening import locked
 
 SAMPLES = {"cpu": 32, "cuda": 8192}
 # A batch is decoded until its longest caption ends, which with the real weights is about here.

@@ -17,8 +17,8 @@ from capfilt.backends.resolve import Resolver
 from capfilt.backends.runtime import Runtime
 from capfilt.backends.transformers.specs import ContrastiveSpec
 from capfilt.errors import UsageError
-from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.progress import Progress
+from capfilt.readers.reading import open_dataset, read_dataset
 from capfilt.records import Sample
 from capfilt.settings.reading import InputSettings
 from capfilt.speed import models

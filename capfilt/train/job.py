@@ -17,9 +17,9 @@ from capfilt.backends.runtime import DTYPES, Runtime
 from capfilt.blip.med import TextBlock
 from capfilt.blip.vit import VisionBlock, VisionTower
 from capfilt.errors import UsageError
+from capfilt.io import locks
 from capfilt.io.storage import Location
 from capfilt.progress import SILENT, Progress
-from capfilt.rundir import locks
 from capfilt.settings.running import Precision
 from capfilt.settings.training import TrainSettings
 from capfilt.train import checkpoints

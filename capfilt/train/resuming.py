@@ -7,8 +7,8 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from capfilt.errors import UsageError
+from capfilt.io.damage import parsed
 from capfilt.records import fingerprint
-from capfilt.rundir.damage import parsed
 from capfilt.settings.group import flag
 from capfilt.settings.training import TrainSettings
 from capfilt.train.job import Job

@@ -10,9 +10,9 @@ from capfilt.blip.huggingface import load_caption_model, read_state
 from capfilt.blip.models import Blip, CaptionModel, MatchModel
 from capfilt.blip.tokenizer import CAPTION_TOKENS, MATCH_TOKENS, Tokenizer
 from capfilt.errors import UsageError
-from capfilt.formats.paths import Inputs
+from capfilt.io.damage import parsed
 from capfilt.io.hub import ADAPTER_CONFIG
-from capfilt.rundir.damage import parsed
+from capfilt.readers.paths import Inputs
 from capfilt.settings.training import (
     CaptionerTuningSettings,
     FilterTuningSettings,

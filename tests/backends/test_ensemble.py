@@ -15,8 +15,8 @@ from capfilt.backends.ensemble.pieces import MOST_PIECES, cut_up
 from capfilt.backends.ensemble.recipe import read_recipe
 from capfilt.backends.ensemble.shortlist import Hurdle
 from capfilt.backends.transformers.contrastive import ContrastiveScorer
-from capfilt.selection.scores import probability
-from capfilt.stages.annotate import passes
+from capfilt.pipeline.annotate import passes
+from capfilt.rules.scores import probability
 from tests import tiny
 from tests.helpers import captions, decisions, jpeg, write_tar
 

@@ -13,11 +13,11 @@ from capfilt.backends.runtime import Runtime
 from capfilt.blip.huggingface import load_caption_model
 from capfilt.blip.vit import VisionTower
 from capfilt.executors import Seat
+from capfilt.pipeline.annotate import dispatch, results
+from capfilt.pipeline.annotate.passes import Models
+from capfilt.pipeline.annotate.worker import ShardWork
 from capfilt.settings.run import Settings
 from capfilt.settings.running import InferenceSettings
-from capfilt.stages.annotate import dispatch, results
-from capfilt.stages.annotate.passes import Models
-from capfilt.stages.annotate.worker import ShardWork
 from tests import tiny
 from tests.helpers import decisions, picture
 

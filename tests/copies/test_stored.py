@@ -8,7 +8,7 @@ from benchmarks import edits
 from capfilt.copies import descriptor
 from capfilt.copies.groups import grouped
 from capfilt.copies.search import MATCHES, Originals
-from capfilt.stages.copies import stored
+from capfilt.pipeline.copies import stored
 from tests.copies.pictures import edited, photo, table
 
 V1 = Path(__file__).parent / "v1"

@@ -9,9 +9,9 @@ import pytest
 import capfilt
 from capfilt.errors import UsageError
 from capfilt.executors import ray
+from capfilt.pipeline.annotate import dispatch
+from capfilt.pipeline.export.writing import Order
 from capfilt.progress import Progress
-from capfilt.stages.annotate import dispatch
-from capfilt.stages.export.writing import Order
 from tests import helpers
 from tests.executors.toys import Saboteur, Toy
 from tests.helpers import decisions

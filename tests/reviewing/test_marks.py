@@ -4,7 +4,7 @@ import pytest
 
 from capfilt import UsageError
 from capfilt.io.storage import Location
-from capfilt.rundir.audit import Audit, Mark, changing_audit, read_audit
+from capfilt.store.audit import Audit, Mark, changing_audit, read_audit
 
 MARK = Mark("ab" * 16, "赤い犬\n<b>", False, "web", "00.tar", 3, "0003", "0123456789abcdef", False)
 # As format version 1 wrote it. It must keep opening.

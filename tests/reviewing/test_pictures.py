@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import capfilt
-from capfilt.formats import tar
+from capfilt.readers import tar
 from capfilt.reviewing import pictures
 from tests import helpers, servers
 

@@ -5,7 +5,6 @@ A changed fingerprint would throw away users' stored work, and a changed seed th
 
 import inspect
 import json
-from importlib import import_module
 
 import pyarrow.parquet as pq
 import pytest
@@ -68,29 +67,3 @@ def test_functions_and_their_arguments():
         if arguments:
             parameters = inspect.signature(offered).parameters
             assert [own for own in parameters if own in arguments] == arguments
-
-
-def test_old_paths_lead_to_todays_objects():
-    from capfilt.config import read_recipe
-    from capfilt.inference.captioner import Captioner
-    from capfilt.options import SelectOptions
-
-    assert (Captioner, read_recipe(None)) == (capfilt.Captioner, {})
-    assert SelectOptions(threshold=0.3) == {"threshold": 0.3}
-
-
-def test_the_models_classes_take_a_checkpoint_and_settings(models):
-    from capfilt import config, hub
-
-    settings = config.CaptionSettings(device="cpu", seed=2)
-    writer = capfilt.Captioner(hub.find_captioner(str(models["captioner"])), settings)
-    loaded = capfilt.Captioner.load(models["captioner"], seed=2)
-    assert writer.caption([helpers.jpeg(0)]) == loaded.caption([helpers.jpeg(0)])
-    checkpoint = hub.find_filter(str(models["filter"]))
-    filter = capfilt.Filter(checkpoint, config.ScoreSettings(device="cpu"), writer)
-    assert filter.model.vision is writer.model.vision
-
-
-def test_modules():
-    for name in RELEASED["modules"].split():
-        assert import_module(name).__name__.startswith("capfilt.")

@@ -8,7 +8,7 @@ import pytest
 import capfilt
 from capfilt import Filter
 from capfilt.io.storage import Location
-from capfilt.rundir.audit import read_audit
+from capfilt.store.audit import read_audit
 from tests import helpers
 from tests.stored.archives import INPUTS, MODELS, PRETRAINING, TRAINING, fused_scores
 

@@ -10,10 +10,10 @@ import capfilt
 from capfilt import UsageError
 from capfilt.backends.ensemble.recipe import Recipe, read_recipe
 from capfilt.io.storage import Location
-from capfilt.rundir.audit import Mark, changing_audit
-from capfilt.rundir.corrections import Correction, add_corrections
-from capfilt.rundir.state import RunDir
-from capfilt.stages.feedback import marked
+from capfilt.pipeline.feedback import marked
+from capfilt.store.audit import Mark, changing_audit
+from capfilt.store.corrections import Correction, add_corrections
+from capfilt.store.state import RunDir
 from capfilt.train.ensemble.examples import Example
 from capfilt.train.ensemble.fitting import Fitting
 from tests import helpers

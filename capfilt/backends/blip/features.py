@@ -15,10 +15,10 @@ from capfilt.blip.finding import Checkpoint
 from capfilt.blip.huggingface import read_state
 from capfilt.blip.models import Blip, EncodedImages
 from capfilt.blip.vit import VisionTower
+from capfilt.io.damage import report_damage
 from capfilt.io.prefetch import Decoded
 from capfilt.io.storage import Location
 from capfilt.records import fingerprint
-from capfilt.rundir.damage import report_damage
 
 FORMAT_VERSION = 1
 SUFFIX = ".safetensors"

@@ -5,7 +5,7 @@ import re
 import py3langid
 
 from capfilt.records import LATIN
-from capfilt.selection.scores import unreadable
+from capfilt.rules.scores import unreadable
 
 # How far another language must lead English, in nats. A few English words often fall just short.
 CLEAR_LEAD = 4

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from capfilt.backends.blip.features import FeatureCache
 from capfilt.errors import UsageError
-from capfilt.formats.paths import Inputs, each_of, locations_of
-from capfilt.formats.reading import open_dataset, read_dataset
 from capfilt.io import images
+from capfilt.io.damage import recalled
 from capfilt.io.prefetch import decoded_batches
+from capfilt.readers.paths import Inputs, each_of, locations_of
+from capfilt.readers.reading import open_dataset, read_dataset
 from capfilt.records import Sample, Shard, fingerprint
-from capfilt.rundir.damage import recalled
 from capfilt.settings.group import AUTO
 from capfilt.settings.reading import InputSettings
 from capfilt.settings.training import TrainSettings

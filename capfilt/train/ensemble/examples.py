@@ -9,8 +9,8 @@ from capfilt.backends.ensemble.recipe import SIGNALS, Recipe, TextKind
 from capfilt.backends.ensemble.specs import WORST_PIECE, EnsembleSpec
 from capfilt.evaluate.filter import SWAPPED, TRUE, measure_texts, swap
 from capfilt.evaluate.testset import DrawnSet
-from capfilt.formats.paths import Inputs
 from capfilt.progress import Progress
+from capfilt.readers.paths import Inputs
 from capfilt.settings.ensemble import EnsembleTuningSettings
 
 # More of one image's texts tell little, and cost as much as the first.

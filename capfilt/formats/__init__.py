@@ -1,1 +1,0 @@
-"""Dataset layouts: one file each, to list, read and write it."""

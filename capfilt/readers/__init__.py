@@ -1,0 +1,1 @@
+"""The input layouts: how shards are found in them, and samples read from those."""

@@ -1,0 +1,108 @@
+"""Tells the pictures that only serve another picture: masks, depth maps and the like."""
+
+import re
+from collections.abc import Collection, Iterable
+
+import numpy as np
+from PIL import Image
+
+from capfilt.errors import CapfiltError
+from capfilt.io import images
+from capfilt.readers.containers import entry_files
+from capfilt.readers.finding.path_index import endings
+from capfilt.readers.grouping import stem
+from capfilt.records import Entry, ListedFile, evenly
+from capfilt.settings.reading import ReadSettings
+
+ONETRAINER = re.compile(r"(?i)-(masklabel|condlabel)\d*$")
+WORD = r"(?:mask|seg|segmentation|matte|alpha|trimap|depth|label|gt)s?"
+AFFIX = re.compile(rf"(?i)[-_. ]{WORD}(?:[-_]?\d+)?$|^{WORD}[-_]")
+FOLDER = re.compile(rf"(?i)(?:.*[-_ ])?{WORD}|{WORD}[-_ ].*|segmentation.*|annotations?")
+CHECKED_OF_A_KIND = 50
+LOOK = (64, 64)
+COLOUR_CAST, MOST_COLOURS, ASPECT_TOLERANCE = 8, 64, 0.02
+
+
+def by_name(paths: Collection[str]) -> dict[str, tuple[str, str | None]]:
+    """Path -> a glob for its kind, and the picture that it seems to belong to."""
+    # What all paths start with says nothing: the whole project may lie in `masks/`.
+    start = min(paths, default="")
+    while start and not max(paths).startswith(f"{start}/"):
+        start = start.rpartition("/")[0]
+    owners: dict[str, str] = {}
+    suspects = {}
+    for path in paths:
+        *folders, name = path[len(start) :].split("/")
+        base, ending = stem(name), name[len(stem(name)) :]
+        marked = next(filter(FOLDER.fullmatch, folders), None)
+        if affix := ONETRAINER.search(base) or AFFIX.search(base):
+            word = re.sub(r"\d+$", "*", affix[0])
+            glob = f"*{word}{ending}" if affix.start() else f"{word}*{ending}"
+            suspects[path] = glob, base[: affix.start()] + base[affix.end() :]
+        elif marked:
+            suspects[path] = f"{marked}/", base
+        if not marked:
+            owners[stem(path)] = owners[base] = path
+    found = {}
+    for path, (glob, base) in suspects.items():
+        owner = owners.get(f"{path.rpartition('/')[0]}/{base}") or owners.get(base)
+        if owner or (is_certain(path) and len(suspects) < len(paths)):
+            found[path] = glob, owner
+    return found
+
+
+def is_certain(path: str) -> bool:
+    return bool(ONETRAINER.search(stem(path)))
+
+
+def among(entries: Iterable[Entry], settings: ReadSettings) -> set[str]:
+    """Their paths. A name alone seldom tells: `gas_mask.jpg` may lie beside `gas.jpg`."""
+    pictures: dict[str, ListedFile] = {}
+    described, mentioned = set[str](), set[str]()
+    for entry in entries:
+        if entry.image and (path := entry_files.picture_of(entry)):
+            pictures[path] = entry.files[entry.image]
+            if entry.columns or entry.files.keys() - {entry.image, "json"}:
+                described.add(path)
+        mentioned.update(cell for cell in entry.columns.values() if isinstance(cell, str))
+    named = by_name(pictures)
+    # Such as ControlNet's `conditioning_image`, in the row of another picture.
+    found = {p for p in pictures.keys() - described if not mentioned.isdisjoint(endings(p))}
+    found |= set(filter(is_certain, named))
+    kinds: dict[str, list[tuple[str, str]]] = {}
+    for path, (glob, owner) in named.items():
+        if owner and path not in found and path not in described:
+            kinds.setdefault(glob, []).append((path, owner))
+    files = entry_files.Files()
+    for pairs in kinds.values():
+        verdicts = {
+            path: looks_like_mask(pictures[path], pictures[owner], files, settings)
+            for path, owner in evenly(pairs, CHECKED_OF_A_KIND)
+        }
+        usual = 2 * sum(verdicts.values()) > len(verdicts)
+        found.update(path for path, _ in pairs if verdicts.get(path, usual))
+    return found
+
+
+def looks_like_mask(
+    file: ListedFile, owner: ListedFile, files: entry_files.Files, settings: ReadSettings
+) -> bool:
+    """Grey, or a few flat colours with black; and of its picture's shape."""
+    if max(file[1], owner[1]) > settings.max_member_bytes:
+        return False
+    try:
+        mask = images.decode(files.read(file), settings.max_pixels)
+        shape, pixels = aspect(mask), np.asarray(mask.resize(LOOK, Image.Resampling.NEAREST))
+        colours = np.unique(pixels.reshape(-1, 3), axis=0)
+        is_grey = np.ptp(colours, axis=1).max() <= COLOUR_CAST
+        if not (is_grey or (len(colours) <= MOST_COLOURS and not colours[0].any())):
+            return False
+        wanted = aspect(images.decode(files.read(owner), settings.max_pixels))
+    except (CapfiltError, OSError):
+        return False
+    return abs(shape / wanted - 1) <= ASPECT_TOLERANCE
+
+
+def aspect(image: Image.Image) -> float:
+    """Either way up, since a mask has no EXIF to turn it."""
+    return max(image.size) / min(image.size)

@@ -1,0 +1,190 @@
+"""Goes through the named files and folders, and tells each one's layout."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from capfilt.errors import ShardError, UsageError
+from capfilt.io import images
+from capfilt.io.storage import FileInfo, Location
+from capfilt.readers import folder, manifest, paths
+from capfilt.readers.containers import arrow, columns, zip_entries, zips
+from capfilt.readers.containers.entry_files import picture_of
+from capfilt.readers.containers.tar_tables import tar_stem
+from capfilt.readers.finding.excluding import Exclusions
+from capfilt.readers.finding.kinds import (
+    is_container,
+    is_picture,
+    is_tar,
+    is_zip,
+    without_companions,
+)
+from capfilt.readers.finding.listings import Listing
+from capfilt.readers.grouping import stem, suffix
+from capfilt.records import Entry, Layout, ListedFile, Shard, by_source
+from capfilt.settings.reading import InputSettings
+
+Found = list[Shard | Listing]
+
+NOTES = ("txt", "md", "caption")  # A glob may take them in.
+
+log = logging.getLogger("capfilt")
+
+
+class Scanner:
+    def __init__(
+        self,
+        settings: InputSettings,
+        earlier: Iterable[Shard],
+        exclusions: Exclusions,
+        named: list[FileInfo],
+    ) -> None:
+        self.settings, self.exclusions, self.named = settings, exclusions, named
+        self.named_zips = list(filter(is_zip, named))
+        tars = (info.location for info in named if is_tar(info))
+        self.tar_stems = {tar.parent / tar_stem(tar) for tar in tars}
+        self.earlier = by_source(earlier)
+        self.in_manifests: set[str | None] = set()
+        self.excluded: list[Entry] = []
+        self.unplaced: dict[FileInfo, UsageError] = {}
+        """Named tables that are no manifests. They may yet belong to a tar."""
+
+    def in_inputs(self, run: Location | None) -> Found:
+        # Manifests first: an image that one of them lists is not also a loose picture.
+        files = [info for info in self.named if not info.is_folder]
+        found = self.in_files([info for info in files if not is_zip(info)], beside=self.named)
+        pictures: dict[Location, list[FileInfo]] = {}
+        folders = {info.location.url for info in self.named if info.is_folder}
+        for info in self.named:
+            if info.is_folder:
+                found += self.in_folder(info.location, run)
+            elif is_picture(info) and not paths.is_inside(info.location, folders):
+                pictures.setdefault(info.location.parent, []).append(info)
+        found += [self.in_pictures(parent, own) for parent, own in pictures.items()]
+        return found + self.in_files(self.named_zips, beside=self.named)
+
+    def in_folder(self, root: Location, run: Location | None) -> Found:
+        if root.is_http:
+            raise UsageError(f"can't list {root}; name its files, as in {root}/{{000..099}}.tar")
+        everything = list(paths.walk(root, run))
+        files = [info for info in everything if not info.is_folder]
+        arrow.require_whole(files)
+        files = self.without_excluded(root, files)
+        containers = list(filter(is_container, files))
+        # Beside shards and no pictures, a metadata file describes the shards.
+        loose = self.loose(root, files if not containers or any(map(is_picture, files)) else [])
+        found = [loose, *self.in_files(containers, beside=everything)]
+        others = [info for info in files if is_zip(info) or arrow.is_arrow(info)]
+        others = list(without_companions(others, everything))
+        return found + self.in_others(others, loose, is_alone=not (loose.entries or found[1:]))
+
+    def in_others(self, files: list[FileInfo], loose: Listing, is_alone: bool) -> Found:
+        """Beside other data, a zip or an Arrow file is as likely a backup or a cache of it."""
+        used = {entry.image_url for entry in loose.entries} | self.earlier.keys()
+        wanted = [info for info in files if is_alone or info.location.url in used]
+        if unread := sorted({info.location.url for info in {*files} - {*wanted} - {*self.named}}):
+            log.warning(
+                "zips and Arrow files beside other data are not read, such as %s (%d in all); "
+                "name them to have them read",
+                unread[0],
+                len(unread),
+            )
+        return [own for info in wanted for own in self.in_file(info)]
+
+    def in_pictures(self, parent: Location, pictures: list[FileInfo]) -> Listing:
+        """For those that were named one by one, or by a glob."""
+        siblings = self.without_excluded(parent, folder.files_in(parent))
+        listing = self.loose(parent, folder.with_sidecars(pictures, siblings, self.settings))
+        return replace(listing, files=[info.listed() for info in (*pictures, *siblings)])
+
+    def without_excluded(self, root: Location, files: list[FileInfo]) -> list[FileInfo]:
+        """An excluded picture is taken out later, together with its sidecars."""
+        if not self.settings.exclude:
+            return files
+        match = self.exclusions.match_under
+        return [info for info in files if is_picture(info) or not match(root, info.location)]
+
+    def loose(self, root: Location, files: list[FileInfo]) -> Listing:
+        by_path = {paths.relative(info.location, root): info.listed() for info in files}
+
+        def metadata_entries(path: str) -> list[Entry]:
+            return zip_entries.manifest_entries(Location(by_path[path][0]), self.settings)
+
+        entries = self.unlisted(folder.entries(root, by_path, metadata_entries, self.settings))
+        in_zips = (e for e in entries if e.image_url and e.image_url != picture_of(e))
+        self.in_manifests.update(map(picture_of, in_zips))
+        return self.listing(root, entries, list(by_path.values()))
+
+    def unlisted(self, entries: list[Entry]) -> list[Entry]:
+        return [e for e in entries if not e.image_url or picture_of(e) not in self.in_manifests]
+
+    def listing(
+        self, source: Location, entries: list[Entry], files: Sequence[ListedFile] = ()
+    ) -> Listing:
+        kept: list[Entry] = []
+        for entry in entries:
+            is_excluded = self.exclusions.match(entry.key, entry.image_url)
+            (self.excluded if is_excluded else kept).append(entry)
+        return Listing(source, kept, files, self.earlier.get(source.url, []))
+
+    def in_files(self, files: list[FileInfo], beside: list[FileInfo]) -> Found:
+        return [own for info in without_companions(files, beside) for own in self.in_file(info)]
+
+    def in_file(self, info: FileInfo) -> Found:
+        location, name = info.location, info.location.name.lower()
+        if is_tar(info):
+            return [Shard(-1, "", "webdataset", location.url, info.version, info.size)]
+        if is_zip(info):
+            return self.in_zip(info)
+        if name.endswith(".parquet") or arrow.is_arrow(info):
+            return self.in_rows(info, "arrow" if arrow.is_arrow(info) else "parquet")
+        if name.endswith(manifest.SUFFIXES) or (
+            suffix(name) != "md" and manifest.is_table(location, self.settings)
+        ):
+            return self.in_manifest(info)
+        if "." in name and suffix(name) not in NOTES and not paths.is_hidden(location.name):
+            raise UsageError(
+                f"can't read {location}; inputs are tars, zips, Parquet and Arrow files, folders "
+                "of images, and manifests (CSV, TSV, JSON, JSON Lines)"
+            )
+        return []
+
+    def in_manifest(self, info: FileInfo) -> Found:
+        table = info.location
+        try:
+            if table.parent / stem(table.name) in self.tar_stems:  # Then no zip is meant.
+                entries = manifest.entries(table, self.settings)
+            else:
+                entries = zip_entries.manifest_entries(table, self.settings, self.named_zips)
+        except UsageError as error:
+            self.unplaced[info] = error
+            return []
+        self.in_manifests.update(map(picture_of, entries))
+        return [self.listing(table, entries)]
+
+    def in_zip(self, info: FileInfo) -> Found:
+        try:
+            files = {
+                path: file
+                for path, file in zips.listing(info).items()
+                if suffix(path) in images.SUFFIXES or not self.exclusions.match(path)
+            }
+            entries = zip_entries.entries(info.location, files, self.settings)
+        except (ShardError, OSError):
+            # It fails again when it is read, and the others go on.
+            known = self.earlier.get(info.location.url, [])
+            return [Listing(info.location, zip_entries.unreadable(info, known), earlier=known)]
+        if not entries:
+            log.warning("%s holds no pictures; if it holds shards, unzip it", info.location)
+        return [self.listing(info.location, self.unlisted(entries), list(files.values()))]
+
+    def in_rows(self, info: FileInfo, layout: Layout) -> Found:
+        earlier = self.earlier.get(info.location.url, [])
+        if (shards := columns.split(info, layout, earlier, self.settings)) is not None:
+            return [*shards]
+        if layout == "arrow":
+            raise UsageError(
+                f"{info.location} has no column of images; if it has their paths, save it as "
+                "Parquet or JSON Lines, or give the loaded dataset to capfilt.run()"
+            )
+        return self.in_manifest(info)

@@ -1,0 +1,155 @@
+"""Turns the paths, globs and ranges that a user names into files. Outputs are never among them."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
+from glob import has_magic
+from itertools import accumulate, takewhile
+from typing import Any, Protocol, runtime_checkable
+
+from capfilt.errors import UsageError
+from capfilt.io.prefetch import batched
+from capfilt.io.storage import FileInfo, Location, for_each
+from capfilt.readers.finding import braces
+from capfilt.settings.group import PathLike
+from capfilt.store.ownership import RESULTS
+from capfilt.store.state import STATE_FILE
+
+LOOKED_UP_AT_ONCE = 1000
+CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
+
+
+@runtime_checkable
+class Dataset(Protocol):
+    """What capfilt uses of a `datasets.Dataset`."""
+
+    def __len__(self) -> int: ...
+
+    def select(self, indices: range, /) -> "Dataset": ...
+
+    def with_format(self, type: str) -> Any: ...
+
+
+Input = PathLike | Dataset | Mapping[Any, Dataset]
+Inputs = Input | Sequence[Input]
+
+
+def each_of(inputs: Inputs) -> Iterator[PathLike | Dataset]:
+    """A `DatasetDict` stands for all of its splits."""
+    if isinstance(inputs, Mapping):
+        inputs = list(inputs.values())
+    if isinstance(inputs, str | os.PathLike | Dataset):
+        yield inputs
+    elif isinstance(inputs, Collection | Iterator) and not hasattr(inputs, "columns"):
+        for own in inputs:
+            yield from each_of(own)
+    else:
+        raise UsageError(
+            f"can't read a {type(inputs).__name__}; an input is a path, a URL or a datasets.Dataset"
+        )
+
+
+def locations_of(inputs: Inputs) -> list[Location]:
+    return [Location.of(own) for own in each_of(inputs) if not isinstance(own, Dataset)]
+
+
+def datasets_of(inputs: Inputs) -> list[Dataset]:
+    return [own for own in each_of(inputs) if isinstance(own, Dataset)]
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in CLUTTER
+
+
+def is_run(folder: Location) -> bool:
+    return (folder / STATE_FILE).info() is not None
+
+
+def is_result(location: Location, run: Location | None) -> bool:
+    if not (run and location.is_within(run)):
+        return False
+    return run.is_within(location) or any(location.is_within(run / n) for n in (*RESULTS, "work"))
+
+
+def refuse_results(inputs: Inputs, run: Location) -> None:
+    for location in locations_of(inputs):
+        if is_result(location, run):
+            raise UsageError(f"{location} is part of the run directory; give -o another folder")
+
+
+def expand(pattern: Location, run: Location | None) -> list[FileInfo]:
+    """A file, a folder, a glob or a `{00..99}` range. A name that exists is taken literally."""
+    if pattern.is_local and os.path.lexists(pattern.url) and (info := pattern.info()):
+        return [ordinary(info)]
+
+    def look_up(location: Location) -> list[FileInfo]:
+        if has_magic(location.url) and not location.is_http:
+            found = glob(location, run)
+        else:
+            found = [ordinary(one)] if (one := location.info()) else []
+        if not found:
+            raise UsageError(f"the input {location} does not exist")
+        return found
+
+    # In batches, so that a wrong range stops at its first missing name.
+    batches = batched(map(Location, braces.expand(pattern.url)), LOOKED_UP_AT_ONCE)
+    return [info for batch in batches for found in for_each(look_up, batch) for info in found]
+
+
+def ordinary(info: FileInfo) -> FileInfo:
+    if info.is_special:
+        raise UsageError(
+            f"{info.location} is a pipe, a socket or a device, and capfilt reads an input more "
+            "than once; save its data to a file"
+        )
+    return info
+
+
+def fixed_start(pattern: Location) -> Location:
+    """The folder from which a glob or a range sets out. For a plain path, the path itself."""
+    steps = takewhile(lambda step: not has_magic(step) and "{" not in step, pattern.url.split("/"))
+    return Location("/".join(steps))
+
+
+def relative(location: Location, folder: Location) -> str:
+    return location.url.removeprefix(folder.url).lstrip("/")
+
+
+def glob(pattern: Location, run: Location | None) -> list[FileInfo]:
+    """`**` goes where a walk would. Other patterns may name another run's output on purpose."""
+    base = "/".join(takewhile(lambda step: not has_magic(step), pattern.url.split("/")))
+    known_run = cache(is_run)
+
+    def wanted(match: Location) -> bool:
+        steps = match.url.removeprefix(f"{base}/").split("/")
+        if any(map(is_hidden, steps)) or is_result(match, run):
+            return False
+        folders = list(accumulate(steps[:-1], Location.__truediv__, initial=Location(base)))[1:]
+        return "**" not in pattern.url or not any(map(known_run, folders))
+
+    matches = [info for info in pattern.glob() if not info.is_special and wanted(info.location)]
+    return [info for info in matches if not (info.is_folder and known_run(info.location))]
+
+
+def walk(at: Location, run: Location | None, above: Sequence[Location] = ()) -> Iterator[FileInfo]:
+    """Files and folders under a folder, except what is hidden and what any capfilt run wrote."""
+    children = at.children()
+    if above and ((run and at.is_within(run)) or ("work" in children and is_run(at))):
+        return
+    for name, info in children.items():
+        if not (is_hidden(name) or info.is_special):
+            yield info
+            # A link to a folder above would be walked for ever.
+            if info.is_folder and not any(up.is_within(info.location) for up in [*above, at]):
+                yield from walk(info.location, run, [*above, at])
+
+
+def outermost(named: list[FileInfo]) -> list[FileInfo]:
+    """Without the folders that lie inside other named folders."""
+    folders = {info.location.url for info in named if info.is_folder}
+    return [info for info in named if not (info.is_folder and is_inside(info.location, folders))]
+
+
+def is_inside(location: Location, folders: set[str]) -> bool:
+    steps = location.url.split("/")
+    return any("/".join(steps[:depth]) in folders for depth in range(1, len(steps)))

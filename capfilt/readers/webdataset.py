@@ -1,0 +1,119 @@
+"""WebDataset: tars in which a sample's files share a key."""
+
+import gzip
+import io
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+
+from capfilt.errors import DamagedShard
+from capfilt.io.storage import Location, is_gzip
+from capfilt.readers import grouping, tar
+from capfilt.readers.containers import file_limits
+from capfilt.readers.fields import SIDECARS, TOO_LARGE, Record, match, printable
+from capfilt.readers.finding.excluding import Exclusions
+from capfilt.records import Shard
+from capfilt.settings.group import AUTO
+from capfilt.settings.reading import ReadSettings
+
+SUFFIXES = (".tar", ".tar.gz", ".tgz")
+NAMES_OF_A_FILE, NAMES_OF_A_STREAM = 30_000, 200
+
+
+def read(shard: Shard, settings: ReadSettings, as_stream: bool = False) -> Iterator[Record]:
+    """With `salvage`, what is readable comes first and DamagedShard after it."""
+    location, damage = Location(shard.url), list[DamagedShard]()
+    exclusions = Exclusions(settings.exclude)
+
+    def readable(members: Iterable[tar.Member]) -> Iterator[tar.Member]:
+        try:
+            yield from members
+        except DamagedShard as error:
+            if not settings.salvage:
+                raise
+            damage.append(error)
+
+    def groups_of(family: list[tar.Member]) -> list[grouping.Group]:
+        groups = grouping.split(family, settings.image_field)
+        return [own for group in groups if (own := without_excluded(group, exclusions))]
+
+    with location.open() as file:
+        compressed = is_gzip(file)
+        if location.is_local and not (compressed or as_stream):
+            # Headers first: damage shows before any work, and members may come in any order.
+            members = readable(tar.members(file))
+            families = grouping.reunited(grouping.adjacent_families(members, settings))
+            count = sum(map(len, families))
+            done = 0.0
+            for family in families:
+                for group in (groups := groups_of(family)):
+                    done += len(family) / len(groups)
+                    yield to_record(group, file, done / count, settings)
+        else:
+            stream = gzip.GzipFile(fileobj=file) if compressed else file
+            members = readable(tar.members(stream, settings.max_member_bytes))
+            adjacent = grouping.adjacent_families(members, settings)
+            for group in grouping.require_adjacent(chain.from_iterable(map(groups_of, adjacent))):
+                progress = file.tell() / shard.size if shard.size else 0
+                yield to_record(group, None, progress, settings)
+    if damage:
+        raise damage[0]
+
+
+def first_names(location: Location) -> list[str]:
+    """The names of a tar's files or, if each has to be read to get at the next, of the first."""
+    names: list[str] = []
+    with suppress(DamagedShard, OSError), location.open() as file:
+        compressed = is_gzip(file)
+        members = tar.members(gzip.GzipFile(fileobj=file) if compressed else file)
+        most = NAMES_OF_A_FILE if location.is_local and not compressed else NAMES_OF_A_STREAM
+        for member in islice(members, most):
+            names.append(member.name)
+    return [name for name in names if not grouping.is_clutter(name)]
+
+
+def without_excluded(group: grouping.Group, exclusions: Exclusions) -> grouping.Group | None:
+    """An excluded image takes its sample with it."""
+    kept = {k: member for k, member in group.members.items() if not exclusions.match(member.name)}
+    return group._replace(members=kept) if kept and group.image in (None, *kept) else None
+
+
+def to_record(
+    group: grouping.Group, file: io.BufferedReader | None, progress: float, settings: ReadSettings
+) -> Record:
+    """With no `file`, the members have come read."""
+    record = Record(group.key, progress, group.image)
+    record.problem = file_limits.excess([m.size for m in group.members.values()], settings)
+    if record.problem:
+        return record
+    for name, member in with_plain_sidecars(group, settings).items():
+        if member.offset is None:
+            record.problem = "a link in place of a file"
+        elif member.size > settings.max_member_bytes:
+            record.problem = TOO_LARGE
+        elif member.data is not None:
+            record.files[printable(name)] = member.data
+        elif file:
+            file.seek(member.offset)
+            record.files[printable(name)] = file.read(member.size)
+        else:
+            record.problem = file_limits.TOO_MANY_BYTES
+    return record
+
+
+def with_plain_sidecars(group: grouping.Group, settings: ReadSettings) -> dict[str, tar.Member]:
+    """Beside `input.jpg`, a lone `outputs.txt` is the `txt`, and a lone `meta.json` the `json`."""
+    members = group.members
+    is_labelled = settings.image_field == AUTO and "." in (group.image or "")
+    if not is_labelled or not members.keys().isdisjoint(SIDECARS):
+        return members
+    endings = Counter(map(grouping.suffix, members))
+    plain = {
+        name: ending
+        for name in members
+        if (ending := grouping.suffix(name)) in SIDECARS
+        and endings[ending] == 1
+        and not match(settings.named_text_fields, [name])
+    }
+    return {plain.get(name, name): member for name, member in members.items()}

@@ -1,0 +1,55 @@
+"""The columns of a run's tables: one row per (sample, text), or one for a sample without any."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+# A column of captions, scores and decisions: what was left undone, since no rule needed it then.
+LACKS, CAPTIONS, SCORES = "lacks", "captions", "scores"
+# A column of scores and decisions: a web text as it was before `--clean-text`.
+ORIGINAL = "original"
+# Tables of captions and of scores, to which each model adds its own numbers. `context` stands for
+# what a caption was made from, beside the image. Format version 1 ends with `problem`.
+ANNOTATIONS = pa.schema(
+    {
+        "position": pa.int64(),
+        "key": pa.string(),
+        "checksum": pa.string(),
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "source": pa.string(),
+        "text": pa.string(),
+        "margin": pa.float32(),
+        "problem": pa.string(),
+        "fields": pa.map_(pa.string(), pa.float64()),
+        "context": pa.string(),
+        LACKS: pa.string(),
+        ORIGINAL: pa.string(),
+    }
+)
+# Tables of an image pass, to which each describer adds its own columns.
+PICTURES = pa.schema({"position": pa.int64(), "key": pa.string(), "checksum": pa.string()})
+DECISIONS = pa.schema(
+    {
+        "shard": pa.string(),
+        "position": pa.int64(),
+        "key": pa.string(),
+        "source": pa.string(),
+        "text": pa.string(),
+        "itm": pa.float64(),
+        "kept": pa.bool_(),
+        "reason": pa.string(),
+        "margin": pa.float32(),
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "checksum": pa.string(),
+    }
+)
+
+
+def annotations_with(numbers: Iterable[str]) -> pa.Schema:
+    return pa.schema([*ANNOTATIONS, *(pa.field(name, pa.float32()) for name in numbers)])
+
+
+def added_numbers(table: pa.Table) -> list[str]:
+    return [name for name in table.column_names if name not in ANNOTATIONS.names]

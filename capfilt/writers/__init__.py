@@ -1,0 +1,1 @@
+"""The output formats: a file for each, listed in `registry.py`."""

@@ -1,0 +1,57 @@
+"""The kept images' vectors, in Parquet: a row for each image, however many texts it keeps."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from capfilt.io.tables import write_rows
+from capfilt.records import CleanSample
+from capfilt.writers.base import Add, OutputShard, Writer, data_files
+
+# Stored as float16, which faiss and many readers of Parquet don't take.
+SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "key": pa.string(),
+        "shard": pa.string(),
+        "position": pa.int64(),
+        "embedding": pa.list_(pa.float32()),
+    }
+)
+
+
+def is_first_of_image(id: str, image_id: str) -> bool:
+    return id in (image_id, f"{image_id}_0")
+
+
+class EmbeddingsWriter(Writer):
+    needs_images = False
+
+    @contextmanager
+    def open(self, output: OutputShard) -> Iterator[Add]:
+        def add(sample: CleanSample) -> None:
+            if sample.embedding is not None and is_first_of_image(sample.id, sample.image_id):
+                row = {"id": sample.id, "key": sample.source.key, "shard": sample.shard}
+                vector = sample.embedding.astype("float32")
+                rows.add(row | {"position": sample.source.position, "embedding": vector})
+                output.notes["samples"] += 1
+
+        output.notes["samples"] = 0
+        output.files.append(f"{output.name}.parquet")
+        with write_rows(self.folder / output.files[0], SCHEMA) as rows:
+            yield add
+
+    def card_header(self) -> str:
+        return data_files("*.parquet")
+
+    def instructions(self, outputs: list[OutputShard]) -> str:
+        return (
+            "A row holds one image's unit vector, so a dot product is a cosine. From this "
+            "folder:\n\n```python\n"
+            'table = pyarrow.parquet.read_table(sorted(glob.glob("*.parquet")))\n'
+            'vectors = numpy.stack(table["embedding"].to_numpy())\n'
+            'datasets.load_dataset("parquet", data_files="*.parquet", split="train")\n```\n\n'
+            "`id` is that of the image's first sample in the other formats. To join to all of its "
+            "samples, use `shard` and `position`."
+        )
