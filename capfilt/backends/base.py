@@ -47,7 +47,7 @@ def loaded_once(key: Hashable, load: Callable[[], T]) -> T:
 class Batch:
     images: Sequence[Decoded]
     seeds: Sequence[object] = ()
-    """What each image is known by. With `--seed`, that alone decides its random numbers."""
+    """With `--seed`, an image's seed decides its random numbers. Two images may have the same."""
     journal: Journal | None = None
     encodings: Encodings | None = None
     recent: RecentTexts = field(default_factory=RecentTexts)
@@ -127,7 +127,7 @@ class Identity:
     models: dict[str, dict[str, Any]]
     """For people, by role: name, revision, digest, precision and image size."""
     ignored: tuple[str, ...] = ()
-    """Settings that have no effect here, though format version 2 counted them."""
+    """The settings that have no effect on this model's results."""
 
 
 @dataclass(frozen=True)

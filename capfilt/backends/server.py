@@ -137,12 +137,16 @@ class ServerCaptioner(CaptionBackend):
         self._pool, self._requests, self._failure = None, {}, []
 
     def requests(self, batch: Batch) -> Iterator[tuple[str, str, str, int]]:
-        """The key in the journal, the image, the prompt and the seed."""
-        for image, known_by in zip(batch.images, batch.seeds, strict=True):
+        """Each request's key in the journal, image, prompt and seed.
+
+        The key holds the sample's position, so that identical pictures each get a request. If they
+        shared one, their token counts would depend on the batches and on where a run was stopped.
+        """
+        for image, image_seed in zip(batch.images, batch.seeds, strict=True):
             prompt = self.prompt.filled(image.sample)
             for number in range(self.settings.num_captions):
-                key = fingerprint(known_by, image.checksum, prompt, number)
-                seed = int(fingerprint(self.settings.seed, known_by, number), 16) % 2**31
+                key = fingerprint(image.sample.position, image_seed, image.checksum, prompt, number)
+                seed = int(fingerprint(self.settings.seed, image_seed, number), 16) % 2**31
                 yield key, image.views[self.spec.view], prompt, seed
 
     def answer(
