@@ -13,7 +13,8 @@ from torch import Tensor
 
 from capfilt.backends.blip.specs import usual_penalty, with_blip_defaults
 from capfilt.backends.runtime import DTYPES, Runtime
-from capfilt.backends.transformers.specs import ContrastiveSpec, quietly
+from capfilt.backends.transformers.quiet import quietly
+from capfilt.backends.transformers.specs import ContrastiveSpec
 from capfilt.blip import finding
 from capfilt.blip.huggingface import read_normalization
 from capfilt.blip.tokenizer import MATCH_TOKENS

@@ -17,31 +17,40 @@ from capfilt.backends.blip.decoding import (
 )
 from capfilt.backends.blip.features import Encoder
 from capfilt.backends.blip.graphs import FixedBatch
-from capfilt.backends.blip.specs import BlipCaptionerSpec, usual_penalty
 from capfilt.backends.blip.tuning import load_backbone, tune
+from capfilt.backends.runtime import Runtime
 from capfilt.backends.sampling import sample_nucleus, sampling_noise
 from capfilt.blip.adapter import load_adapter
+from capfilt.blip.finding import Checkpoint
 from capfilt.blip.med import KeyValues
 from capfilt.blip.models import CaptionModel, EncodedImages
 from capfilt.blip.tokenizer import CAPTION_TOKENS, Tokenizer
 from capfilt.errors import UsageError
 from capfilt.records import Text
+from capfilt.settings.captioning import CaptionSettings
 
 TOKENS_BETWEEN_CHECKS = {"cpu": 1, "cuda": 12}
 
 
 class BlipCaptioner(CaptionBackend):
-    def __init__(self, spec: BlipCaptionerSpec, device: str | None) -> None:
-        self.checkpoint, self.backbone = spec.checkpoint.here(), spec.backbone.here()
-        self.settings, self.runtime = spec.decoding, spec.runtime(device)
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        backbone: Checkpoint,
+        settings: CaptionSettings,
+        runtime: Runtime,
+        feature_cache: str,
+    ) -> None:
+        """`backbone` is the captioner under an adapter, or else `checkpoint` again."""
+        self.checkpoint, self.backbone = checkpoint.here(), backbone.here()
+        self.settings, self.runtime = settings, runtime
         self.tokenizer = Tokenizer.load(self.backbone)
         self.model = self.unadapted = load_backbone(self.backbone, self.runtime, self.tokenizer)
         self.rules = self.make_rules()
         if self.checkpoint.is_adapter:
             model = load_adapter(self.checkpoint, self.unadapted, CaptionModel)
             self.model = tune(model, self.runtime, self.tokenizer, self.checkpoint, self.backbone)
-        cache = spec.settings.cache.feature_cache
-        self.encoder = Encoder(self.model, self.backbone, self.runtime, cache)
+        self.encoder = Encoder(self.model, self.backbone, self.runtime, feature_cache)
         self.views = [self.encoder.view]
         self._graph: FixedBatch | None = None
 
@@ -61,7 +70,7 @@ class BlipCaptioner(CaptionBackend):
             self.tokenizer.sep,
             min(settings.min_length or 0, length - 1 if settings.max_new_tokens else length),
             length,
-            settings.repetition_penalty or usual_penalty(settings),
+            settings.repetition_penalty or 1.0,
             check_every=0 if in_graph else TOKENS_BETWEEN_CHECKS[self.runtime.scale],
         )
 

@@ -11,11 +11,11 @@ from capfilt.backends.base import MARGIN, Batch, ScoreBackend, Scores
 from capfilt.backends.blip.features import Encoder
 from capfilt.backends.blip.likelihood import LikelihoodRatio
 from capfilt.backends.blip.pixels import encode, to_pixels
-from capfilt.backends.blip.specs import BlipScorerSpec, WithLikelihood
 from capfilt.backends.blip.tuning import load_backbone, load_matcher, tune
 from capfilt.backends.recent import RecentTexts
-from capfilt.backends.runtime import require_finite
+from capfilt.backends.runtime import Runtime, require_finite
 from capfilt.blip.adapter import load_adapter
+from capfilt.blip.finding import Checkpoint
 from capfilt.blip.fusion import Fusion
 from capfilt.blip.models import EncodedImages, MatchModel, RetrievalModel
 from capfilt.blip.tokenizer import MATCH_TOKENS, Tokenizer
@@ -30,9 +30,19 @@ TEXTS_PER_PASS = 12
 
 
 class BlipScorer(ScoreBackend):
-    def __init__(self, spec: BlipScorerSpec, device: str | None) -> None:
-        checkpoint, self.backbone = spec.checkpoint.here(), spec.backbone.here()
-        self.columns, self.runtime = spec.columns, spec.runtime(device)
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        backbone: Checkpoint,
+        runtime: Runtime,
+        *,
+        columns: list[str],
+        itm_token: str,
+        feature_cache: str,
+    ) -> None:
+        """`backbone` is the captioner under an adapter, or else `checkpoint` again."""
+        checkpoint, self.backbone = checkpoint.here(), backbone.here()
+        self.columns, self.runtime = columns, runtime
         self.tokenizer = Tokenizer.load(self.backbone)
         self.model: MatchModel
         self.likelihood: LikelihoodRatio | None = None
@@ -47,13 +57,10 @@ class BlipScorer(ScoreBackend):
                 self.fusion = Fusion(**weights)
         else:
             self.model = load_matcher(checkpoint, self.runtime, self.tokenizer)
-        cache = spec.settings.cache.feature_cache
-        self.encoder = Encoder(self.model, self.backbone, self.runtime, cache)
+        self.encoder = Encoder(self.model, self.backbone, self.runtime, feature_cache)
         self.views = [self.encoder.view]
         as_trained = self.tokenizer.cls if self.model.is_albef else self.tokenizer.enc
-        self.first_token = (
-            as_trained if spec.settings.scoring.itm_token == "enc" else self.tokenizer.cls
-        )
+        self.first_token = as_trained if itm_token == "enc" else self.tokenizer.cls
         if self.first_token >= self.model.text.config.vocab_size:
             raise UsageError(f"{checkpoint.name} has no [ENC] token; use --itm-token cls")
         self.token_limit = min(MATCH_TOKENS, self.model.text.config.max_positions)
@@ -131,13 +138,17 @@ class BlipScorer(ScoreBackend):
 
 
 class LikelihoodBeside(ScoreBackend):
-    def __init__(self, spec: WithLikelihood, device: str | None) -> None:
-        self.filter, self.runtime = spec.filter.load(device), spec.runtime(device)
-        checkpoint = spec.reader.backbone.here()
+    """Adds a BLIP captioner's likelihood ratio to the scores of any filter."""
+
+    def __init__(
+        self, filter: ScoreBackend, captioner: Checkpoint, runtime: Runtime, feature_cache: str
+    ) -> None:
+        self.filter, self.runtime = filter, runtime
+        checkpoint = captioner.here()
         tokenizer = Tokenizer.load(checkpoint)
         model = load_backbone(checkpoint, self.runtime, tokenizer)
         self.likelihood = LikelihoodRatio(model, tokenizer, self.runtime)
-        self.encoder = Encoder(model, checkpoint, self.runtime, spec.settings.cache.feature_cache)
+        self.encoder = Encoder(model, checkpoint, self.runtime, feature_cache)
         self.views = [*self.filter.views, self.encoder.view]
 
     @torch.inference_mode()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from capfilt.backends.base import (
     LOG_PROBABILITY,
@@ -18,6 +18,9 @@ from capfilt.blip.finding import Checkpoint, find_backbone
 from capfilt.errors import UsageError
 from capfilt.records import LATIN, Scripts
 from capfilt.settings.captioning import BLIP_PROMPT, CaptionSettings
+
+if TYPE_CHECKING:
+    from capfilt.backends.blip.scorer import BlipScorer
 
 # The paper's. Stored fingerprints hold these in place of the settings that a pass ignores.
 DEFAULTS = CaptionSettings(
@@ -95,7 +98,9 @@ class BlipCaptionerSpec(BlipSpec, CaptionerSpec):
     def load(self, device: str | None = None) -> CaptionBackend:
         from capfilt.backends.blip.captioner import BlipCaptioner
 
-        return BlipCaptioner(self, device)
+        decoding = self.decoding.with_defaults(repetition_penalty=usual_penalty(self.decoding))
+        cache = self.settings.cache.feature_cache
+        return BlipCaptioner(self.checkpoint, self.backbone, decoding, self.runtime(device), cache)
 
 
 @dataclass(frozen=True)
@@ -130,10 +135,17 @@ class BlipScorerSpec(BlipSpec, ScorerSpec):
             used["extra_score"] = self.columns
         return self.identity("filter", used, ("itm_token",) if is_albef else ())
 
-    def load(self, device: str | None = None) -> ScoreBackend:
+    def load(self, device: str | None = None) -> "BlipScorer":
         from capfilt.backends.blip.scorer import BlipScorer
 
-        return BlipScorer(self, device)
+        return BlipScorer(
+            self.checkpoint,
+            self.backbone,
+            self.runtime(device),
+            columns=self.columns,
+            itm_token=self.settings.scoring.itm_token,
+            feature_cache=self.settings.cache.feature_cache,
+        )
 
 
 @dataclass(frozen=True)
@@ -171,4 +183,9 @@ class WithLikelihood(ScorerSpec):
     def load(self, device: str | None = None) -> ScoreBackend:
         from capfilt.backends.blip.scorer import LikelihoodBeside
 
-        return LikelihoodBeside(self, device)
+        return LikelihoodBeside(
+            self.filter.load(device),
+            self.reader.backbone,
+            self.runtime(device),
+            self.settings.cache.feature_cache,
+        )

@@ -13,6 +13,8 @@ FORMAT_VERSION = 1
 FILE = "ensemble.json"
 BIAS = "bias"
 SIGNALS = ("itc", "blip_itm", "log_probability", "prior", "counts", "word_pieces")
+# The column for the lowest margin among the pieces of a long text.
+WORST_PIECE = "worst_piece"
 
 # SigLIP's cosines run higher for Chinese than for other languages, whatever the picture.
 # `blip` is a caption by the captioner under the ITM model, whose habits the weights know.

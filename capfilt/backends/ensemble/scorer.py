@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,9 +12,8 @@ from capfilt.backends.base import LOG_PROBABILITY, MARGIN, Batch, ScoreBackend, 
 from capfilt.backends.blip.scorer import BlipScorer, log_probabilities
 from capfilt.backends.ensemble.language import is_chinese, is_english
 from capfilt.backends.ensemble.pieces import cut_up
-from capfilt.backends.ensemble.recipe import TextKind
+from capfilt.backends.ensemble.recipe import WORST_PIECE, Recipe, TextKind
 from capfilt.backends.ensemble.shortlist import BEFORE_ADAPTER, BEFORE_SIGLIP, Hurdle
-from capfilt.backends.ensemble.specs import WORST_PIECE, EnsembleSpec
 from capfilt.backends.transformers.contrastive import ContrastiveScorer
 from capfilt.records import SYNTHETIC, Text
 
@@ -36,16 +35,18 @@ Measured = dict[Piece, Scores]
 
 
 class EnsembleScorer(ScoreBackend):
-    def __init__(self, spec: EnsembleSpec, device: str | None) -> None:
-        self.itm = BlipScorer(spec.itm, device)
-        self.contrastive = ContrastiveScorer(spec.contrastive, device)
-        self.recipe, self.knows_the_captioner = spec.recipe, spec.knows_the_captioner
-        self.shortlist_for = spec.shortlist_for
-        self.runtime, self.views = self.itm.runtime, [*self.itm.views, *self.contrastive.views]
-
-    def __getattr__(self, name: str) -> Any:
-        """Programs that took `Filter.load()` for BLIP's may use its `tokenizer` and the like."""
-        return getattr(vars(self).get("itm"), name)
+    def __init__(
+        self,
+        recipe: Recipe,
+        itm: BlipScorer,
+        contrastive: ContrastiveScorer,
+        *,
+        knows_the_captioner: bool,
+        shortlist_for: int,
+    ) -> None:
+        self.recipe, self.itm, self.contrastive = recipe, itm, contrastive
+        self.knows_the_captioner, self.shortlist_for = knows_the_captioner, shortlist_for
+        self.runtime, self.views = itm.runtime, [*itm.views, *contrastive.views]
 
     def embed_images(self, batch: Batch) -> Tensor:
         return self.contrastive.embed_images(batch)

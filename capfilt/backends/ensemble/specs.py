@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 from capfilt.backends.base import Identity, ScoreBackend, ScorerSpec
 from capfilt.backends.blip.specs import BlipScorerSpec
-from capfilt.backends.ensemble.recipe import SIGNALS, Recipe
+from capfilt.backends.ensemble.recipe import SIGNALS, WORST_PIECE, Recipe
 from capfilt.backends.transformers.specs import ContrastiveSpec
-
-WORST_PIECE = "worst_piece"
 
 
 @dataclass(frozen=True)
@@ -48,4 +46,10 @@ class EnsembleSpec(ScorerSpec):
     def load(self, device: str | None = None) -> ScoreBackend:
         from capfilt.backends.ensemble.scorer import EnsembleScorer
 
-        return EnsembleScorer(self, device)
+        return EnsembleScorer(
+            self.recipe,
+            self.itm.load(device),
+            self.contrastive.load(device),
+            knows_the_captioner=self.knows_the_captioner,
+            shortlist_for=self.shortlist_for,
+        )

@@ -12,10 +12,9 @@ from torch.nn import functional as F
 from capfilt.backends.base import MARGIN, Batch, ScoreBackend, Scores
 from capfilt.backends.int8 import convert_to_int8
 from capfilt.backends.photos import CAPTIONS, photos
-from capfilt.backends.runtime import has_onednn, require_finite
-from capfilt.backends.transformers.loading import load_model, runtime_of
+from capfilt.backends.runtime import Runtime, has_onednn, require_finite
+from capfilt.backends.transformers.saved_model import SavedModel
 from capfilt.backends.transformers.shortcuts import pack_layers, shorten_siglip
-from capfilt.backends.transformers.specs import ContrastiveSpec
 from capfilt.io import images
 from capfilt.io.prefetch import Decoded, batched
 from capfilt.records import Text
@@ -29,11 +28,20 @@ IMAGES_PER_PASS = {"cpu": 6, "cuda": 256}
 
 
 class ContrastiveScorer(ScoreBackend):
-    def __init__(self, spec: ContrastiveSpec, device: str | None) -> None:
-        self.spec, self.runtime = spec, runtime_of(spec, device)
-        self.processor, self.calibration = spec.load_processor(), spec.calibration
+    def __init__(
+        self,
+        saved: SavedModel,
+        processor: Any,
+        calibration: tuple[float, float],
+        runtime: Runtime,
+        *,
+        is_siglip: bool,
+    ) -> None:
+        """`calibration` is the cosine at which the margin is 0, and the margin's slope."""
+        self.files, self.processor, self.runtime = saved.files, processor, runtime
+        self.calibration, self.is_siglip = calibration, is_siglip
         self.views = [self.prepare]
-        self.model = load_model(spec, "AutoModel", self.runtime, self.tune)
+        self.model = saved.load(runtime, self.tune)
 
     @property
     def token_limit(self) -> int:
@@ -43,10 +51,10 @@ class ContrastiveScorer(ScoreBackend):
     def tune(self, model: Any) -> None:
         self.model = model
         if self.runtime.precision == "int8":
-            convert_to_int8(model, self.spec.files.here().fingerprint, self.exercise)
+            convert_to_int8(model, self.files.here().fingerprint, self.exercise)
         elif self.runtime.precision == "fp32" and has_onednn(self.runtime.device):
             pack_layers(model)
-        if self.spec.is_siglip:
+        if self.is_siglip:
             shorten_siglip(model)
 
     def exercise(self) -> None:
@@ -88,7 +96,7 @@ class ContrastiveScorer(ScoreBackend):
 
     def tokenize(self, texts: Sequence[str]) -> dict[str, Tensor]:
         """SigLIP was trained on lower case, padded to its full length, and reads the padding."""
-        is_siglip = self.spec.is_siglip
+        is_siglip = self.is_siglip
         tokens = self.processor.tokenizer(
             [(text.lower() if is_siglip else text)[:LONGEST_TEXT] for text in texts],
             padding="max_length" if is_siglip else True,

@@ -14,13 +14,15 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from capfilt.backends.answers import from_assistant
 from capfilt.backends.base import LOG_PROBABILITY, Batch, CaptionBackend
+from capfilt.backends.instructed import Prompt
+from capfilt.backends.runtime import Runtime
 from capfilt.backends.sampling import sampling_noise
 from capfilt.backends.transformers.choosing import TokenChooser
-from capfilt.backends.transformers.loading import load_model, runtime_of
-from capfilt.backends.transformers.specs import GenerativeSpec
+from capfilt.backends.transformers.saved_model import SavedModel
 from capfilt.errors import CapfiltError
 from capfilt.io import images
 from capfilt.records import Sample, Text
+from capfilt.settings.captioning import CaptionSettings
 
 LONGEST_SIDE = 2048
 SORTED_BATCHES = 4
@@ -45,17 +47,19 @@ def encode_images_once(model: Any) -> None:
 
 
 class GenerativeCaptioner(CaptionBackend):
-    def __init__(self, spec: GenerativeSpec, device: str | None) -> None:
-        self.spec, self.settings, self.prompt = spec, spec.decoding, spec.prompt
-        self.in_model = runtime_of(spec, device).with_small_batches()
+    def __init__(
+        self, saved: SavedModel, processor: Any, settings: CaptionSettings, runtime: Runtime
+    ) -> None:
+        self.model_type, self.processor = saved.files.model_type, processor
+        self.has_chat_template = bool(getattr(processor, "chat_template", None))
+        self.settings, self.prompt = settings, Prompt(settings.prompt or "")
+        self.in_model = runtime.with_small_batches()
         # It is given several of the model's batches at a time, to sort by length.
         window = self.in_model.settings.batch_size or SORTED_BATCHES * self.in_model.batch_size
         self.runtime = replace(self.in_model, batch_size=window)
-        self.processor = spec.load_processor()
-        auto_class = spec.remote_class or "AutoModelForImageTextToText"
-        self.model = load_model(spec, auto_class, self.runtime, encode_images_once)
+        self.model = saved.load(self.runtime, encode_images_once)
         self.views = [self.prepare]
-        for switch in TILING if spec.settings.running.fast else ():
+        for switch in TILING if runtime.settings.fast else ():
             if hasattr(self.processor.image_processor, switch):
                 setattr(self.processor.image_processor, switch, False)
         self.tokenizer = tokenizer = self.processor.tokenizer
@@ -72,7 +76,7 @@ class GenerativeCaptioner(CaptionBackend):
         return sorted({token for own in lists for token in own})
 
     def prepare(self, image: Image.Image) -> Image.Image:
-        return images.within(image, self.spec.settings.running.image_size or LONGEST_SIDE)
+        return images.within(image, self.runtime.settings.image_size or LONGEST_SIDE)
 
     def context(self, sample: Sample) -> str | None:
         return self.prompt.context(sample)
@@ -89,7 +93,7 @@ class GenerativeCaptioner(CaptionBackend):
         # Some models without a chat template misread padding, so their prompts go by length.
         groups = defaultdict(list)
         for row in sorted(range(len(prompts)), key=lambda row: sum(lengths[row])):
-            groups[self.spec.has_chat_template or lengths[row][1]].append(row)
+            groups[self.has_chat_template or lengths[row][1]].append(row)
         captions: dict[int, list[Text]] = {}
 
         def write(rows: Sequence[int]) -> None:
@@ -137,7 +141,7 @@ class GenerativeCaptioner(CaptionBackend):
         return [captions[start : start + each] for start in range(0, len(captions), each)]
 
     def model_inputs(self, pictures: list[Image.Image], prompts: list[str]) -> Any:
-        if self.spec.has_chat_template:
+        if self.has_chat_template:
             chats = [
                 [
                     {
@@ -160,7 +164,7 @@ class GenerativeCaptioner(CaptionBackend):
             )
         if not any(prompts):
             return self.processor(images=pictures, return_tensors="pt")
-        if self.spec.files.model_type in ("git", "vision-encoder-decoder"):
+        if self.model_type in ("git", "vision-encoder-decoder"):
             return self.with_opening_words(pictures, prompts)
         return self.processor(images=pictures, text=prompts, padding=True, return_tensors="pt")
 

@@ -1,24 +1,27 @@
 """Says whether a model can caption or score, before its weights are fetched."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from capfilt.backends.base import (
     LOG_PROBABILITY,
     CaptionBackend,
     Identity,
-    ScoreBackend,
     ScorerSpec,
     Spec,
 )
 from capfilt.backends.instructed import INSTRUCTION, InstructedSpec
+from capfilt.backends.transformers.quiet import quietly
+from capfilt.backends.transformers.saved_model import SavedModel
 from capfilt.errors import UsageError, describe
 from capfilt.io.hub import ModelFiles
 from capfilt.records import LATIN, Scripts
 from capfilt.settings.running import Precision
+
+if TYPE_CHECKING:
+    from capfilt.backends.runtime import Runtime
+    from capfilt.backends.transformers.contrastive import ContrastiveScorer
 
 CONTRASTIVE_TYPES = ("clip", "siglip", "siglip2", "altclip", "chinese_clip", "metaclip_2")
 # No vocabulary for English alone is this large.
@@ -51,19 +54,6 @@ CALIBRATIONS = {
 GUESS_FOR_SIGLIP, GUESS_FOR_CLIP = Calibration(0.05, 30), Calibration(0.2, 30)
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """transformers warns of harmless quirks in published configurations, SigLIP's among them."""
-    from transformers import logging
-
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-
-
 @dataclass(frozen=True)
 class TransformersSpec(Spec):
     files: ModelFiles
@@ -74,6 +64,11 @@ class TransformersSpec(Spec):
 
     def precision_for(self, asked: Precision) -> Precision:
         return asked
+
+    def model_runtime(self, device: str | None) -> "Runtime":
+        """The runtime, in a precision that this kind of model supports."""
+        runtime = self.runtime(device)
+        return replace(runtime, precision=self.precision_for(runtime.precision))
 
     def refuse(self, wanted: str) -> UsageError:
         files = self.files
@@ -161,7 +156,10 @@ class GenerativeSpec(TransformersSpec, InstructedSpec):
     def load(self, device: str | None = None) -> CaptionBackend:
         from capfilt.backends.transformers.generative import GenerativeCaptioner
 
-        return GenerativeCaptioner(self, device)
+        runtime = self.model_runtime(device)
+        auto_class = self.remote_class or "AutoModelForImageTextToText"
+        saved = SavedModel(self.name, self.files, auto_class, self.trusted)
+        return GenerativeCaptioner(saved, self.load_processor(), self.decoding, runtime)
 
 
 @dataclass(frozen=True)
@@ -213,7 +211,11 @@ class ContrastiveSpec(TransformersSpec, ScorerSpec):
     def identify(self) -> Identity:
         return self.identity("filter", {"calibration": self.calibration}, self.image_size)
 
-    def load(self, device: str | None = None) -> ScoreBackend:
+    def load(self, device: str | None = None) -> "ContrastiveScorer":
         from capfilt.backends.transformers.contrastive import ContrastiveScorer
 
-        return ContrastiveScorer(self, device)
+        runtime = self.model_runtime(device)
+        saved = SavedModel(self.name, self.files, "AutoModel", self.trusted)
+        return ContrastiveScorer(
+            saved, self.load_processor(), self.calibration, runtime, is_siglip=self.is_siglip
+        )

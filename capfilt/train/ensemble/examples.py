@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from capfilt.backends.base import MARGIN
 from capfilt.backends.ensemble.language import is_chinese
-from capfilt.backends.ensemble.recipe import SIGNALS, Recipe, TextKind
-from capfilt.backends.ensemble.specs import WORST_PIECE, EnsembleSpec
+from capfilt.backends.ensemble.recipe import SIGNALS, WORST_PIECE, Recipe, TextKind
+from capfilt.backends.ensemble.specs import EnsembleSpec
 from capfilt.evaluate.filter import SWAPPED, TRUE, measure_texts, swap
 from capfilt.evaluate.testset import DrawnSet
 from capfilt.progress import Progress
