@@ -67,7 +67,8 @@ def load_retrieval_model(checkpoint: Checkpoint) -> RetrievalModel:
 
 
 def read_config(folder: Path) -> Any:
-    return BlipConfig.from_pretrained(folder)
+    # `from_pretrained` spends twice as long again on a log line that nobody sees.
+    return BlipConfig.from_json_file(folder / "config.json")
 
 
 def build_towers(checkpoint: Checkpoint) -> tuple[VisionTower, TextTower]:

@@ -5,9 +5,10 @@ import hashlib
 import shlex
 from collections import Counter
 from dataclasses import asdict
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from capfilt.display import clock, plain
 from capfilt.io.damage import parsed
@@ -24,6 +25,9 @@ from capfilt.reporting.galleries import add_pictures, card_of_image, choose_card
 from capfilt.settings.group import flag
 from capfilt.store.ownership import REPORT_FILE, TOP
 from capfilt.store.state import RunDir
+
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 ASSETS = Path(__file__).parent
 REPEATS_SHOWN = 12
@@ -88,7 +92,9 @@ def repeated(copies: Counter[str]) -> list[tuple[str, int]]:
     return [(what, count) for what, count in copies.most_common(REPEATS_SHOWN) if count > 1]
 
 
-def render(name: str, **values: Any) -> str:
+@cache
+def template() -> "Template":
+    """Compiling it takes longer than filling it, so a process does that once."""
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     environment = Environment(
@@ -105,8 +111,12 @@ def render(name: str, **values: Any) -> str:
         "flag": flag,
         "clock": clock,
     }
+    return environment.get_template("page.html")
+
+
+def render(name: str, **values: Any) -> str:
     script = (ASSETS / "slider.js").read_text("utf-8")
-    return environment.get_template("page.html").render(
+    return template().render(
         name=name,
         command=f"capfilt select {plain(shlex.quote(name))} --threshold",
         script=script,
