@@ -7,25 +7,36 @@ import os
 import resource
 import signal
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 from capfilt.cli.main import main
 
-CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(
-    ["capfilt.pipeline.annotate.dispatch", "pandas", "capfilt.cli.main", "webdataset"]
-)
+CONTEXT = multiprocessing.get_context("spawn")  # forking.py turns each spawn into a fork.
+
+
+@contextmanager
+def started(target, *arguments):
+    """A process that runs the function, and is killed if it outlasts the block."""
+    child = CONTEXT.Process(target=target, args=arguments)
+    child.start()
+    try:
+        yield child
+    finally:
+        child.kill()
+        child.join()
+
+
+def started_command(arguments, log, fault=None, at=None, limits=None):
+    """`log` gets the output, and `log`.events each change made to the disk."""
+    return started(child_main, [*map(str, arguments)], log, fault, at, limits)
 
 
 def run_child(arguments, log, fault=None, at=None, limits=None):
-    """The exit code. `log` gets the output, and `log`.events each change made to the disk."""
-    child = CONTEXT.Process(
-        target=child_main, args=([*map(str, arguments)], log, fault, at, limits)
-    )
-    child.start()
-    child.join(120)
-    child.kill()
-    return child.exitcode
+    """The exit code of the command, or None if it hangs."""
+    with started_command(arguments, log, fault, at, limits) as child:
+        child.join(120)
+        return child.exitcode
 
 
 def events(log):

@@ -1,7 +1,9 @@
+import gc
 import logging
 import os
 from dataclasses import dataclass
 from functools import cache
+from multiprocessing.context import SpawnProcess
 
 import pytest
 
@@ -9,9 +11,18 @@ import capfilt
 from capfilt.blip.vit import VisionTower
 from capfilt.cli.console import LogToConsole
 from capfilt.cli.main import execute
-from tests import helpers, tiny, tiny_transformers
+from tests import forking, helpers, tiny, tiny_transformers
 
 os.environ["COLUMNS"] = "160"
+
+
+def pytest_collection():
+    gc.disable()  # Imports make half a million objects, and hardly any garbage.
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would go through them all again.
+    gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,6 +33,18 @@ def assets(tmp_path_factory):
         patch.setenv("HF_ASSETS_CACHE", str(folder))
         patch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(folder))
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shortcuts(assets):
+    forking.remember_environment()
+    forking.take_shortcuts()
+
+
+@pytest.fixture
+def new_interpreters(monkeypatch):
+    """Workers are spawned, as they are for users. Each takes seconds to import torch."""
+    monkeypatch.setattr(SpawnProcess, "_Popen", staticmethod(forking.SPAWN))
 
 
 @pytest.fixture(scope="session")

@@ -57,6 +57,12 @@ def test_deaths_lose_nothing_and_a_deadly_shard_is_reported(
     assert decisions(run) == expected
 
 
+@pytest.mark.usefixtures("new_interpreters")
+def test_a_worker_in_a_new_interpreter_decides_alike(data, run, models, expected):
+    assert capfilt.run(data, run, workers=1, **models).complete
+    assert decisions(run) == expected
+
+
 def test_what_a_worker_refuses_is_one_line_and_is_not_recorded(data, run, models, cli):
     capfilt.plan(data, run, **models)
     outcome = cli("run", data, "-o", run, "--workers=1", "--image-size=30")
