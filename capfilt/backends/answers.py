@@ -1,10 +1,10 @@
-"""Turns what a model has said into a caption, or into the reason why it is none."""
+"""Turns a model's answer into a caption, or into the reason why it is unusable."""
 
 import re
 
 from capfilt.records import SYNTHETIC, Text
 
-# These stand in `decisions`, so their wording is public.
+# These reasons are written to `decisions`, so their wording is public.
 EMPTY = "empty caption"
 REFUSED = "the captioner refused"
 CUT_SHORT = "no whole sentence within --max-new-tokens"
@@ -23,6 +23,7 @@ SENTENCE_END = re.compile(
 
 
 def whole_sentences(text: str) -> str:
+    """Cut off an unfinished last sentence."""
     ends = (end.end() for end in SENTENCE_END.finditer(text))
     return text[: max((end for end in ends if not NO_END.search(text[:end])), default=0)]
 
@@ -36,7 +37,8 @@ def as_caption(text: str, numbers: dict[str, float], hit_limit: bool = False) ->
 
 
 def from_assistant(answer: str, numbers: dict[str, float], hit_limit: bool) -> Text:
-    """A model that follows instructions may think aloud first, write paragraphs, or decline."""
+    """Make a caption of an instruction-following model's answer, which may begin with its
+    reasoning, have several paragraphs, or be a refusal."""
     text = " ".join(THINKING.sub("", answer).split())
     if REFUSAL.match(text.replace("\u2019", "'")):
         return Text(SYNTHETIC, text, numbers, REFUSED)

@@ -37,7 +37,8 @@ _loaded: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
 
 def loaded_once(key: Hashable, load: Callable[[], T]) -> T:
-    """Weights that something in this process still holds are shared, not loaded again."""
+    """Return the model that is loaded under `key`, and call `load` only if this process no longer
+    holds one."""
     if (model := _loaded.get(key)) is None:
         model = _loaded[key] = load()
     return model
@@ -45,6 +46,9 @@ def loaded_once(key: Hashable, load: Callable[[], T]) -> T:
 
 @dataclass(frozen=True)
 class Batch:
+    """The images of one model call, and the caches that the backends share while they work on
+    it."""
+
     images: Sequence[Decoded]
     seeds: Sequence[object] = ()
     """With `--seed`, an image's seed decides its random numbers. Two images may have the same."""
@@ -57,13 +61,15 @@ class Batch:
         return [image.views[view] for image in self.images]
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """For work that a captioner and a scorer share, such as a ViT's pass."""
+        """Compute a result once for this batch, so that a captioner and a scorer can share work
+        such as a ViT pass."""
         if key not in self._results:
             self._results[key] = compute()
         return self._results[key]
 
     def each(self, model: Hashable, encode: Encode) -> "Tensor":
-        """A row for each image. `encode` gets only the files that `model` has not just seen."""
+        """Return a row for each image. `encode` is called only on the files that `model` has not
+        seen recently."""
         if self.encodings is None:
             return encode(self.images)
         return self.encodings.of(model, self.images, encode)
@@ -72,40 +78,44 @@ class Batch:
 class Backend:
     runtime: "Runtime"
     views: Collection[View] = ()
-    """How it wants each image prepared, which is done on the decoding threads."""
+    """The forms in which the backend needs each image. They are made on the decoding threads."""
 
 
 class CaptionBackend(Backend, ABC):
     lookahead = 0
-    """How many images it wants to be told of before their captions are asked for."""
+    """How many images should be announced before their captions are asked for."""
 
     @abstractmethod
     def caption(self, batch: Batch) -> list[list[Text]]:
-        """Each image's captions, with a `problem` for any that is no use."""
+        """Return each image's captions. A caption that is unusable has a `problem`."""
 
     def announce(self, batch: Batch) -> None:
-        """These images' captions will be asked for, so a server may start on them."""
+        """Say that these images' captions will be asked for, so that a server can start early."""
 
     def abandon(self) -> None:
-        """What has been announced is no longer wanted."""
+        """Drop the announced images whose captions have not been asked for."""
 
     def context(self, sample: Sample) -> str | None:
-        """Stands for all that the captions depend on beside the image, such as the web text."""
+        """Return a hash of whatever the captions depend on besides the image, such as a web text in
+        the prompt."""
         return None
 
     def token_losses(self, batch: Batch, texts: Sequence[Sequence[str]]) -> list[float]:
-        """The cross-entropy of each token of each image's texts, if it can tell."""
+        """Return the cross-entropy of every token of the texts, or [] if the model has none."""
         return []
 
 
 class ScoreBackend(Backend, ABC):
     @abstractmethod
     def score(self, batch: Batch, texts: Sequence[Sequence[Text]]) -> list[list[Scores]]:
-        """For each of an image's texts: `margin`, a logit with 0 as a sensible cut, and the spec's
-        columns. An image's web texts come before its captions."""
+        """Return `margin` and the spec's columns for each text of each image.
+
+        The margin is a logit, for which 0 is a sensible cut. Callers put an image's web texts
+        before its captions.
+        """
 
     def embed_images(self, batch: Batch) -> "Tensor":
-        """Unit vectors, if the spec `has_embeddings`."""
+        """Return a unit vector for each image. Only a spec that `has_embeddings` offers this."""
         raise NotImplementedError
 
     def embed_texts(self, texts: Sequence[str]) -> "Tensor":
@@ -115,7 +125,7 @@ class ScoreBackend(Backend, ABC):
 class DescribeBackend(Backend, ABC):
     @abstractmethod
     def describe(self, batch: Batch) -> list[Description]:
-        """For each image, a value for each column of the spec's schema."""
+        """Return a row of the spec's schema for each image."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +135,7 @@ class Identity:
     weights: list[str]
     settings: dict[str, Any]
     models: dict[str, dict[str, Any]]
-    """For people, by role: name, revision, digest, precision and image size."""
+    """Each role's name, revision, digest, precision and image size, to show to users."""
     ignored: tuple[str, ...] = ()
     """The settings that have no effect on this model's results."""
 
@@ -133,17 +143,17 @@ class Identity:
 @dataclass(frozen=True)
 class Spec(ABC):
     name: str
-    """As a later command can find the model again."""
+    """A name by which a later command can find the model again."""
     settings: BackendSettings
 
     @property
     def columns(self) -> list[str]:
-        """The names of the numbers that it gives each text, beside a scorer's margin."""
+        """The names of the numbers that the model gives each text, besides a scorer's margin."""
         return []
 
     @abstractmethod
     def identify(self) -> Identity:
-        """This may fetch the weights, but loads none."""
+        """Say what the model's results depend on. This may download weights, but loads none."""
 
     def runtime(self, device: str | None) -> "Runtime":
         from capfilt.backends.runtime import Runtime  # It imports torch.
@@ -159,7 +169,7 @@ class CaptionerSpec(Spec):
         return self.settings.captioning
 
     def check_input(self, first: Iterable[Sample]) -> None:
-        """Refuse an input whose first samples lack the fields that it needs."""
+        """Refuse an input whose first samples lack the fields that the captioner needs."""
 
     @abstractmethod
     def load(self, device: str | None = None) -> CaptionBackend: ...
@@ -179,7 +189,7 @@ class DescriberSpec(Spec):
 class ScorerSpec(Spec):
     @property
     def scripts(self) -> Scripts:
-        """Texts in other scripts count as unscored."""
+        """The scripts that the filter can read, or None for all. Other texts count as unscored."""
         return None
 
     @property
@@ -193,7 +203,7 @@ class ScorerSpec(Spec):
 
     @property
     def reranks(self) -> bool:
-        """Whether its margin knows more than the cosine of its embeddings."""
+        """Whether the margin says more than the embeddings' cosine, so that re-ranking can help."""
         return False
 
     def require_embeddings(self) -> None:

@@ -1,4 +1,4 @@
-"""`--candidates`: the captioner writes several times the captions, and selection keeps the best."""
+"""`--candidates`: the captioner writes extra captions, and selection keeps the best."""
 
 from dataclasses import replace
 from typing import TypeVar
@@ -18,19 +18,20 @@ TEMPERATURE = 0.7
 
 
 def can_draw(spec: CaptionerSpec) -> bool:
-    """A field, or a user's own captioner, gives what it gives."""
+    """Whether more captions can be asked for. A field or a user's own captioner can't give more."""
     return isinstance(spec, BlipCaptionerSpec | InstructedSpec)
 
 
 def usual_candidates(spec: CaptionerSpec) -> int:
-    """For the ensemble. Only BLIP's further draws are cheap, since they share its ViT pass."""
+    """Return the ensemble's default for `--candidates`. Extra captions are cheap only for BLIP,
+    where they share one ViT pass."""
     is_sampled = isinstance(spec, BlipCaptionerSpec) and spec.decoding.decoding == "nucleus"
     wanted = spec.decoding.num_captions
     return min(max(DRAWS_AN_IMAGE // wanted, 2), MOST_CAPTIONS // wanted) if is_sampled else 1
 
 
 def drawing(spec: Captioner, candidates: int) -> Captioner:
-    """The captioner that writes `candidates` captions for each one that `spec` would."""
+    """Return a spec that writes `candidates` captions for each one that `spec` would write."""
     given = spec.settings.captioning
     if candidates == 1 or not can_draw(spec):
         return replace(spec, settings=spec.settings.changed(candidates=1))
@@ -47,8 +48,8 @@ def drawing(spec: Captioner, candidates: int) -> Captioner:
 
 
 def shortlisting(spec: ScorerSpec, wanted: int) -> ScorerSpec:
-    """Under `--fast`, the ensemble spares itself the candidates that are unlikely to be among an
-    image's `wanted` best. It can tell those only if its weights know the captioner."""
+    """Under `--fast`, let the ensemble skip candidates that are unlikely to be among an image's
+    `wanted` best. It can predict that only for the captioner that its weights were fitted to."""
     if not (spec.settings.running.fast and isinstance(spec, EnsembleSpec)):
         return spec
     can_tell = spec.knows_the_captioner and spec.recipe.weights["blip"].get(LOG_PROBABILITY)

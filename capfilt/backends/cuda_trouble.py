@@ -25,7 +25,7 @@ SMI_PATIENCE_SECONDS = 10
 
 
 def hiding() -> list[str]:
-    """The variables by which the user, or the scheduler, has hidden the GPUs."""
+    """Return a message for each environment variable that hides the GPUs."""
     return [
         f"{name}={os.environ[name]!r} hides the GPUs; unset it, or ask the scheduler for a GPU"
         for name, values in HIDING_VALUES.items()
@@ -34,7 +34,8 @@ def hiding() -> list[str]:
 
 
 def why_unavailable() -> str | None:
-    """None if there is no GPU, or none is wanted."""
+    """Explain why CUDA is unavailable. Return None if there is no GPU, or it was hidden on
+    purpose."""
     if hiding():
         return None
     reached = driver_by_nvidia_smi()
@@ -67,19 +68,22 @@ def why_unavailable() -> str | None:
 
 
 def why_unsupported(index: int) -> str | None:
-    """None if torch has code for this GPU. It counts as available either way."""
+    """Explain that torch has no code for this GPU, or return None if it has. torch calls the GPU
+    available either way."""
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
-    if not built:  # ROCm's names are others.
+    if not built:  # ROCm names its architectures differently.
         return None
-    own = torch.cuda.get_device_capability(index)
+    capability = torch.cuda.get_device_capability(index)
     for kind, major, minor in built:
         # Machine code ("sm") runs within its generation, and PTX on any later card.
-        if (int(major), int(minor)) <= own and (kind == "compute" or int(major) == own[0]):
+        if (int(major), int(minor)) <= capability and (
+            kind == "compute" or int(major) == capability[0]
+        ):
             return None
     offered = ", ".join(dict.fromkeys(f"{major}.{minor}" for _, major, minor in built))
     return (
         f"cuda:{index} ({torch.cuda.get_device_name(index)}) has compute capability "
-        f"{own[0]}.{own[1]}, and this torch has code for {offered}; "
+        f"{capability[0]}.{capability[1]}, and this torch has code for {offered}; "
         f"install a torch for a CUDA version that supports the card ({BUILDS})"
     )
 
@@ -97,7 +101,7 @@ def driver_by_nvidia_smi() -> str | None:
 
 
 def driver_in_kernel() -> str | None:
-    """A container sees this, even if it has been given no GPU."""
+    """Return the loaded driver's version. A container sees it even if it was given no GPU."""
     with suppress(OSError):
         return version_in((ROOT / "proc/driver/nvidia/version").read_text())
     return None

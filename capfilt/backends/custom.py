@@ -31,7 +31,7 @@ from capfilt.rules.columns import ANNOTATIONS, DECISIONS
 from capfilt.rules.scores import unreadable
 
 REFERENCE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
-# What a run records in place of an object that only the program had.
+# A run records this prefix and the class's name for a model that was passed as an object.
 OBJECT_PREFIX = "object "
 METHODS = {"captioner": "caption", "filter": "score"}
 # Keeps the margin of a probability of 0 or 1 finite.
@@ -39,8 +39,9 @@ NEAREST_TO_CERTAIN = 1e-15
 LONGEST_SIDE = 2048
 
 
-def imported(reference: str) -> Any:
-    if os.getcwd() not in sys.path:  # As `python -m` has it, which an installed command does not.
+def import_object(reference: str) -> Any:
+    # `python -m` finds modules in the working folder, but an installed command does not.
+    if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
         return pkgutil.resolve_name(reference)
@@ -49,12 +50,13 @@ def imported(reference: str) -> Any:
 
 
 @cache
-def instance_of(maker: Any) -> Any:
+def call_once(maker: Any) -> Any:
     return maker()
 
 
 def whole_image(image: Image.Image) -> Image.Image:
-    """Two batches of these are held at once, so a very large one is shrunk."""
+    """The view for users' models. Two batches are in memory at once, so very large images are
+    shrunk."""
     return within(image, LONGEST_SIDE) if max(image.size) > LONGEST_SIDE else image
 
 
@@ -62,7 +64,7 @@ def whole_image(image: Image.Image) -> Image.Image:
 class CustomSpec(Spec):
     role: str
     given: Any = None
-    """The object, unless `name` says what to import."""
+    """The object that was passed in, or None if `name` says what to import."""
 
     def __post_init__(self) -> None:
         model, method = self.described, METHODS[self.role]
@@ -79,20 +81,20 @@ class CustomSpec(Spec):
 
     @property
     def source(self) -> Any:
-        return imported(self.name) if self.given is None else self.given
+        return import_object(self.name) if self.given is None else self.given
 
     @property
     def model(self) -> Any:
-        """A class or a function is called, once in each process, to make it."""
+        """The user's model. An imported class or function is called, once in each process, to make
+        it."""
         source = self.source
         is_maker = isinstance(source, type) or not hasattr(source, METHODS[self.role])
-        return (
-            instance_of(source) if self.given is None and is_maker and callable(source) else source
-        )
+        return call_once(source) if self.given is None and is_maker and callable(source) else source
 
     @property
     def described(self) -> Any:
-        """A class that states its name is not made until there is work for it."""
+        """The object that has the model's `name`, `columns` and `scripts`. If the class has a
+        `name`, it is used, so that the model is not made until there is work for it."""
         return self.source if isinstance(getattr(self.source, "name", None), str) else self.model
 
     def identify(self) -> Identity:
@@ -100,7 +102,7 @@ class CustomSpec(Spec):
         return Identity([name], {"columns": self.columns}, {self.role: {"name": name}})
 
 
-def one_each(results: Any, count: int, what: str) -> list[Any]:
+def require_count(results: Any, count: int, what: str) -> list[Any]:
     if len(results := list(results)) != count:
         raise UsageError(f"your model gave {len(results)} results for {count} {what}")
     return results
@@ -118,13 +120,15 @@ class CustomCaptioner(CaptionBackend):
         self.model, self.runtime = spec.model, spec.runtime(device).with_small_batches()
 
     def caption(self, batch: Batch) -> list[list[Text]]:
-        written = one_each(
+        written = require_count(
             self.model.caption(batch.views(whole_image)), len(batch.images), "images"
         )
-        lists = [[own] if isinstance(own, str) else own or [""] for own in written]
-        if not all(isinstance(text, str) for own in lists for text in own):
+        lists = [
+            [captions] if isinstance(captions, str) else captions or [""] for captions in written
+        ]
+        if not all(isinstance(text, str) for captions in lists for text in captions):
             raise UsageError("your captioner must give a text, or a list of texts, for each image")
-        return [[as_caption(text, {}) for text in own] for own in lists]
+        return [[as_caption(text, {}) for text in captions] for captions in lists]
 
 
 class CustomScorerSpec(CustomSpec, ScorerSpec):
@@ -161,12 +165,14 @@ class CustomScorer(ScoreBackend):
 
     def score(self, batch: Batch, texts: Sequence[Sequence[Text]]) -> list[list[Scores]]:
         """The model never sees an image that has no text."""
-        rows = [row for row, own in enumerate(texts) if own]
+        rows = [row for row, image_texts in enumerate(texts) if image_texts]
         pictures, scores = batch.views(whole_image), [list[Scores]() for _ in texts]
         asked = [pictures[row] for row in rows], [[t.text for t in texts[row]] for row in rows]
-        given = one_each(self.model.score(*asked) if rows else [], len(rows), "images")
-        for row, own in zip(rows, given, strict=True):
-            scores[row] = [self.as_scores(one) for one in one_each(own, len(texts[row]), "texts")]
+        given = require_count(self.model.score(*asked) if rows else [], len(rows), "images")
+        for row, image_scores in zip(rows, given, strict=True):
+            scores[row] = [
+                self.as_scores(one) for one in require_count(image_scores, len(texts[row]), "texts")
+            ]
         return scores
 
     def as_scores(self, given: Any) -> Scores:

@@ -1,4 +1,4 @@
-"""The image passes: the checks, what copies are found by, and the filter's embedding."""
+"""The image passes: picture checks, descriptors for finding copies, and the filter's embedding."""
 
 from dataclasses import dataclass, replace
 
@@ -22,7 +22,7 @@ from capfilt.io.looks import is_blank, sharpness
 from capfilt.io.prefetch import View
 from capfilt.settings.pictures import BLANK, EMBEDDING, SHARPNESS
 
-# Raise it when io/looks.py would answer otherwise, so that stored checks are made again.
+# Raise this when the results of io/looks.py change, so that stored checks are made again.
 CHECKS_VERSION = 1
 
 
@@ -55,7 +55,8 @@ class CopiesSpec(DescriberSpec):
 
 
 class WithoutModel(DescribeBackend):
-    """Its view of a picture is the description, so all the work is on the decoding threads."""
+    """An image pass whose view of a picture is already its description, so the decoding threads do
+    all the work."""
 
     def __init__(self, spec: DescriberSpec, device: str | None, view: View) -> None:
         # The models' precision may be one that this machine lacks.
@@ -72,7 +73,7 @@ class EmbeddingSpec(DescriberSpec):
 
     @staticmethod
     def of(scorer: ScorerSpec) -> "EmbeddingSpec | None":
-        """For a filter that is, or has, a CLIP or SigLIP model."""
+        """Return the embedding pass of a filter's CLIP or SigLIP model, or None if it has none."""
         if isinstance(scorer, WithLikelihood):
             scorer = scorer.filter
         if isinstance(scorer, EnsembleSpec):

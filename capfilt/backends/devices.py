@@ -1,4 +1,4 @@
-"""Which device the models run on. A GPU that is of no use is never passed over silently."""
+"""Chooses the device that the models run on, and warns of any GPU that can't be used."""
 
 import logging
 from functools import cache
@@ -13,7 +13,7 @@ log = logging.getLogger("capfilt")
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto` never takes Apple's `mps`, on which capfilt has not been run."""
+    """`auto` never chooses Apple's `mps`, on which capfilt has not been run."""
     if name == "cpu" or (name == "mps" and torch.backends.mps.is_available()):
         return torch.device(name)
     if name == "mps":
@@ -58,7 +58,7 @@ def survey_gpus() -> tuple[list[str], dict[str, str]]:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """On `mps`, that is a plain RuntimeError."""
+    """On `mps`, running out of memory raises a plain RuntimeError."""
     return isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error)
 
 

@@ -12,21 +12,21 @@ if TYPE_CHECKING:
 
 Encode = Callable[[Sequence[Decoded]], "Tensor"]
 
-# A model's room grows with the batch size, which is set by the device's memory.
+# Each model's cache grows with the batch size, which reflects the device's memory.
 BYTES_PER_BATCH_ROW = 16 * 2**20
-# What a small tensor counts as, so that there are never very many.
+# A smaller tensor counts as this many bytes, which limits the number of entries.
 SMALLEST_ENTRY = 2**14
 
 
 class Encodings:
-    """A worker keeps one for each shard, for the reason that `RecentTexts` gives."""
+    """A worker keeps one cache for each shard. `RecentTexts` explains why."""
 
     def __init__(self, batch_size: int) -> None:
         self._room = BYTES_PER_BATCH_ROW * batch_size
         self._by_model: dict[Hashable, LRUCache[str | None, Tensor]] = {}
 
     def of(self, model: Hashable, images: Sequence[Decoded], encode: Encode) -> "Tensor":
-        """A row for each image. `encode` is given only the files that are new to `model`."""
+        """Return a row for each image. `encode` is given only the files that are new to `model`."""
         import torch
 
         recent = self._by_model.setdefault(model, LRUCache(self._room, getsizeof=size_of))

@@ -61,4 +61,6 @@ class FieldCaptioner(CaptionBackend):
         return [self.spec.captions(image.sample) for image in batch.images]
 
     def context(self, sample: Sample) -> str:
-        return fingerprint([(own.text, own.problem) for own in self.spec.captions(sample)])
+        return fingerprint(
+            [(caption.text, caption.problem) for caption in self.spec.captions(sample)]
+        )

@@ -28,7 +28,8 @@ class Prompt:
         return [name for _, name in PLACEHOLDER.findall(self.template) if name]
 
     def filled(self, sample: Sample, disarm: Callable[[str], str] = str) -> str:
-        """In one sweep, so that braces in the sample's text are never taken for placeholders."""
+        """Fill in the placeholders, passing each value through `disarm`. One pass does them all, so
+        braces in a sample's text are never taken for placeholders."""
         return PLACEHOLDER.sub(
             lambda found: found[1] or disarm(value_of(sample, found[2])[:LONGEST_VALUE]),
             self.template,
@@ -39,6 +40,8 @@ class Prompt:
 
 
 def value_of(sample: Sample, name: str) -> str:
+    """Return the text that a sample gives the placeholder `name`."""
+
     def as_words(value: Any) -> str:
         if value is MISSING or value is None or value != value:  # The last is NaN.
             return ""
@@ -78,6 +81,7 @@ class InstructedSpec(CaptionerSpec):
 
     @property
     def used_settings(self) -> dict[str, Any]:
+        """The caption settings that can change this captioner's results."""
         decoding = self.decoding
         unused = {"captioner", "caption_field", "min_length", "max_length"}
         unused.update(decoding.unused_by_decoding)

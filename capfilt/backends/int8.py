@@ -1,4 +1,4 @@
-"""Converts a model to int8: once, on a few photos, and from then on out of a cache.
+"""Converts a model to int8. It is calibrated once, on a few photos, and the result is cached.
 
 A few of a model's channels are far larger than the rest, and would leave those only a step or two
 of the 8 bits. So each layer moves part of its inputs' unevenness into its weights (SmoothQuant,
@@ -30,13 +30,14 @@ STRENGTHS = (0, 0.25, 0.5)
 TRIAL_ROWS = 256
 
 
-def convert_to_int8(model: nn.Module, identity: str, exercise: Callable[[], object]) -> None:
-    """Replace each `nn.Linear` that `exercise` passes through. `identity` covers the weights."""
+def convert_to_int8(model: nn.Module, identity: str, run_examples: Callable[[], object]) -> None:
+    """Replace each `nn.Linear` that `run_examples` passes through. `identity` names the cached
+    result, so it must change whenever the weights do."""
     path = cached_assets_path("capfilt", "int8", f"v{FORMAT_VERSION}") / identity
     # Workers that start together must end up with the same weights.
     with locks.held(Location.of(path.with_suffix(".lock")), "", patience=math.inf):
         if not is_cached(path := path.with_suffix(".safetensors")):
-            Location.of(path).write_bytes(save(calibrate(model, exercise)))
+            Location.of(path).write_bytes(save(calibrate(model, run_examples)))
     stored = load_file(path)
 
     def int8(name: str, layer: nn.Linear) -> nn.Module:
@@ -60,7 +61,7 @@ def is_cached(path: Path) -> bool:
 
 
 @torch.no_grad()
-def calibrate(model: nn.Module, exercise: Callable[[], object]) -> dict[str, Tensor]:
+def calibrate(model: nn.Module, run_examples: Callable[[], object]) -> dict[str, Tensor]:
     found: dict[str, Tensor] = {}
 
     def fit(name: str, layer: nn.Linear, inputs: tuple[Tensor]) -> None:
@@ -69,9 +70,11 @@ def calibrate(model: nn.Module, exercise: Callable[[], object]) -> dict[str, Ten
         weights = onednn.quantize_weights(layer.weight, layer.bias, *best)
         found.update({f"{name}.{part}": value for part, value in weights._asdict().items()})
 
-    layers = [(name, own) for name, own in onednn.linears(model).items() if own.bias is not None]
+    layers = [
+        (name, layer) for name, layer in onednn.linears(model).items() if layer.bias is not None
+    ]
     hooks = [layer.register_forward_pre_hook(partial(fit, name)) for name, layer in layers]
-    exercise()
+    run_examples()
     for hook in hooks:
         hook.remove()
     return found
@@ -79,18 +82,18 @@ def calibrate(model: nn.Module, exercise: Callable[[], object]) -> dict[str, Ten
 
 def smoothings(layer: nn.Linear, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Candidates for each channel's centre [K] and spread [K]."""
-    weight_sizes = floored(layer.weight.square().mean(0).sqrt())
-    # By the median, and by rows scaled alike, so that a few huge tokens don't speak for all.
+    weight_sizes = with_floor(layer.weight.square().mean(0).sqrt())
+    # Use the median, and normalised rows, so that a few huge tokens don't dominate.
     for centre, strength in product(
-        (torch.zeros(rows.shape[1]), sparse(rows).median(0)[0]), STRENGTHS
+        (torch.zeros(rows.shape[1]), trial_rows(rows).median(0)[0]), STRENGTHS
     ):
-        sizes = floored(nn.functional.normalize(rows - centre).square().mean(0).sqrt())
+        sizes = with_floor(nn.functional.normalize(rows - centre).square().mean(0).sqrt())
         yield centre, (sizes / weight_sizes) ** strength
 
 
 def trial_error(layer: nn.Linear, rows: Tensor, centre: Tensor, spread: Tensor) -> float:
     """The mean relative error of a token's output, on some of the rows and outputs."""
-    rows, weight = sparse(rows), sparse(layer.weight)
+    rows, weight = trial_rows(rows), trial_rows(layer.weight)
     trial = onednn.quantize_weights(weight, torch.zeros(len(weight)), centre, spread)
     codes, steps = onednn.quantize_rows(rows * trial.gain + trial.offset)
     rounded = (codes.float() - onednn.ZERO_POINT) @ trial.codes.float().T * steps * trial.steps
@@ -99,10 +102,10 @@ def trial_error(layer: nn.Linear, rows: Tensor, centre: Tensor, spread: Tensor) 
     return errors.mean().item()
 
 
-def sparse(rows: Tensor) -> Tensor:
+def trial_rows(rows: Tensor) -> Tensor:
     return rows[:: max(1, len(rows) // TRIAL_ROWS)]
 
 
-def floored(sizes: Tensor) -> Tensor:
-    """A channel that is quiet on these photos may not be so on others."""
+def with_floor(sizes: Tensor) -> Tensor:
+    """Raise the smallest sizes: a channel that is quiet on these photos may be loud on others."""
     return sizes.clamp(min=sizes.median().item() / 4 + onednn.TINY)

@@ -28,7 +28,8 @@ class Int8Weights(NamedTuple):
 
 
 class StandIn(nn.Module):
-    """Takes the place of an `nn.Linear`. A copy is that layer again, so an adapter can alter it."""
+    """Replaces an `nn.Linear`. A deep copy gives the original layer back, so an adapter can alter
+    it."""
 
     def __init__(self, original: nn.Linear) -> None:
         super().__init__()
@@ -39,7 +40,7 @@ class StandIn(nn.Module):
 
 
 class PackedLinear(StandIn):
-    """fp32, with the weights laid out once. With few rows, laying them out is half of the work."""
+    """An fp32 layer whose weights are packed once. With few rows, packing is half of the work."""
 
     def __init__(self, original: nn.Linear) -> None:
         super().__init__(original)
@@ -71,9 +72,9 @@ class Int8Linear(StandIn):
 
 
 def quantize_rows(x: Tensor) -> tuple[Tensor, Tensor]:
-    """uint8 codes [R, K] and a step [R, 1] of each row's own: a few tokens dwarf all others.
+    """Return uint8 codes [R, K] and steps [R, 1]. `x` is overwritten.
 
-    `x` is overwritten.
+    Each row has its own step, because a few tokens are far larger than all others.
     """
     peaks = torch.maximum(x.amax(-1, keepdim=True), -x.amin(-1, keepdim=True))
     steps = peaks.clamp_(min=TINY) / ACTIVATION_LIMIT

@@ -1,4 +1,4 @@
-"""What the models made of the latest texts, since the web repeats its boilerplate."""
+"""Remembers the models' results for recent texts, since web texts repeat their boilerplate."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -7,13 +7,13 @@ from cachetools import LRUCache
 
 T = TypeVar("T")
 
-# As SigLIP's vectors, this many take 13 MB.
+# This many of SigLIP's vectors take 13 MB.
 MOST_RESULTS = 4096
 
 
 class RecentTexts:
-    """A worker keeps one for each shard. A result's last digits may depend on its batch, so one
-    from another shard would make a resumed run differ from an unbroken one."""
+    """A worker keeps one cache for each shard. A result's last digits may depend on its batch, so
+    reusing one from another shard would make a resumed run differ from an unbroken one."""
 
     def __init__(self) -> None:
         self._results: LRUCache[tuple[Hashable, str], Any] = LRUCache(MOST_RESULTS)
@@ -21,7 +21,8 @@ class RecentTexts:
     def each(
         self, model: Hashable, texts: Sequence[str], compute: Callable[[list[str]], Iterable[T]]
     ) -> list[T]:
-        """A result for each text. `compute` gets only those that are new to `model`, each once."""
+        """Return a result for each text. `compute` gets the texts that are new to `model`, once
+        each."""
         known = self._results
         found = {text: known[model, text] for text in texts if (model, text) in known}
         if new := [text for text in dict.fromkeys(texts) if text not in found]:

@@ -1,4 +1,4 @@
-"""From what a user has named, or passed in, to the spec of the backend that runs it."""
+"""Turns the model that a user named, or passed as an object, into the spec that runs it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -29,11 +29,11 @@ ALIASES = {"siglip2": (SIGLIP2, SIGLIP2_REVISION)}
 
 @dataclass(frozen=True)
 class Given:
-    """What a program has passed in for a model, that settings can't hold. Each is by role."""
+    """What a program passed for its models that settings can't hold. The keys are roles."""
 
     objects: Mapping[str, Any] = field(default_factory=dict)
     running: Mapping[str, InferenceSettings] = field(default_factory=dict)
-    """How a model that is loaded already runs."""
+    """The device, precision and so on of a model that is already loaded."""
 
 
 NOTHING = Given()
@@ -44,7 +44,8 @@ class Resolver:
     settings: BackendSettings
     given: Given = NOTHING
     recorded: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """A run's models, by role. It stays on their revisions, whatever the hub has since."""
+    """The models that a run recorded, by role. The run keeps their revisions even if the Hub has
+    newer ones."""
 
     def captioner(self) -> CaptionerSpec:
         settings, name = self.settings_of("captioner"), self.settings.captioning.captioner
@@ -64,7 +65,8 @@ class Resolver:
         return GenerativeSpec(files.name, settings, files)
 
     def scorer(self, captioner: CaptionerSpec | None = None) -> ScorerSpec:
-        """`captioner` is the run's, if it has been found already."""
+        """Return the filter, with the extra scores that were asked for. Pass the run's `captioner`
+        if it is already resolved."""
         scorer, wanted = self.filter(captioner), self.settings.scoring.extra_score
         if "itc" in wanted and "itc" not in scorer.columns:
             raise UsageError(
@@ -92,7 +94,7 @@ class Resolver:
         self, name: str, settings: BackendSettings, captioner: CaptionerSpec | None
     ) -> EnsembleSpec:
         recipe = read_recipe(name)
-        wanted = [own for own in settings.scoring.extra_score if own != "itc"]
+        wanted = [score for score in settings.scoring.extra_score if score != "itc"]
         itm = self.single(recipe.itm, "filter_itm", settings.changed(extra_score=wanted), captioner)
         contrastive = self.single(recipe.contrastive, "filter_contrastive", settings, captioner)
         is_adapter = isinstance(itm, BlipScorerSpec) and itm.checkpoint.is_adapter
@@ -114,6 +116,7 @@ class Resolver:
     def single(
         self, name: str, role: str, settings: BackendSettings, captioner: CaptionerSpec | None
     ) -> ScorerSpec:
+        """Resolve a filter that is one model, such as either half of an ensemble."""
         if name in ALIASES:
             return ContrastiveSpec(name, settings, hub.find(*ALIASES[name]))
         files = self.files(role, name)
@@ -123,6 +126,8 @@ class Resolver:
         return ContrastiveSpec(files.name, settings, files)
 
     def blip_at_hand(self, captioner: CaptionerSpec | None) -> finding.Checkpoint | None:
+        """Return the captioner's checkpoint if it is a BLIP that needs no download. It may be the
+        backbone of an adapter filter."""
         if isinstance(captioner, BlipCaptionerSpec):
             return captioner.checkpoint
         if captioner or not Path(name := self.settings.captioning.captioner).is_dir():
@@ -131,8 +136,8 @@ class Resolver:
         return finding.examine(files) if finding.kind_of(files) else None
 
     def settings_of(self, role: str) -> BackendSettings:
-        own = self.given.running.get(role)
-        return self.settings.to(BackendSettings).changed(**own.flat() if own else {})
+        running = self.given.running.get(role)
+        return self.settings.to(BackendSettings).changed(**running.flat() if running else {})
 
     def is_custom(self, role: str, name: str) -> bool:
         if role in self.given.objects:
@@ -152,5 +157,5 @@ class Resolver:
 
 
 def is_blip(files: hub.ModelFiles) -> bool:
-    """Whether it is for capfilt's own BLIP to run, or to refuse."""
+    """Whether capfilt's own BLIP code should run these files, or else explain why it can't."""
     return bool(finding.kind_of(files)) or files.model_type == "blip"

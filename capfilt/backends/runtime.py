@@ -29,7 +29,7 @@ CPU_BATCH_SIZE = 16
 SMALL_BATCH = {"cpu": 4, "cuda": 32}
 LARGEST_GPU_BATCH = 256
 GPU_BYTES_PER_IMAGE = 2**28
-# M_TRIM_THRESHOLD, and M_MMAP_THRESHOLD at its largest.
+# glibc's M_TRIM_THRESHOLD, and its M_MMAP_THRESHOLD at the largest value allowed.
 MALLOC_OPTIONS = {-1: 2**28, -3: 2**25}
 # oneDNN's own cache, and that of torch's bridge to it.
 KERNEL_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "128", "LRU_CACHE_CAPACITY": "128"}
@@ -61,15 +61,17 @@ class Runtime:
 
     @property
     def scale(self) -> str:
-        """Whose sizes of batches and slices suit it. Apple's GPU shares the CPU's memory."""
+        """The key to look up batch sizes by. Apple's GPU shares the CPU's memory, so it counts as
+        `cpu`."""
         return "cuda" if self.device.type == "cuda" else "cpu"
 
     def with_small_batches(self) -> "Runtime":
-        """For models that take whole images, and may make thousands of tokens of each."""
+        """Return a runtime for models that may turn each image into thousands of tokens."""
         return replace(self, batch_size=self.settings.batch_size or SMALL_BATCH[self.scale])
 
     def upload(self, tensor: Tensor) -> Tensor:
-        """From pinned memory, the copy does not wait for the work that the GPU has queued."""
+        """Copy a tensor to the device. From pinned memory, the copy need not wait for queued GPU
+        work."""
         if self.device.type == "cuda":
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)  # On `mps`, a copy that doesn't wait may read freed memory.
@@ -77,7 +79,8 @@ class Runtime:
     def in_batches(
         self, items: Sequence[Item], work: Callable[[Sequence[Item]], Result]
     ) -> list[Result]:
-        """Each batch's result. When the device runs out of memory, the batch size is halved."""
+        """Return the result of `work` on each batch. Running out of memory halves the batch
+        size."""
         results, start = [], 0
         while batch := items[start : start + self.batch_size]:
             try:
@@ -98,14 +101,15 @@ class Runtime:
 
 
 def reuse_freed_memory() -> None:
-    """glibc would hand each layer's activations back to the system, and fault them in again."""
+    """Stop glibc from returning each layer's activations to the system, only to fault them in
+    again."""
     if platform.libc_ver()[0] == "glibc":
         for option, size in MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, size)
 
 
 def limit_kernel_caches() -> None:
-    """Each count of tokens gets its own kernels, and the default 1,024 of them take 150 MB."""
+    """Cache fewer kernels: each token count gets its own, and the default 1,024 take 150 MB."""
     for name, capacity in KERNEL_CACHES.items():
         os.environ.setdefault(name, capacity)
 
@@ -120,7 +124,8 @@ def choose_precision(settings: InferenceSettings, device: torch.device) -> Preci
         return "fp16" if settings.fast else "fp32"
     if not (settings.fast and has_onednn(device)):
         return "fp32"
-    # With AMX the two are within a tenth, and bf16 needs no calibration. Elsewhere int8 is faster.
+    # With AMX, bf16 is within a tenth of int8's speed and needs no calibration. Elsewhere int8 is
+    # faster.
     return "bf16" if torch.cpu.get_capabilities().get("amx_bf16") else "int8"
 
 
@@ -132,7 +137,7 @@ def has_onednn(device: torch.device) -> bool:
 def fitting_batch(device: torch.device) -> int:
     if device.type != "cuda":
         return CPU_BATCH_SIZE
-    # By the card's size, not by what is free, so that a resumed run makes the same batches.
+    # Go by total memory, not free memory, so that a resumed run makes the same batches.
     room = torch.cuda.get_device_properties(device).total_memory // GPU_BYTES_PER_IMAGE
     return min(LARGEST_GPU_BATCH, max(8, room // 8 * 8))
 

@@ -16,7 +16,8 @@ def penalize_repeats(scores: Tensor, tokens: Tensor, penalty: float) -> Tensor:
 
 
 def sample_nucleus(logits: Tensor, noise: Tensor, top_k: int, top_p: float) -> Tensor:
-    """The token [R] at which the nucleus's cumulative probability passes `noise` [R], in [0, 1)."""
+    """Return the tokens [R] at which each nucleus's cumulative probability passes `noise` [R],
+    which is in [0, 1)."""
     top = logits.topk(min(top_k or logits.shape[1], logits.shape[1]))
     probabilities = top.values.softmax(-1)
     inside = probabilities.cumsum(-1) - probabilities < top_p
@@ -25,7 +26,8 @@ def sample_nucleus(logits: Tensor, noise: Tensor, top_k: int, top_p: float) -> T
     return top.indices.gather(1, choice)[:, 0]
 
 
-def sampling_noise(identity: object, steps: int) -> Tensor:
-    """One caption's random numbers. They depend on nothing else, so batching can't change them."""
-    generator = np.random.Generator(np.random.PCG64(int(fingerprint(identity), 16)))
+def sampling_noise(seed: object, steps: int) -> Tensor:
+    """Return one caption's random numbers. They depend only on `seed`, so batching can't change
+    them."""
+    generator = np.random.Generator(np.random.PCG64(int(fingerprint(seed), 16)))
     return torch.from_numpy(generator.random(steps, dtype=np.float32))

@@ -80,7 +80,7 @@ class ServerSpec(InstructedSpec):
         return list(TOKEN_COUNTS)
 
     def identify(self) -> Identity:
-        """The address is no part of it: the same model gives the same captions anywhere."""
+        """The address is left out: the same model gives the same captions on any server."""
         size = {"image_size": self.view.longest}
         return Identity(
             [self.name], self.used_settings | size, {"captioner": {"name": self.name} | size}
@@ -91,7 +91,7 @@ class ServerSpec(InstructedSpec):
 
 
 class ServerCaptioner(CaptionBackend):
-    """A request for each caption, since not every server can give several."""
+    """Makes one request for each caption, since not every server can return several."""
 
     def __init__(self, spec: ServerSpec, device: str | None) -> None:
         self.spec, self.settings, self.runtime = spec, spec.decoding, spec.runtime(device)
@@ -106,7 +106,7 @@ class ServerCaptioner(CaptionBackend):
         return self.prompt.context(sample)
 
     def announce(self, batch: Batch) -> None:
-        # Unlike an executor's, this pool's threads don't keep a stopped command waiting.
+        # A ThreadPoolExecutor's threads would keep a stopped command waiting; these don't.
         self._pool = self._pool or ThreadPool(self.concurrency)
         for key, *request in self.requests(batch):
             if key not in self._requests:
@@ -120,7 +120,7 @@ class ServerCaptioner(CaptionBackend):
             answers = [self._requests[key].get() for key in keys]
         except Exception:
             for request in self._requests.values():
-                request.wait()  # Those in flight are paid for, so they go into the journal.
+                request.wait()  # Requests in flight are paid for, so let them reach the journal.
             self.abandon()
             raise
         for key in set(keys):  # An evaluation may ask for the same image twice.
@@ -152,7 +152,8 @@ class ServerCaptioner(CaptionBackend):
     def answer(
         self, journal: Journal | None, failure: list[Exception], key: str, *request: Any
     ) -> Text:
-        """After one request has failed for good, those still waiting fail with it."""
+        """Recall a caption from the journal, or ask for it. Once one request has failed for good,
+        the waiting ones fail too."""
         if failure:
             raise failure[0]
         try:
@@ -168,7 +169,7 @@ class ServerCaptioner(CaptionBackend):
 
 
 class Client:
-    """One request and its reply. The key gets into nothing that this returns or raises."""
+    """Sends requests to the server, and keeps the API key out of all that it returns or raises."""
 
     def __init__(self, spec: ServerSpec) -> None:
         import openai
@@ -201,7 +202,7 @@ class Client:
             )
 
     def exchange(self, image: str, prompt: str, seed: int) -> tuple[int, Text]:
-        """The status, and the caption or else the server's complaint."""
+        """Return the HTTP status, with the caption or else the server's error message."""
         import openai
 
         for _ in range(TRIES_FOR_A_READABLE_REPLY):
@@ -227,7 +228,7 @@ class Client:
                 caption = self.read(reply.json())
                 self._has_answered.set()
                 return reply.status_code, caption
-        raise failure  # Out here, so that it holds on to no error with the key in it.
+        raise failure  # Raised outside the `except`, so it chains no error that holds the key.
 
     def request(self, image: str, prompt: str, seed: int) -> dict[str, Any]:
         settings = self.settings
@@ -261,5 +262,6 @@ class Client:
         return from_assistant(text, tokens, ending == "length")
 
     def hide_key(self, text: str) -> str:
-        """Servers quote a wrong key back. A short one, like EMPTY, is just a stand-in."""
+        """Servers quote a wrong key back. A short key, like EMPTY, is a placeholder and no
+        secret."""
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text

@@ -6,7 +6,7 @@ import pytest
 
 import capfilt
 from capfilt import Captioner, Filter, UsageError
-from capfilt.backends.blip import tuning
+from capfilt.backends.blip import loading
 from capfilt.io import images
 from tests import helpers, tiny
 from tests.helpers import captions, decisions, jpeg, picture, write
@@ -19,9 +19,9 @@ BY_NAME = ["--captioner=tests.own_models:Colours", "--filter=tests.own_models:ma
 @pytest.fixture
 def loads(monkeypatch):
     """The captioners whose weights have been read."""
-    read, load = [], tuning.load_caption_model
+    read, load = [], loading.load_caption_model
     monkeypatch.setattr(
-        tuning, "load_caption_model", lambda own: read.append(own.name) or load(own)
+        loading, "load_caption_model", lambda own: read.append(own.name) or load(own)
     )
     return read
 

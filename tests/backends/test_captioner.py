@@ -55,7 +55,7 @@ def test_sparing_decoding_writes_the_same_from_fewer_rows(captioner):
             tokens, totals = decode(writer.model, images, writer.rules, noise, choose)
         return [*map(writer.to_caption, tokens.flatten(0, 1).tolist())], totals, rows
 
-    plain, sparing = written(decoding.decode_stepwise), written(decoding.decode_sparingly)
+    plain, sparing = written(decoding.decode_stepwise), written(decoding.decode_unpadded)
     assert sparing[0] == plain[0]
     torch.testing.assert_close(sparing[1], plain[1], atol=1e-3, rtol=0)
     assert sparing[2][0] == plain[2][0] / 4

@@ -12,12 +12,12 @@ from capfilt.backends.blip.decoding import (
     Rules,
     Written,
     decode_beams,
-    decode_sparingly,
     decode_stepwise,
+    decode_unpadded,
 )
 from capfilt.backends.blip.features import Encoder
 from capfilt.backends.blip.graphs import FixedBatch
-from capfilt.backends.blip.tuning import load_backbone, tune
+from capfilt.backends.blip.loading import load_backbone, optimize
 from capfilt.backends.runtime import Runtime
 from capfilt.backends.sampling import sample_nucleus, sampling_noise
 from capfilt.blip.adapter import load_adapter
@@ -49,7 +49,9 @@ class BlipCaptioner(CaptionBackend):
         self.rules = self.make_rules()
         if self.checkpoint.is_adapter:
             model = load_adapter(self.checkpoint, self.unadapted, CaptionModel)
-            self.model = tune(model, self.runtime, self.tokenizer, self.checkpoint, self.backbone)
+            self.model = optimize(
+                model, self.runtime, self.tokenizer, self.checkpoint, self.backbone
+            )
         self.encoder = Encoder(self.model, self.backbone, self.runtime, feature_cache)
         self.views = [self.encoder.view]
         self._graph: FixedBatch | None = None
@@ -76,8 +78,9 @@ class BlipCaptioner(CaptionBackend):
 
     @torch.inference_mode()
     def caption(self, batch: Batch) -> list[list[Text]]:
-        tokens, totals = (own.tolist() for own in self.write(self.encoder(batch), batch.seeds))
-        return [list(map(self.as_text, *own)) for own in zip(tokens, totals, strict=True)]
+        written = self.write(self.encoder(batch), batch.seeds)
+        by_image = zip(written.tokens.tolist(), written.log_probabilities.tolist(), strict=True)
+        return [list(map(self.as_text, tokens, totals)) for tokens, totals in by_image]
 
     def as_text(self, tokens: list[int], log_probability: float) -> Text:
         """As in the paper, a caption that reaches --max-length stands as it is."""
@@ -89,32 +92,29 @@ class BlipCaptioner(CaptionBackend):
         model, images, losses = self.model, self.encoder(batch), []
         limit = min(CAPTION_TOKENS, model.text.config.max_positions)
         for column in range(max(map(len, texts))):
-            row = [own[column] if column < len(own) else "" for own in texts]
+            row = [
+                image_texts[column] if column < len(image_texts) else "" for image_texts in texts
+            ]
             tokens, counted = self.tokenizer.captions(row, self.settings.prompt or "", limit)
             counted &= torch.tensor([bool(text) for text in row])[:, None]
             tokens, counted = map(self.runtime.upload, (tokens, counted))
             losses += model.token_losses(tokens, counted, images).tolist()
         return losses
 
-    def caption_encoded(
-        self, images: EncodedImages, identities: Sequence[object]
-    ) -> list[list[str]]:
-        return [
-            list(map(self.to_caption, own)) for own in self.generate(images, identities).tolist()
-        ]
+    def generate(self, images: EncodedImages, image_seeds: Sequence[object]) -> Tensor:
+        """Return the captions' tokens, [images, num_captions, max_length]."""
+        return self.write(images, image_seeds).tokens
 
-    def generate(self, images: EncodedImages, identities: Sequence[object]) -> Tensor:
-        """Tokens, [images, num_captions, max_length]."""
-        return self.write(images, identities).tokens
-
-    def write(self, images: EncodedImages, identities: Sequence[object]) -> Written:
-        """An image's identity, with the seed, decides its sampling noise."""
+    def write(self, images: EncodedImages, image_seeds: Sequence[object]) -> Written:
+        """Write each image's captions. Its seed and `--seed` alone decide the sampling noise."""
         settings = self.settings
         seeds = [
-            (settings.seed, own, i) for own in identities for i in range(settings.num_captions)
+            (settings.seed, image_seed, i)
+            for image_seed in image_seeds
+            for i in range(settings.num_captions)
         ]
         noise = torch.stack([sampling_noise(seed, self.rules.max_length) for seed in seeds])
-        noise = self.runtime.upload(noise.unflatten(0, (len(identities), -1)))
+        noise = self.runtime.upload(noise.unflatten(0, (len(image_seeds), -1)))
         if not self.runtime.settings.cuda_graphs:
             return self.decode(images, noise)
         rows = max(self.runtime.batch_size, len(noise))
@@ -123,15 +123,17 @@ class BlipCaptioner(CaptionBackend):
         return Written(*self._graph(noise, images.features, *chain(*images.key_values)))
 
     def decode(self, images: EncodedImages, noise: Tensor) -> Written:
-        """All on the device. The noise is [images, num_captions, max_length]."""
+        """Run the decoding loop on the device. The noise is [images, num_captions, max_length]."""
         wanted = self.settings.num_captions
         if self.settings.decoding == "beam":
             beams = max(self.settings.num_beams, wanted)
             written = decode_beams(self.model, images, self.rules, beams)
-            return Written(*(own[:, :wanted] for own in written))
-        # With one row an image, the time goes into reading the weights, however few rows are left.
-        rows_count = wanted > 1 and self.runtime.device.type == "cpu" and self.rules.check_every
-        decode = decode_sparingly if rows_count else decode_stepwise
+            return Written(*(tensor[:, :wanted] for tensor in written))
+        # With one row an image, reading the weights takes the time, so skipping rows gains nothing.
+        skips_ended_rows = (
+            wanted > 1 and self.runtime.device.type == "cpu" and self.rules.check_every
+        )
+        decode = decode_unpadded if skips_ended_rows else decode_stepwise
         return decode(self.model, images, self.rules, noise, self.choose)
 
     def _decode_flat(self, noise: Tensor, features: Tensor, *projected: Tensor) -> Written:

@@ -35,7 +35,8 @@ class Rules:
     max_length: int
     repetition_penalty: float
     check_every: int
-    """Tokens between looks at whether all have ended, or 0 for none. A look waits for the GPU."""
+    """How many tokens pass between checks that all sequences have ended, or 0 for no checks. A
+    check waits for the GPU."""
 
     def checks_at(self, length: int) -> bool:
         return self.check_every > 0 and length % self.check_every == 0
@@ -47,27 +48,27 @@ class Rules:
         return scores
 
 
-def prompted(model: CaptionModel, rules: Rules, rows: int) -> Tensor:
+def prompt_tokens(model: CaptionModel, rules: Rules, rows: int) -> Tensor:
     tokens = torch.full((rows, rules.max_length), rules.end, device=model.device)
     for position, token in enumerate(rules.prompt):  # A graph can't hold a copy from the host.
         tokens[:, position].fill_(token)
     return tokens
 
 
-def begin(
+def start_decoding(
     model: CaptionModel, images: EncodedImages, rules: Rules, per_image: int
 ) -> tuple[Tensor, DecodingCache]:
-    tokens = prompted(model, rules, len(images.features) * per_image)
+    tokens = prompt_tokens(model, rules, len(images.features) * per_image)
     return tokens, DecodingCache(model.text.config, len(tokens), rules.max_length, images.features)
 
 
 def decode_stepwise(
     model: CaptionModel, images: EncodedImages, rules: Rules, noise: Tensor, choose: Chooser
 ) -> Written:
-    """Greedy decoding and sampling: every sequence grows by its own choices, and no shape depends
-    on them. The noise is [B, N, max_length]."""
+    """Decode greedily, or by sampling. No tensor's shape depends on the chosen tokens, so a CUDA
+    graph can record the loop. The noise is [B, N, max_length]."""
     per_image, noise = noise.shape[1], noise.flatten(0, 1)
-    tokens, cache = begin(model, images, rules, per_image)
+    tokens, cache = start_decoding(model, images, rules, per_image)
     ended = tokens.new_zeros(len(tokens), dtype=torch.bool)
     totals = tokens.new_zeros(len(tokens), dtype=torch.float32)
     for length in range(len(rules.prompt), rules.max_length):
@@ -81,13 +82,13 @@ def decode_stepwise(
     return Written(tokens.unflatten(0, (-1, per_image)), totals.view(-1, per_image))
 
 
-def decode_sparingly(
+def decode_unpadded(
     model: CaptionModel, images: EncodedImages, rules: Rules, noise: Tensor, choose: Chooser
 ) -> Written:
-    """As `decode_stepwise`, for a CPU, where every row costs its full price. A sequence that has
-    ended costs nothing more, and an image's sequences share what they begin with."""
+    """Do as `decode_stepwise`, but faster on a CPU, where every row takes time. Ended sequences are
+    skipped, and an image's sequences share the work on a common beginning."""
     per_image, noise = noise.shape[1], noise.flatten(0, 1)
-    tokens = prompted(model, rules, len(noise))
+    tokens = prompt_tokens(model, rules, len(noise))
     cache = unpadded.PrefixCache(model.text.config, len(tokens), rules.max_length, images.features)
     totals = torch.zeros(len(tokens))
     rows, going = torch.arange(len(tokens)), torch.ones(len(tokens), dtype=torch.bool)
@@ -111,8 +112,8 @@ def decode_sparingly(
 
 
 def decode_beams(model: CaptionModel, images: EncodedImages, rules: Rules, beams: int) -> Written:
-    """The finished sequences with the best mean log-probability, best first."""
-    tokens, cache = begin(model, images, rules, beams)
+    """Return the finished sequences with the best mean log-probability, best first."""
+    tokens, cache = start_decoding(model, images, rules, beams)
     count = len(images.features)
     image = torch.arange(count, device=model.device)[:, None]
     totals = torch.full((count, beams), -torch.inf, device=model.device)

@@ -25,7 +25,8 @@ SUFFIX = ".safetensors"
 
 
 class FeatureCache:
-    """One fp16 file an image, named by its checksum, in a folder named by all else that matters."""
+    """Keeps an fp16 file for each image, named by its checksum. The folder's name identifies the
+    ViT, the image size and the precision."""
 
     def __init__(
         self, root: Location, vision: VisionTower, state: Mapping[str, Tensor], runtime: Runtime
@@ -43,30 +44,32 @@ class FeatureCache:
         self.refresh()
 
     def refresh(self) -> None:
-        """A file of another size has been cut, and counts as absent."""
+        """List the cached files. One of the wrong size is truncated, and counts as absent."""
         files = {n: info for n, info in self.folder.children().items() if n.endswith(SUFFIX)}
         self.present = {name for name, info in files.items() if info.size == self.file_size}
         for name in sorted(files.keys() - self.present):
             report_damage(self.folder / name)
 
     def __contains__(self, checksum: str | None) -> bool:
-        return file(checksum) in self.present
+        return file_name(checksum) in self.present
 
     @torch.no_grad()
     def add(self, images: Sequence[Decoded]) -> None:
-        if new := {file(image.checksum): image for image in images if image.checksum not in self}:
+        if new := {
+            file_name(image.checksum): image for image in images if image.checksum not in self
+        }:
             pixels = [image.views[self.view] for image in new.values()]
             computed = features(self.vision, pixels, self.runtime)
-            for name, own in zip(new, computed.half().cpu(), strict=True):
-                (self.folder / name).write_bytes(save({"features": own}))
+            for name, image_features in zip(new, computed.half().cpu(), strict=True):
+                (self.folder / name).write_bytes(save({"features": image_features}))
                 self.present.add(name)
 
     def load(self, checksums: Sequence[str | None]) -> Tensor:
-        files = [(self.folder / file(checksum)).read_bytes() for checksum in checksums]
+        files = [(self.folder / file_name(checksum)).read_bytes() for checksum in checksums]
         return torch.stack([load(data)["features"].float() for data in files])
 
 
-def file(checksum: str | None) -> str:
+def file_name(checksum: str | None) -> str:
     return f"{checksum}{SUFFIX}"
 
 
@@ -81,7 +84,7 @@ class Encoder:
             self.cache = FeatureCache(Location.of(cache), model.vision, state, runtime)
 
     def __call__(self, batch: Batch) -> EncodedImages:
-        """Models that share a ViT share its pass, and the keys and values."""
+        """Encode a batch. Models with the same ViT share its features, keys and values."""
         model = self.model
         return batch.once(
             model.vision, lambda: model.encode_features(batch.each(model.vision, self.features))

@@ -9,9 +9,10 @@ Replay = Callable[[], Sequence[Tensor]]
 
 
 class FixedBatch:
-    """Runs a function whose inputs and results have a row per image, always on the same buffers.
+    """Runs a function on the same buffers every time, as a CUDA graph requires.
 
-    That is what a graph needs. The results of the stale rows after a short batch are cut off.
+    The function's inputs and results have a row for each image. A short batch leaves stale rows in
+    the buffers, and their results are cut off.
     """
 
     def __init__(self, function: Callable[..., Sequence[Tensor]], rows: int) -> None:

@@ -34,18 +34,18 @@ class LikelihoodRatio:
         return encode(self.model, [np.full((size, size, 3), GREY, np.uint8)], self.runtime)
 
     def __call__(self, images: EncodedImages, texts: Sequence[str]) -> Tensor:
-        """In nats, [B * N]."""
+        """Return each text's log-likelihood ratio in nats, [B * N]."""
         return self.log_probability(images, texts) - self.log_probability(self.blank, texts)
 
     def priors(self, texts: Sequence[Sequence[str]], recent: RecentTexts) -> list[list[float]]:
-        """The log-probabilities of each image's texts, with no picture to go by."""
+        """Return the log-probabilities of each image's texts, given a grey picture in its place."""
 
         def compute(new: list[str]) -> Iterator[float]:
             for some in batched(new, PRIORS_PER_PASS):
                 yield from require_finite(self.log_probability(self.blank, some)).tolist()
 
         found = iter(recent.each(self.model, list(chain(*texts)), compute))
-        return [list(islice(found, len(own))) for own in texts]
+        return [list(islice(found, len(image_texts))) for image_texts in texts]
 
     def log_probability(self, images: EncodedImages, texts: Sequence[str]) -> Tensor:
         tokens, counted = self.tokenizer.captions(texts, BLIP_PROMPT, self.limit)

@@ -26,7 +26,8 @@ MOST_PIXELS_TO_COPY = 16_000_000
 
 
 class QuickSquash(Squash):
-    """By torch's vectorised resize, which rounds and clips a little otherwise than Pillow's."""
+    """Resizes with torch, which is faster than Pillow, but rounds and clips a little
+    differently."""
 
     def __call__(self, image: Image.Image) -> Pixels:
         if image.width * image.height > MOST_PIXELS_TO_COPY:
@@ -37,13 +38,14 @@ class QuickSquash(Squash):
 
 
 def view_for(vision: VisionTower, runtime: Runtime) -> Squash:
-    """Resizing is most of the work of feeding a GPU, and 16 bits round the pixels anyway."""
+    """Choose the faster resize on a GPU in 16 bits: resizing is most of the work of feeding it, and
+    16 bits round the pixels anyway."""
     is_quick = runtime.device.type == "cuda" and runtime.precision != "fp32"
     return (QuickSquash if is_quick else Squash)(vision.config.image_size)
 
 
 def place(model: Model, runtime: Runtime) -> Model:
-    """At the runtime's image size, on its device and in its precision."""
+    """Give a model the runtime's image size, device and precision."""
     vision = model.vision
     size = runtime.settings.size_for(vision.config.image_size)
     if size % vision.config.patch_size and size != vision.config.image_size:
@@ -56,7 +58,7 @@ def place(model: Model, runtime: Runtime) -> Model:
 def features(vision: VisionTower, pixels: Sequence[Pixels], runtime: Runtime) -> Tensor:
     step = max(1, VIT_TOKENS[runtime.scale] // vision.config.tokens)
     slices = (pixels[start : start + step] for start in range(0, len(pixels), step))
-    return torch.cat([vision(runtime.upload(stack(own))) for own in slices])
+    return torch.cat([vision(runtime.upload(stack(some_pixels))) for some_pixels in slices])
 
 
 def encode(model: Blip, pixels: Sequence[Pixels], runtime: Runtime) -> EncodedImages:

@@ -10,8 +10,8 @@ from torch import Tensor
 from capfilt.backends.base import MARGIN, Batch, ScoreBackend, Scores
 from capfilt.backends.blip.features import Encoder
 from capfilt.backends.blip.likelihood import LikelihoodRatio
+from capfilt.backends.blip.loading import load_backbone, load_matcher, optimize
 from capfilt.backends.blip.pixels import encode, to_pixels
-from capfilt.backends.blip.tuning import load_backbone, load_matcher, tune
 from capfilt.backends.recent import RecentTexts
 from capfilt.backends.runtime import Runtime, require_finite
 from capfilt.blip.adapter import load_adapter
@@ -46,12 +46,12 @@ class BlipScorer(ScoreBackend):
         self.tokenizer = Tokenizer.load(self.backbone)
         self.model: MatchModel
         self.likelihood: LikelihoodRatio | None = None
-        """An adapter's, by the captioner under it."""
+        """Only an adapter has one, from the captioner under it."""
         self.fusion: Fusion | None = None
         if checkpoint.is_adapter:
             captioner = load_backbone(self.backbone, self.runtime, self.tokenizer)
             model = load_adapter(checkpoint, captioner, MatchModel)
-            self.model = tune(model, self.runtime, self.tokenizer, checkpoint, self.backbone)
+            self.model = optimize(model, self.runtime, self.tokenizer, checkpoint, self.backbone)
             self.likelihood = LikelihoodRatio(captioner, self.tokenizer, self.runtime)
             if weights := checkpoint.config.get("fusion"):
                 self.fusion = Fusion(**weights)
@@ -69,12 +69,19 @@ class BlipScorer(ScoreBackend):
     def score(self, batch: Batch, texts: Sequence[Sequence[Text]]) -> list[list[Scores]]:
         if not any(texts):
             return [[] for _ in texts]
-        web = [[text.text for text in own if text.source != SYNTHETIC] for own in texts]
-        captions = [[text.text for text in own if text.source == SYNTHETIC] for own in texts]
+        web = [
+            [text.text for text in image_texts if text.source != SYNTHETIC] for image_texts in texts
+        ]
+        captions = [
+            [text.text for text in image_texts if text.source == SYNTHETIC] for image_texts in texts
+        ]
         found = self.judge(self.encoder(batch), web, captions, self.columns, batch.recent)
         return [
-            [{name: found[name][row][column] for name in found} for column in range(len(own))]
-            for row, own in enumerate(texts)
+            [
+                {name: found[name][row][column] for name in found}
+                for column in range(len(image_texts))
+            ]
+            for row, image_texts in enumerate(texts)
         ]
 
     @torch.inference_mode()
@@ -90,7 +97,8 @@ class BlipScorer(ScoreBackend):
         )
 
     def fits(self, text: str) -> bool:
-        """Whether all of it is read, between the first token and the last."""
+        """Whether the model can read the whole text, which goes between a first and a last
+        token."""
         return len(self.tokenizer.words([text])[0]) <= self.token_limit - 2
 
     def tokenize(self, texts: Sequence[str], first: int) -> tuple[Tensor, Tensor]:
@@ -103,7 +111,7 @@ class BlipScorer(ScoreBackend):
     def margins(
         self, images: EncodedImages, texts: Texts, synthetic: bool = False
     ) -> list[list[float]]:
-        """The logit margin of each of an image's texts. All of them share its keys and values."""
+        """Return the margin of each text of each image. `synthetic` says that they are captions."""
         none: Texts = [()] * len(texts)
         return self.judge(images, *((none, texts) if synthetic else (texts, none)))[MARGIN]
 
@@ -115,9 +123,11 @@ class BlipScorer(ScoreBackend):
         extra: Collection[str] = (),
         recent: RecentTexts | None = None,
     ) -> dict[str, list[list[float]]]:
-        """Margins, and those `extra` scores that this model can give: web texts', then captions'.
+        """Return each image's margins, and those `extra` scores that this model has. An image's web
+        texts come before its captions.
 
-        Only web texts are fused. A captioner finds its own captions likely, right or wrong.
+        The likelihood ratio is fused into web texts' margins only: a captioner finds its own
+        captions likely, whether they are right or wrong.
         """
 
         def score(grid: list[str]) -> dict[str, Tensor]:
@@ -127,13 +137,17 @@ class BlipScorer(ScoreBackend):
             return found
 
         texts, recent = joined(web, captions), recent or RecentTexts()
-        found = by_image(score, texts)
+        found = score_by_image(score, texts)
         if self.likelihood and "likelihood" in extra:
-            found["likelihood"] = ratios(self.likelihood, images, texts, recent)
+            found["likelihood"] = likelihood_ratios(self.likelihood, images, texts, recent)
         if self.likelihood and self.fusion:
-            evidence = found.get("likelihood") or ratios(self.likelihood, images, web, recent)
-            for margins, own, count in zip(found[MARGIN], evidence, map(len, web), strict=True):
-                margins[:count] = [self.fusion(margins[i], own[i]) for i in range(count)]
+            evidence = found.get("likelihood") or likelihood_ratios(
+                self.likelihood, images, web, recent
+            )
+            for margins, image_ratios, count in zip(
+                found[MARGIN], evidence, map(len, web), strict=True
+            ):
+                margins[:count] = [self.fusion(margins[i], image_ratios[i]) for i in range(count)]
         return found
 
 
@@ -153,12 +167,12 @@ class LikelihoodBeside(ScoreBackend):
 
     @torch.inference_mode()
     def score(self, batch: Batch, texts: Sequence[Sequence[Text]]) -> list[list[Scores]]:
-        found, words = self.filter.score(batch, texts), [[t.text for t in own] for own in texts]
-        for own, values in zip(
-            found, ratios(self.likelihood, self.encoder(batch), words, batch.recent), strict=True
-        ):
-            for scores, value in zip(own, values, strict=True):
-                scores["likelihood"] = value
+        found = self.filter.score(batch, texts)
+        words = [[text.text for text in image_texts] for image_texts in texts]
+        by_text = likelihood_ratios(self.likelihood, self.encoder(batch), words, batch.recent)
+        for image_scores, image_ratios in zip(found, by_text, strict=True):
+            for scores, ratio in zip(image_scores, image_ratios, strict=True):
+                scores["likelihood"] = ratio
         return found
 
 
@@ -166,7 +180,7 @@ def joined(web: Texts, captions: Texts) -> Texts:
     return [[*first, *second] for first, second in zip(web, captions, strict=True)]
 
 
-def ratios(
+def likelihood_ratios(
     reader: LikelihoodRatio, images: EncodedImages, texts: Texts, recent: RecentTexts
 ) -> list[list[float]]:
     both = zip(log_probabilities(reader, images, texts), reader.priors(texts, recent), strict=True)
@@ -176,20 +190,23 @@ def ratios(
 def log_probabilities(
     reader: LikelihoodRatio, images: EncodedImages, texts: Texts
 ) -> list[list[float]]:
-    return by_image(lambda grid: {"": reader.log_probability(images, grid)}, texts)[""]
+    return score_by_image(lambda grid: {"": reader.log_probability(images, grid)}, texts)[""]
 
 
-def by_image(
+def score_by_image(
     score: Callable[[list[str]], dict[str, Tensor]], texts: Texts
 ) -> dict[str, list[list[float]]]:
-    """Calls `score` with the same number of texts for every image, and sorts out its results."""
+    """Call `score` on the texts, padded to the same number for every image, and group its results
+    by image."""
     found: dict[str, list[list[float]]] = defaultdict(lambda: [[] for _ in texts])
     most = max(map(len, texts))
     for start in range(0, most, TEXTS_PER_PASS):
         columns = range(start, min(start + TEXTS_PER_PASS, most))
-        grid = [own[i] if i < len(own) else "" for own in texts for i in columns]
+        grid = [
+            image_texts[i] if i < len(image_texts) else "" for image_texts in texts for i in columns
+        ]
         for name, values in score(grid).items():
             rows = require_finite(values).view(len(texts), -1).tolist()
-            for own, row, wanted in zip(found[name], rows, texts, strict=True):
-                own += row[: len(wanted) - len(own)]
+            for collected, row, wanted in zip(found[name], rows, texts, strict=True):
+                collected += row[: len(wanted) - len(collected)]
     return found

@@ -1,4 +1,4 @@
-"""BLIP's captioner and filters, before they are loaded. Their identities are those released."""
+"""The specs of BLIP's captioner and filters."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,14 +22,15 @@ from capfilt.settings.captioning import BLIP_PROMPT, CaptionSettings
 if TYPE_CHECKING:
     from capfilt.backends.blip.scorer import BlipScorer
 
-# The paper's. Stored fingerprints hold these in place of the settings that a pass ignores.
+# The paper's settings. A fingerprint holds these values for the settings that its pass ignores.
 DEFAULTS = CaptionSettings(
     prompt=BLIP_PROMPT, decoding="nucleus", top_k=50, temperature=1.0, min_length=10, max_length=30
 )
 
 
 def with_blip_defaults(given: CaptionSettings, **trained: Any) -> CaptionSettings:
-    """`trained` are a captioner's own defaults, which come before the paper's."""
+    """Fill in unset settings: first from `trained`, the captioner's own, and then from the
+    paper."""
     if fields := Prompt(given.prompt or "").fields:
         raise UsageError(
             f"BLIP takes no instruction, so --prompt can't hold {{{fields[0]}}}; "
@@ -91,7 +92,7 @@ class BlipCaptionerSpec(BlipSpec, CaptionerSpec):
             ignored += ("max_length",)
         used = settings.flat() | {name: getattr(DEFAULTS, name) for name in ignored}
         del used["captioner"], used["caption_field"]
-        if not settings.max_new_tokens:  # So that captions from before there was one stay current.
+        if not settings.max_new_tokens:  # Stored fingerprints leave it out when it is unset.
             del used["max_new_tokens"]
         return self.identity("captioner", used, ignored)
 
@@ -113,8 +114,8 @@ class BlipScorerSpec(BlipSpec, ScorerSpec):
 
     @property
     def columns(self) -> list[str]:
-        own = "likelihood" if self.checkpoint.is_adapter else "itc"
-        return [own] if own in self.settings.scoring.extra_score else []
+        offered = "likelihood" if self.checkpoint.is_adapter else "itc"
+        return [offered] if offered in self.settings.scoring.extra_score else []
 
     @property
     def scripts(self) -> Scripts:
@@ -150,7 +151,7 @@ class BlipScorerSpec(BlipSpec, ScorerSpec):
 
 @dataclass(frozen=True)
 class WithLikelihood(ScorerSpec):
-    """Any filter, and beside it the likelihood ratio of a BLIP captioner."""
+    """Any filter, with a further column: the likelihood ratio of the BLIP captioner `reader`."""
 
     filter: ScorerSpec
     reader: BlipCaptionerSpec
@@ -168,17 +169,19 @@ class WithLikelihood(ScorerSpec):
         return self.filter.is_calibrated
 
     def identify(self) -> Identity:
-        own, reader = self.filter.identify(), self.reader.backbone
+        of_filter, reader = self.filter.identify(), self.reader.backbone
         running = self.settings.running
         ran_with = {
             "image_size": running.size_for(reader.image_size),
             "precision": running.precision,
         }
-        settings = own.settings | {"extra_score": self.columns}
-        if not isinstance(self.filter, BlipSpec):  # Whose own settings cover the reader's.
+        settings = of_filter.settings | {"extra_score": self.columns}
+        if not isinstance(self.filter, BlipSpec):  # A BLIP filter's identity has these already.
             settings["reader"] = ran_with
-        models = {"likelihood": reader.identity | ran_with} | own.models
-        return Identity([reader.fingerprint, *own.weights], settings, models, own.ignored)
+        models = {"likelihood": reader.identity | ran_with} | of_filter.models
+        return Identity(
+            [reader.fingerprint, *of_filter.weights], settings, models, of_filter.ignored
+        )
 
     def load(self, device: str | None = None) -> ScoreBackend:
         from capfilt.backends.blip.scorer import LikelihoodBeside

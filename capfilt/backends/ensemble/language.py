@@ -1,4 +1,4 @@
-"""Tells the languages apart that the ensemble judges differently. BLIP reads only English."""
+"""Detects the languages that the ensemble judges differently. BLIP reads only English."""
 
 import re
 
@@ -7,7 +7,8 @@ import py3langid
 from capfilt.records import LATIN
 from capfilt.rules.scores import unreadable
 
-# How far another language must lead English, in nats. A few English words often fall just short.
+# A text is foreign if another language leads English by more than this many nats. Short English
+# texts often trail a little.
 CLEAR_LEAD = 4
 NO_LANGUAGE = "zxx"
 ENOUGH_CHARACTERS = 1000

@@ -6,30 +6,31 @@ from collections.abc import Callable, Iterator
 from capfilt.backends.answers import NO_END, SENTENCE_END
 from capfilt.records import evenly
 
-# About 1,000 words. Of a text with more, this many are read, from its start to its end.
+# About 1,000 words. Of a longer text, this many pieces are read, spread evenly over it.
 MOST_PIECES = 64
-# Less than this, such as "Left to right:", says too little to be judged alone.
+# A piece of fewer characters, such as "Left to right:", says too little to be judged alone.
 SHORTEST_PIECE = 20
-# No token limit reaches this, so longer stretches are cut without counting their tokens.
+# No model can read this many characters, so longer stretches are cut without tokenizing them.
 LONGEST_PIECE = 400
 # Where to cut a sentence, best first: after a clause, between words, anywhere.
 CUTS = [re.compile(pattern) for pattern in (r"[,;:\u3001\uff0c]\s*| [-\u2013|] ", r"\s+", ".")]
 
 
 def cut_up(text: str, fits: Callable[[str], bool]) -> list[str]:
-    """A piece for each sentence, so that a false one isn't drowned by its neighbours."""
+    """Cut a text that doesn't fit into sentences, so that a false one isn't drowned by its
+    neighbours. A sentence that doesn't fit is cut further."""
     if len(text) <= LONGEST_PIECE and fits(text):
         return [text]
-    rough = [piece for own in sentences(text) for piece in halved(own, is_short)]
-    pieces = [piece for own in at_most(rough) for piece in halved(own, fits)]
-    return at_most(pieces) or [""]
+    rough = [piece for sentence in sentences(text) for piece in halved(sentence, is_short)]
+    pieces = [piece for stretch in thinned_out(rough) for piece in halved(stretch, fits)]
+    return thinned_out(pieces) or [""]
 
 
 def is_short(text: str) -> bool:
     return len(text) <= LONGEST_PIECE
 
 
-def at_most(pieces: list[str]) -> list[str]:
+def thinned_out(pieces: list[str]) -> list[str]:
     return [*evenly(pieces[:-1], MOST_PIECES - 1), *pieces[-1:]]
 
 

@@ -16,8 +16,9 @@ SIGNALS = ("itc", "blip_itm", "log_probability", "prior", "counts", "word_pieces
 # The column for the lowest margin among the pieces of a long text.
 WORST_PIECE = "worst_piece"
 
-# SigLIP's cosines run higher for Chinese than for other languages, whatever the picture.
-# `blip` is a caption by the captioner under the ITM model, whose habits the weights know.
+# Each kind of text has its own weights. SigLIP's cosines run higher for Chinese than for other
+# languages, whatever the picture. `blip` is a caption written by the ITM model's backbone, the
+# captioner that the weights were fitted to.
 TextKind = Literal["english", "chinese", "foreign", "blip"]
 
 
@@ -46,23 +47,23 @@ def is_ensemble(name: str) -> bool:
 
 
 def read_recipe(name: str) -> Recipe:
-    """A model that is named by a path is looked for beside the file."""
+    """Read an ensemble's file. A model's relative path starts at the file's folder."""
     folder = folder_of(name)
     try:
         content = json.loads((folder / FILE).read_bytes())
         if content["format_version"] > FORMAT_VERSION:
             raise UsageError(f"{name} was made by a newer capfilt; upgrade to load it")
         itm, contrastive = (
-            str(folder / own) if (folder / own).is_dir() else own
-            for own in (content["itm"], content["contrastive"])
+            str(folder / model) if (folder / model).is_dir() else model
+            for model in (content["itm"], content["contrastive"])
         )
-        weights = {kind: checked(content["weights"][kind]) for kind in get_args(TextKind)}
+        weights = {kind: checked_weights(content["weights"][kind]) for kind in get_args(TextKind)}
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise UsageError(f"{folder / FILE} is no ensemble ({describe(error)})") from error
     return Recipe(itm, contrastive, weights)
 
 
-def checked(weights: dict[str, Any]) -> dict[str, float]:
+def checked_weights(weights: dict[str, Any]) -> dict[str, float]:
     if unknown := weights.keys() - {BIAS, *SIGNALS}:
         raise ValueError(f"there is no signal {min(unknown)}")
     return {name: float(weight) for name, weight in weights.items()}

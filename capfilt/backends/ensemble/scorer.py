@@ -21,7 +21,7 @@ COUNTS = re.compile(r"\b(two|three|four|five|six|seven|eight|nine|ten|couple of|
 # How far under the cut a piece may fall without sinking its text. A true sentence about what no
 # picture shows, such as a date, falls a little under it, and a false one far.
 PIECE_ALLOWANCE = 3.0
-# Of one of BLIP's captions, to whose log-probabilities the weights were fitted.
+# The usual length of a BLIP caption. The weights were fitted to such captions' log-probabilities.
 USUAL_CHARACTERS = 45
 
 
@@ -56,37 +56,37 @@ class EnsembleScorer(ScoreBackend):
 
     @torch.inference_mode()
     def score(self, batch: Batch, texts: Sequence[Sequence[Text]]) -> list[list[Scores]]:
-        pieces = [[self.pieces_of(text) for text in own] for own in texts]
-        measured = list(map(known_already, texts, pieces))
+        pieces = [[self.pieces_of(text) for text in image_texts] for image_texts in texts]
+        measured = list(map(signals_from_captioner, texts, pieces))
         self.add_caption_signals(batch, measured)
-        running = self.shortlisted(pieces, measured, BEFORE_ADAPTER)
-        self.add_itm(batch, running)
-        running = self.shortlisted(pieces, running, BEFORE_SIGLIP)
-        self.add_priors(batch, running)
-        self.add_cosines(batch, running)
+        remaining = self.shortlisted(pieces, measured, BEFORE_ADAPTER)
+        self.add_itm(batch, remaining)
+        remaining = self.shortlisted(pieces, remaining, BEFORE_SIGLIP)
+        self.add_priors(batch, remaining)
+        self.add_cosines(batch, remaining)
         return list(map(self.weigh_all, texts, pieces, measured))
 
     def shortlisted(
         self, pieces: list[list[list[Piece]]], measured: list[Measured], hurdle: Hurdle
     ) -> list[Measured]:
-        """Without the candidates that the signals so far put behind the others."""
+        """Return `measured` without the candidates whose signals so far are too far behind."""
         if not self.shortlist_for:
             return measured
         remaining = []
-        for texts, own in zip(pieces, measured, strict=True):
-            # A caption of several pieces needs them all, so it is in no contest.
+        for texts, signals in zip(pieces, measured, strict=True):
+            # A caption of several pieces needs them all measured, so none of them is dropped.
             needed = {piece for text in texts if len(text) > 1 for piece in text}
-            rivals = (piece for piece in own if piece.kind == "blip" and piece not in needed)
-            margins = {piece: self.recipe.margin("blip", own[piece]) for piece in rivals}
+            rivals = (piece for piece in signals if piece.kind == "blip" and piece not in needed)
+            margins = {piece: self.recipe.margin("blip", signals[piece]) for piece in rivals}
             out = hurdle.losers(margins, self.shortlist_for)
-            remaining.append({piece: own[piece] for piece in own if piece not in out})
+            remaining.append({piece: signals[piece] for piece in signals if piece not in out})
         return remaining
 
     def pieces_of(self, text: Text) -> list[Piece]:
         if text.source == SYNTHETIC and self.knows_the_captioner:
-            return [Piece("blip", own) for own in cut_up(text.text, self.itm.fits)]
+            return [Piece("blip", piece) for piece in cut_up(text.text, self.itm.fits)]
         fits = self.itm.fits if is_english(text.text) else self.contrastive.fits
-        return [Piece(self.kind_of(own), own) for own in cut_up(text.text, fits)]
+        return [Piece(self.kind_of(piece), piece) for piece in cut_up(text.text, fits)]
 
     def kind_of(self, piece: str) -> TextKind:
         if is_english(piece) and self.itm.fits(piece):
@@ -94,8 +94,8 @@ class EnsembleScorer(ScoreBackend):
         return "chinese" if is_chinese(piece) else "foreign"
 
     def add_cosines(self, batch: Batch, measured: list[Measured]) -> None:
-        pieces = [list(own) for own in measured]
-        note(measured, pieces, "itc", self.contrastive.cosines(batch, words_of(pieces)))
+        pieces = [list(signals) for signals in measured]
+        store_signal(measured, pieces, "itc", self.contrastive.cosines(batch, words_of(pieces)))
 
     def add_itm(self, batch: Batch, measured: list[Measured]) -> None:
         english, captions = of_kind(measured, "english"), of_kind(measured, "blip")
@@ -103,50 +103,55 @@ class EnsembleScorer(ScoreBackend):
             asked = words_of(english), words_of(captions), self.itm.columns
             found = self.itm.judge(self.itm.encoder(batch), *asked, batch.recent)
             for name, values in found.items():
-                note(measured, pieces, "blip_itm" if name == MARGIN else name, values)
+                store_signal(measured, pieces, "blip_itm" if name == MARGIN else name, values)
 
     def add_priors(self, batch: Batch, measured: list[Measured]) -> None:
         assert self.itm.likelihood
         captions = of_kind(measured, "blip")
         priors = self.itm.likelihood.priors(words_of(captions), batch.recent)
-        note(measured, captions, "prior", priors)
+        store_signal(measured, captions, "prior", priors)
 
     def add_caption_signals(self, batch: Batch, measured: list[Measured]) -> None:
-        """What tells a captioner's safe captions from its risky ones, in a run at no cost."""
+        """Add the signals that tell BLIP's safe captions from its risky ones. In a run they cost
+        nothing, since the captioner has supplied the log-probabilities."""
         captions = of_kind(measured, "blip")
         reader, tokenizer = self.itm.likelihood, self.itm.tokenizer
         assert reader
         lacking = [
-            [piece for piece in own if LOG_PROBABILITY not in signals[piece]]
-            for own, signals in zip(captions, measured, strict=True)
+            [piece for piece in image_captions if LOG_PROBABILITY not in signals[piece]]
+            for image_captions, signals in zip(captions, measured, strict=True)
         ]
         if any(lacking):
             found = log_probabilities(reader, self.itm.encoder(batch), words_of(lacking))
-            note(measured, lacking, LOG_PROBABILITY, found)
-        for own, signals in zip(captions, measured, strict=True):
-            for piece in own:
+            store_signal(measured, lacking, LOG_PROBABILITY, found)
+        for image_captions, signals in zip(captions, measured, strict=True):
+            for piece in image_captions:
                 signals[piece]["counts"] = float(bool(COUNTS.search(piece.text)))
                 signals[piece]["word_pieces"] = float(tokenizer.fragments_in(piece.text))
 
     def weigh_all(
         self, texts: Sequence[Text], pieces: list[list[Piece]], measured: Measured
     ) -> list[Scores]:
-        """Another captioner's log-probabilities have a scale of their own, so a caption is only
-        compared with its image's others. It goes by the character, or the shortest would win."""
-        scores = [self.weigh(own, measured) for own in pieces]
+        """Return the scores of one image's texts.
+
+        Another captioner's log-probabilities are on a different scale, so each of its captions is
+        only compared with the image's other captions. The comparison is per character, or the
+        shortest caption would win.
+        """
+        scores = [self.weigh(text_pieces, measured) for text_pieces in pieces]
         rivals = {
             index: text.numbers[LOG_PROBABILITY] * USUAL_CHARACTERS / max(len(text.text), 1)
             for index, text in enumerate(texts)
             if LOG_PROBABILITY in text.numbers and pieces[index][0].kind != "blip"
         }
         weight = self.recipe.weights["blip"].get(LOG_PROBABILITY, 0)
-        for index, own in rivals.items():
-            scores[index][MARGIN] += weight * (own - fmean(rivals.values()))
+        for index, log_probability in rivals.items():
+            scores[index][MARGIN] += weight * (log_probability - fmean(rivals.values()))
         return scores
 
     def weigh(self, pieces: list[Piece], measured: Measured) -> Scores:
-        """A long text is as good as its best piece, unless another is plainly false. BLIP writes
-        only of the picture, so its captions get no allowance."""
+        """Return one text's scores. A long text is as good as its best piece, unless another piece
+        is plainly false. BLIP describes only the picture, so its captions get no allowance."""
         if "itc" not in measured[pieces[0]]:  # It missed the shortlist, and has no margin.
             return measured[pieces[0]]
         margins = [self.recipe.margin(piece.kind, measured[piece]) for piece in pieces]
@@ -157,9 +162,10 @@ class EnsembleScorer(ScoreBackend):
         return best | {MARGIN: min(max(margins), worst + allowance), WORST_PIECE: worst}
 
 
-def known_already(texts: Sequence[Text], pieces: list[list[Piece]]) -> Measured:
-    """BLIP gave its captions' log-probabilities as it wrote them."""
-    measured: Measured = {piece: {} for own in pieces for piece in own}
+def signals_from_captioner(texts: Sequence[Text], pieces: list[list[Piece]]) -> Measured:
+    """Start an image's signals with the log-probabilities that BLIP gave as it wrote the
+    captions."""
+    measured: Measured = {piece: {} for text_pieces in pieces for piece in text_pieces}
     for text, (first, *more) in zip(texts, pieces, strict=True):
         if first.kind == "blip" and not more and LOG_PROBABILITY in text.numbers:
             measured[first][LOG_PROBABILITY] = text.numbers[LOG_PROBABILITY]
@@ -167,16 +173,16 @@ def known_already(texts: Sequence[Text], pieces: list[list[Piece]]) -> Measured:
 
 
 def of_kind(measured: list[Measured], kind: TextKind) -> list[list[Piece]]:
-    return [[piece for piece in own if piece.kind == kind] for own in measured]
+    return [[piece for piece in signals if piece.kind == kind] for signals in measured]
 
 
 def words_of(pieces: list[list[Piece]]) -> list[list[str]]:
-    return [[piece.text for piece in own] for own in pieces]
+    return [[piece.text for piece in image_pieces] for image_pieces in pieces]
 
 
-def note(
+def store_signal(
     measured: list[Measured], pieces: list[list[Piece]], name: str, values: list[list[float]]
 ) -> None:
-    for signals, own, found in zip(measured, pieces, values, strict=True):
-        for piece, value in zip(own, found, strict=True):
+    for signals, image_pieces, found in zip(measured, pieces, values, strict=True):
+        for piece, value in zip(image_pieces, found, strict=True):
             signals[piece][name] = value

@@ -1,4 +1,4 @@
-"""Which of an image's candidates are worth a dearer model, under `--fast`."""
+"""Under `--fast`, drops an image's weakest candidates before each more expensive model."""
 
 import math
 from collections.abc import Mapping
@@ -9,9 +9,9 @@ T = TypeVar("T")
 
 class Hurdle(NamedTuple):
     places: int
-    """For each caption that is wanted."""
+    """How many candidates go on, for each caption that is wanted."""
     reach: float = math.inf
-    """How far a margin may trail those of the wanted captions, and still have a chance."""
+    """How far a candidate's margin may trail that of the last wanted caption, and still go on."""
 
     def losers(self, margins: Mapping[T, float], wanted: int) -> list[T]:
         ranked = sorted(margins, key=lambda candidate: -margins[candidate])

@@ -1,4 +1,4 @@
-"""An ensemble, before it is loaded."""
+"""The spec of an ensemble filter."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ class EnsembleSpec(ScorerSpec):
     itm: BlipScorerSpec
     contrastive: ContrastiveSpec
     captioner: str
-    """The name of what wrote the captions."""
+    """The name of the model that wrote the captions."""
     shortlist_for: int = 0
     """If set, an image needs this many captions, and only its likeliest candidates are scored."""
 

@@ -14,7 +14,7 @@ from capfilt.backends.int8 import convert_to_int8
 from capfilt.backends.photos import CAPTIONS, photos
 from capfilt.backends.runtime import Runtime, has_onednn, require_finite
 from capfilt.backends.transformers.saved_model import SavedModel
-from capfilt.backends.transformers.shortcuts import pack_layers, shorten_siglip
+from capfilt.backends.transformers.speedups import pack_layers, shorten_siglip
 from capfilt.io import images
 from capfilt.io.prefetch import Decoded, batched
 from capfilt.records import Text
@@ -41,23 +41,23 @@ class ContrastiveScorer(ScoreBackend):
         self.files, self.processor, self.runtime = saved.files, processor, runtime
         self.calibration, self.is_siglip = calibration, is_siglip
         self.views = [self.prepare]
-        self.model = saved.load(runtime, self.tune)
+        self.model = saved.load(runtime, self.optimize)
 
     @property
     def token_limit(self) -> int:
         positions = self.model.config.text_config.max_position_embeddings
         return min(positions, self.processor.tokenizer.model_max_length)
 
-    def tune(self, model: Any) -> None:
+    def optimize(self, model: Any) -> None:
         self.model = model
         if self.runtime.precision == "int8":
-            convert_to_int8(model, self.files.here().fingerprint, self.exercise)
+            convert_to_int8(model, self.files.here().fingerprint, self.run_examples)
         elif self.runtime.precision == "fp32" and has_onednn(self.runtime.device):
             pack_layers(model)
         if self.is_siglip:
             shorten_siglip(model)
 
-    def exercise(self) -> None:
+    def run_examples(self) -> None:
         self.embed_prepared([self.prepare(photo) for photo in photos()])
         self.embed_texts(CAPTIONS)
 
@@ -76,7 +76,7 @@ class ContrastiveScorer(ScoreBackend):
     def embed_prepared(self, prepared: Sequence[Any]) -> Tensor:
         features = []
         for some in batched(prepared, IMAGES_PER_PASS[self.runtime.scale]):
-            inputs = {name: torch.cat([own[name] for own in some]) for name in some[0]}
+            inputs = {name: torch.cat([image[name] for image in some]) for name in some[0]}
             inputs = {name: self.runtime.upload(values) for name, values in inputs.items()}
             inputs["pixel_values"] = inputs["pixel_values"].to(self.model.dtype)
             features.append(self.model.get_image_features(**inputs).pooler_output)
@@ -86,7 +86,8 @@ class ContrastiveScorer(ScoreBackend):
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
         passes = batched(texts, TEXTS_PER_PASS[self.runtime.scale])
         features = [
-            self.model.get_text_features(**self.tokenize(own)).pooler_output for own in passes
+            self.model.get_text_features(**self.tokenize(some_texts)).pooler_output
+            for some_texts in passes
         ]
         return F.normalize(torch.cat(features).float())
 
@@ -110,18 +111,25 @@ class ContrastiveScorer(ScoreBackend):
         return {name: self.runtime.upload(values) for name, values in tokens.items()}
 
     def cosines(self, batch: Batch, texts: Sequence[Sequence[str]]) -> list[list[float]]:
-        """Of each text with its own image. A text that repeats is embedded once."""
-        if not (flat := [text for own in texts for text in own]):
+        """Return the cosine of each text with its image. A text that repeats is embedded once."""
+        if not (flat := [text for image_texts in texts for text in image_texts]):
             return [[] for _ in texts]
-        pictures = self.embed_images(batch)[[row for row, own in enumerate(texts) for _ in own]]
+        pictures = self.embed_images(batch)[
+            [row for row, image_texts in enumerate(texts) for _ in image_texts]
+        ]
         # Each vector is copied, so that remembering it does not hold its whole batch in memory.
         words = torch.stack(
             batch.recent.each(self.model, flat, lambda new: map(torch.clone, self.embed_texts(new)))
         )
         found = iter(require_finite((pictures * words).sum(1)).tolist())
-        return [list(islice(found, len(own))) for own in texts]
+        return [list(islice(found, len(image_texts))) for image_texts in texts]
 
     def score(self, batch: Batch, texts: Sequence[Sequence[Text]]) -> list[list[Scores]]:
         cut, slope = self.calibration
-        cosines = self.cosines(batch, [[text.text for text in own] for own in texts])
-        return [[{MARGIN: slope * (itc - cut), "itc": itc} for itc in own] for own in cosines]
+        cosines = self.cosines(
+            batch, [[text.text for text in image_texts] for image_texts in texts]
+        )
+        return [
+            [{MARGIN: slope * (itc - cut), "itc": itc} for itc in image_cosines]
+            for image_cosines in cosines
+        ]

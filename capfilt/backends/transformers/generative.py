@@ -17,8 +17,8 @@ from capfilt.backends.base import LOG_PROBABILITY, Batch, CaptionBackend
 from capfilt.backends.instructed import Prompt
 from capfilt.backends.runtime import Runtime
 from capfilt.backends.sampling import sampling_noise
-from capfilt.backends.transformers.choosing import TokenChooser
 from capfilt.backends.transformers.saved_model import SavedModel
+from capfilt.backends.transformers.token_chooser import TokenChooser
 from capfilt.errors import CapfiltError
 from capfilt.io import images
 from capfilt.records import Sample, Text
@@ -26,15 +26,16 @@ from capfilt.settings.captioning import CaptionSettings
 
 LONGEST_SIDE = 2048
 SORTED_BATCHES = 4
-# Only if it samples will `generate` write several captions from one encoding of an image. The
-# chooser leaves it a single token to sample from.
+# `generate` writes several captions from one encoding of an image only when it samples. The chooser
+# leaves it a single token to sample from.
 REPEATING = {"do_sample": True, "temperature": 1.0}
 # Processors' switches for cutting an image into tiles, each of which costs as much as an image.
 TILING = ("do_image_splitting", "crop_to_patches")
 
 
 def encode_images_once(model: Any) -> None:
-    """`generate` encodes an image before it repeats it for each caption, but GIT's only after."""
+    """Stop GIT from encoding an image again for each caption. For other models, `generate` encodes
+    the image before it repeats it."""
     if model.config.model_type != "git":
         return
     encode = model.git.image_encoder.forward
@@ -53,10 +54,12 @@ class GenerativeCaptioner(CaptionBackend):
         self.model_type, self.processor = saved.files.model_type, processor
         self.has_chat_template = bool(getattr(processor, "chat_template", None))
         self.settings, self.prompt = settings, Prompt(settings.prompt or "")
-        self.in_model = runtime.with_small_batches()
-        # It is given several of the model's batches at a time, to sort by length.
-        window = self.in_model.settings.batch_size or SORTED_BATCHES * self.in_model.batch_size
-        self.runtime = replace(self.in_model, batch_size=window)
+        self.model_runtime = runtime.with_small_batches()
+        # The backend takes several of the model's batches at a time, so that it can sort by length.
+        window = (
+            self.model_runtime.settings.batch_size or SORTED_BATCHES * self.model_runtime.batch_size
+        )
+        self.runtime = replace(self.model_runtime, batch_size=window)
         self.model = saved.load(self.runtime, encode_images_once)
         self.views = [self.prepare]
         for switch in TILING if runtime.settings.fast else ():
@@ -72,8 +75,8 @@ class GenerativeCaptioner(CaptionBackend):
     def end_tokens(self) -> list[int]:
         holders = self.model.generation_config, self.model.config.get_text_config(), self.tokenizer
         named = [getattr(holder, "eos_token_id", None) for holder in holders]
-        lists = [own if isinstance(own, list) else [own] for own in named if own is not None]
-        return sorted({token for own in lists for token in own})
+        lists = [ids if isinstance(ids, list) else [ids] for ids in named if ids is not None]
+        return sorted({token for ids in lists for token in ids})
 
     def prepare(self, image: Image.Image) -> Image.Image:
         return images.within(image, self.runtime.settings.image_size or LONGEST_SIDE)
@@ -81,14 +84,17 @@ class GenerativeCaptioner(CaptionBackend):
     def context(self, sample: Sample) -> str | None:
         return self.prompt.context(sample)
 
-    def disarm(self, text: str) -> str:
-        """A web text that holds `<image>` or `<|im_end|>` stays text, with a space in it."""
+    def escape_control_tokens(self, text: str) -> str:
+        """Put a space into tokens such as `<image>` or `<|im_end|>`, so that in a web text they
+        stay text."""
         return self.control_tokens.sub(lambda token: f"{token[0][0]} {token[0][1:]}", text)
 
     @torch.inference_mode()
     def caption(self, batch: Batch) -> list[list[Text]]:
         pictures = batch.views(self.prepare)
-        prompts = [self.prompt.filled(image.sample, self.disarm) for image in batch.images]
+        prompts = [
+            self.prompt.filled(image.sample, self.escape_control_tokens) for image in batch.images
+        ]
         lengths = list(map(self.length_of, pictures, prompts))
         # Some models without a chat template misread padding, so their prompts go by length.
         groups = defaultdict(list)
@@ -97,15 +103,16 @@ class GenerativeCaptioner(CaptionBackend):
         captions: dict[int, list[Text]] = {}
 
         def write(rows: Sequence[int]) -> None:
-            asked = ([own[row] for row in rows] for own in (pictures, prompts, batch.seeds))
+            asked = ([values[row] for row in rows] for values in (pictures, prompts, batch.seeds))
             captions.update(zip(rows, self.generate(*asked), strict=True))
 
         for rows in groups.values():
-            self.in_model.in_batches(rows, write)
+            self.model_runtime.in_batches(rows, write)
         return [captions[row] for row in range(len(prompts))]
 
     def length_of(self, picture: Image.Image, prompt: str) -> tuple[int, int]:
-        """The tokens of each. A batch is padded to its longest, and a tiled image makes many."""
+        """Count the tokens of the picture and of the prompt. A batch is padded to its longest row,
+        and a tiled picture makes many tokens."""
         words = len(self.tokenizer.tokenize(prompt))
         try:
             counted = self.processor._get_num_multimodal_tokens([(picture.height, picture.width)])
@@ -119,7 +126,9 @@ class GenerativeCaptioner(CaptionBackend):
         settings, each = self.settings, self.settings.num_captions
         limit, is_beam = settings.max_new_tokens or 0, settings.decoding == "beam"
         noise = [
-            sampling_noise((settings.seed, own, i), limit) for own in seeds for i in range(each)
+            sampling_noise((settings.seed, image_seed, i), limit)
+            for image_seed in seeds
+            for i in range(each)
         ]
         chooser = TokenChooser(settings, self.runtime.upload(torch.stack(noise)))
         penalty = {"repetition_penalty": settings.repetition_penalty}
@@ -169,14 +178,15 @@ class GenerativeCaptioner(CaptionBackend):
         return self.processor(images=pictures, text=prompts, padding=True, return_tensors="pt")
 
     def with_opening_words(self, pictures: list[Image.Image], prompts: list[str]) -> Any:
-        """These decoders go on from the prompt, which their processors would end or mislabel."""
+        """Make inputs for decoders that continue the prompt. Their processors would add an end
+        token to it, or pass it under the wrong name."""
         inputs = self.processor(images=pictures, return_tensors="pt")
         words = self.tokenizer(prompts, add_special_tokens=False).input_ids
         if self.model.config.is_encoder_decoder:
             inputs["decoder_input_ids"] = torch.tensor(words)
         else:
             inputs["input_ids"] = torch.tensor(
-                [[self.tokenizer.cls_token_id, *own] for own in words]
+                [[self.tokenizer.cls_token_id, *tokens] for tokens in words]
             )
         return inputs
 

@@ -21,8 +21,8 @@ class SavedModel:
     """The class of transformers that loads it, such as `AutoModel`."""
     trust_remote_code: bool
 
-    def load(self, runtime: "Runtime", tune: Callable[[Any], None]) -> Any:
-        """`tune` alters the model once, before anything shares it."""
+    def load(self, runtime: "Runtime", optimize: Callable[[Any], None]) -> Any:
+        """`optimize` alters the model once, before anything shares it."""
         import transformers
 
         from capfilt.backends.runtime import DTYPES
@@ -47,7 +47,7 @@ class SavedModel:
                     "use a complete checkpoint"
                 )
             model.to(runtime.device).requires_grad_(False).eval()
-            tune(model)
+            optimize(model)
             return model
 
         key = files.fingerprint, self.auto_class, runtime.device, runtime.precision

@@ -1,4 +1,4 @@
-"""Says whether a model can caption or score, before its weights are fetched."""
+"""The specs of transformers' models. They refuse a wrong model before its weights are fetched."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 CONTRASTIVE_TYPES = ("clip", "siglip", "siglip2", "altclip", "chinese_clip", "metaclip_2")
 # No vocabulary for English alone is this large.
 MULTILINGUAL_VOCABULARY = 100_000
-# What models without a chat template were trained to caption after. For the others, it is nothing.
+# The prompts that models without a chat template were trained to caption with. Others get none.
 TASK_PROMPTS = {
     "florence2": "<CAPTION>",
     "paligemma": "caption en",
@@ -38,7 +38,7 @@ REMOTE_CLASSES = ("AutoModelForImageTextToText", "AutoModelForCausalLM")
 
 
 class Calibration(NamedTuple):
-    """Makes a margin of a cosine."""
+    """Turns a cosine into a margin: slope * (cosine - cut)."""
 
     cut: float
     slope: float

@@ -1,4 +1,4 @@
-"""Takes the choice of tokens from transformers' `generate`."""
+"""Chooses the tokens for transformers' `generate`."""
 
 import torch
 from torch import Tensor
@@ -9,8 +9,8 @@ from capfilt.settings.captioning import CaptionSettings
 
 
 class TokenChooser(LogitsProcessor):
-    """Chooses each token in `generate`'s place, so that a caption's randomness is its own and does
-    not depend on its batch. It also sees where the prompt ends, which differs by architecture."""
+    """Chooses each token in `generate`'s place, so that a caption's random numbers don't depend on
+    its batch. It also records where the prompt ends, which differs by architecture."""
 
     def __init__(self, settings: CaptionSettings, noise: Tensor) -> None:
         self.settings, self.noise = settings, noise

@@ -8,12 +8,13 @@ from torch import Tensor, nn
 
 from capfilt.backends import onednn
 
-# So many rows of an MLP's activations stay in a CPU's cache.
+# This many rows of an MLP's activations fit in a CPU's cache.
 GELU_ROWS = 64
 
 
 class TanhGelu(nn.Module):
-    """In place, and by way of a sigmoid, which takes a CPU less time than torch's tanh."""
+    """GELU's tanh approximation, in place. It uses a sigmoid, which is faster on a CPU than
+    tanh."""
 
     def forward(self, x: Tensor) -> Tensor:
         scale = 2 * math.sqrt(2 / math.pi)
@@ -24,14 +25,15 @@ class TanhGelu(nn.Module):
 
 
 def pack_layers(model: nn.Module) -> None:
-    """In fp32. torch's usual kernels are Intel's MKL, which is slow on AMD's processors."""
+    """Use oneDNN's fp32 layers. torch's usual kernels are Intel's MKL, which is slow on AMD's
+    CPUs."""
     onednn.replace_linears(
-        model, lambda name, own: onednn.PackedLinear(own) if "encoder.layers" in name else own
+        model, lambda name, layer: onednn.PackedLinear(layer) if "encoder.layers" in name else layer
     )
 
 
 def shorten_siglip(model: Any) -> None:
-    # A text's vector is its last position's, so the last layer need finish no other.
+    # A text's vector comes from its last position, so the last layer can skip the others.
     last = model.text_model.encoder.layers[-1]
     for step in (last.self_attn.out_proj, last.mlp):
         step.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:].contiguous())
@@ -47,6 +49,6 @@ def shorten_siglip(model: Any) -> None:
 
 
 def tokens_first(x: Tensor) -> Tensor:
-    """The same [images, tokens, width], laid out as `nn.MultiheadAttention` reads it. Otherwise
-    that makes a small product for each token, in place of one large one."""
+    """Lay [images, tokens, width] out in memory as `nn.MultiheadAttention` reads it. It then makes
+    one large matrix product, and not a small one for each token."""
     return x.transpose(0, 1).contiguous().transpose(0, 1)

@@ -1,4 +1,4 @@
-"""Readies a loaded model for inference, with the fastest layers that its precision allows."""
+"""Loads BLIP models for inference, with the fastest layers that their precision allows."""
 
 from capfilt.backends import onednn
 from capfilt.backends.base import loaded_once
@@ -14,33 +14,36 @@ from capfilt.records import fingerprint
 
 
 def load_backbone(checkpoint: Checkpoint, runtime: Runtime, tokenizer: Tokenizer) -> CaptionModel:
-    """A whole captioner, which all adapters on it share."""
+    """Load a whole captioner, which all adapters on it share."""
     size = runtime.settings.size_for(checkpoint.image_size)
     return loaded_once(
         (checkpoint.fingerprint, runtime.device, runtime.precision, size),
-        lambda: tune(load_caption_model(checkpoint), runtime, tokenizer, checkpoint),
+        lambda: optimize(load_caption_model(checkpoint), runtime, tokenizer, checkpoint),
     )
 
 
 def load_matcher(checkpoint: Checkpoint, runtime: Runtime, tokenizer: Tokenizer) -> RetrievalModel:
-    """A whole ITM model."""
+    """Load a whole ITM model."""
     size = runtime.settings.size_for(checkpoint.image_size)
     return loaded_once(
         (RetrievalModel, checkpoint.fingerprint, runtime.device, runtime.precision, size),
-        # Twice, as its own backbone: its int8 cache has always been named so.
-        lambda: tune(load_retrieval_model(checkpoint), runtime, tokenizer, checkpoint, checkpoint),
+        # The checkpoint is given twice, as stored int8 caches are named that way.
+        lambda: optimize(
+            load_retrieval_model(checkpoint), runtime, tokenizer, checkpoint, checkpoint
+        ),
     )
 
 
-def tune(model: Model, runtime: Runtime, tokenizer: Tokenizer, *weights: Checkpoint) -> Model:
-    """Layers that are tuned already, because another model shares them, stay as they are."""
+def optimize(model: Model, runtime: Runtime, tokenizer: Tokenizer, *weights: Checkpoint) -> Model:
+    """Swap in faster linear layers, except where a model that shares them has done so. `weights`
+    name the int8 cache."""
     place(model, runtime)
     if runtime.precision == "int8":
         identity = fingerprint([source.fingerprint for source in weights])
         size = model.vision.config.image_size
-        convert_to_int8(model, f"{identity}-{size}px", lambda: exercise(model, tokenizer))
+        convert_to_int8(model, f"{identity}-{size}px", lambda: run_examples(model, tokenizer))
     elif runtime.precision == "fp32" and has_onednn(runtime.device):
-        # The ViT has rows enough to gain nothing, and its weights stay mapped from their file.
+        # The ViT has too many rows to gain from packing, and its weights stay memory-mapped.
         onednn.replace_linears(
             model,
             lambda name, layer: layer if name.startswith("vision") else onednn.PackedLinear(layer),
@@ -48,7 +51,7 @@ def tune(model: Model, runtime: Runtime, tokenizer: Tokenizer, *weights: Checkpo
     return model
 
 
-def exercise(model: Blip, tokenizer: Tokenizer) -> None:
+def run_examples(model: Blip, tokenizer: Tokenizer) -> None:
     """Passes the built-in photos through every layer but the ITC projections."""
     images = model.encode_images(stack(to_pixels(photos(), model.vision.config.image_size)))
     limit = min(MATCH_TOKENS, model.text.config.max_positions)
