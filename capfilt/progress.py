@@ -1,17 +1,19 @@
-"""How long work reports on itself. The command line draws it; a program can subclass it."""
+"""Progress reports for long tasks. The command line draws them; a program can subclass
+`Progress`."""
 
 
 class Progress:
-    """Ignores everything."""
+    """The base class, which ignores every report."""
 
     def start(self, task: str, total: float, unit: str = "samples") -> None:
-        """A task begins that is `total` big, in shards or steps."""
+        """Begin a task of `total` shards or steps."""
 
     def advance(self, amount: float, count: int = 0) -> None:
-        """`amount` more of the total is done, which took `count` of the unit."""
+        """Report that `amount` more of the total is done, which took `count` of the task's
+        `unit`."""
 
     def measure(self, metrics: dict[str, float]) -> None:
-        """A training step's losses."""
+        """Report a training step's losses."""
 
 
 SILENT = Progress()

@@ -1,4 +1,4 @@
-"""A low-rank update to a captioner's self-attention: another captioner or, with a head, a filter.
+"""Adapters: a low-rank update to a captioner's self-attention makes another captioner or a filter.
 
 BLIP's text encoder and decoder differ only in self-attention, so everything else, the ViT and the
 image's keys and values included, stays shared with the captioner.
@@ -39,7 +39,8 @@ class LowRankLinear(nn.Module):
 
 
 def attach(backbone: CaptionModel, rank: int, kind: type[Adapted]) -> Adapted:
-    """A model in which only the new weights are trainable. The backbone is left as it is."""
+    """Return an adapted model in which only the new weights are trainable. The backbone is
+    unchanged."""
     model = kind(backbone.vision, backbone.text.with_own_self_attention())
     if isinstance(model, CaptionModel):
         model.language_head = backbone.language_head
@@ -63,7 +64,7 @@ def save_adapter(model: Blip, folder: Location, config: dict[str, Any]) -> None:
 
 
 def load_adapter(adapter: Checkpoint, backbone: CaptionModel, kind: type[Adapted]) -> Adapted:
-    """For inference: the update is merged into the model's own copy of the self-attention."""
+    """Load an adapter for inference, merged into the model's own copy of the self-attention."""
     model = attach(backbone, adapter.config["rank"], kind)
     try:
         state = load_file(adapter.weights[0])

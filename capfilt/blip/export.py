@@ -1,4 +1,4 @@
-"""Writes a model in Hugging Face's BLIP layout: the way back from `huggingface`."""
+"""Writes a model in Hugging Face's BLIP layout. `huggingface` reads it back."""
 
 import shutil
 import tempfile
@@ -18,7 +18,8 @@ from capfilt.blip.tokenizer import Tokenizer
 from capfilt.blip.vit import VisionConfig
 from capfilt.io.storage import Location
 
-# Applied in order, to the names that begin with each of our parts.
+# For each part of our model, the patterns that turn its tensors' names into Hugging Face's. They
+# are applied in order.
 RENAMES = {
     "vision": {
         r"\.class_token": ".embeddings.class_embedding",
@@ -67,21 +68,21 @@ def export_model(
     """A joint model is written as a filter. `training` is a record for the configuration."""
     vision = model.vision.config
     with tempfile.TemporaryDirectory(prefix="capfilt-") as scratch:
-        save_file(their_state(model), Path(scratch, "model.safetensors"), {"format": "pt"})
-        their_config(model, tokenizer, training, decoding).save_pretrained(scratch)
+        save_file(huggingface_state(model), Path(scratch, "model.safetensors"), {"format": "pt"})
+        huggingface_config(model, tokenizer, training, decoding).save_pretrained(scratch)
         images = transformers.BlipImageProcessorPil(
             size={"height": vision.image_size, "width": vision.image_size},
             image_mean=list(vision.mean),
             image_std=list(vision.std),
         )
         transformers.BlipProcessor(images, tokenizer.bert).save_pretrained(scratch)
-        # The configuration makes a folder a model, so it comes last.
+        # A folder counts as a model once it has a config.json, so that file is written last.
         for path in sorted(Path(scratch).iterdir(), key=lambda path: path.name == "config.json"):
             with path.open("rb") as source, (folder / path.name).publish() as target:
                 shutil.copyfileobj(source, target)
 
 
-def their_state(model: CaptionModel | JointModel) -> dict[str, Tensor]:
+def huggingface_state(model: CaptionModel | JointModel) -> dict[str, Tensor]:
     is_captioner = isinstance(model, CaptionModel)
     tower = {r"^text\.": "text_decoder.bert." if is_captioner else "text_encoder."}
     parts = RENAMES.keys() - ([] if is_captioner or model.is_albef else ["language_head"])
@@ -106,7 +107,7 @@ def tower_config(tower: VisionConfig | TextConfig) -> dict[str, Any]:
     }
 
 
-def their_config(
+def huggingface_config(
     model: CaptionModel | JointModel,
     tokenizer: Tokenizer,
     training: Any,

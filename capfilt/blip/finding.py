@@ -9,8 +9,8 @@ from capfilt.errors import UsageError
 from capfilt.io import hub
 from capfilt.settings.scoring import BUILTIN
 
-# These versions add a captioner's `decoding` and ALBEF's `text_format`. A model that has neither is
-# still written in the version before, so that its files and fingerprint stay as they were.
+# Only a model with a `decoding` or a `text_format` needs these versions. Any other is written in
+# the version before, so that its files and fingerprint don't change.
 ADAPTER_FORMAT_VERSION = 3
 MODEL_FORMAT_VERSION = 2
 
@@ -35,7 +35,7 @@ TOWERS: dict[str, Kind] = {"vit": "vision tower", "dinov2": "vision tower", "ber
 class Checkpoint(hub.ModelFiles):
     kind: Kind
 
-    # Stored fingerprints cover just these.
+    # Besides the weights, stored fingerprints cover only these files.
     fingerprinted = ("*.json", "vocab.txt")
 
     @property
@@ -44,7 +44,7 @@ class Checkpoint(hub.ModelFiles):
 
     @property
     def extras(self) -> dict[str, Any]:
-        """What capfilt's own exports say that transformers' configuration can't."""
+        """The settings of a capfilt export that transformers' configuration has no field for."""
         return self.config.get("capfilt", {})
 
     @property
@@ -54,7 +54,7 @@ class Checkpoint(hub.ModelFiles):
 
 
 class OriginalCheckpoint(Checkpoint):
-    """One of the authors' .pth files."""
+    """A .pth file as published by BLIP's or ALBEF's authors."""
 
     @cached_property
     def weights(self) -> tuple[Path, ...]:
@@ -62,7 +62,7 @@ class OriginalCheckpoint(Checkpoint):
 
 
 def kind_of(files: hub.ModelFiles) -> Kind | None:
-    """None for a model that is not for this code to run."""
+    """Return None for a model that capfilt's own BLIP code can't run."""
     if files.is_adapter:
         return "adapter captioner" if files.config.get("role") == "captioner" else "adapter filter"
     return KINDS.get(files.architecture) or TOWERS.get(files.model_type)
@@ -107,7 +107,8 @@ def as_filter(checkpoint: Checkpoint) -> Checkpoint:
 
 
 def find_start(name: str) -> list[Checkpoint]:
-    """Whole weights to train on from. Pretraining's output has them in two folders."""
+    """Find the whole model that a training starts from. Pretraining's output gives two checkpoints,
+    a filter and a captioner."""
     if (file := Path(name).expanduser().resolve()).is_file():
         return [OriginalCheckpoint(str(file), None, file.parent, {}, "original checkpoint")]
     inner = [folder for role in ("filter", "captioner") if (folder := within(name, role)) != name]
@@ -121,7 +122,7 @@ def find_tower(name: str, kind: Kind) -> Checkpoint:
 
 
 def within(name: str, role: str) -> str:
-    """Pretraining's output holds a folder for each role."""
+    """Return the folder for `role` if `name` is pretraining's output, and otherwise `name`."""
     inner = Path(name).expanduser() / role
     is_output = (inner / "config.json").exists() and not (inner.parent / "config.json").exists()
     return str(inner) if is_output and name != BUILTIN else name
@@ -137,8 +138,8 @@ def expect(checkpoint: Checkpoint, wanted: str, *kinds: Kind) -> Checkpoint:
 
 
 def find_backbone(adapter: Checkpoint, at_hand: Checkpoint | None = None) -> Checkpoint:
-    """The captioner that an adapter was trained on: `at_hand`, if it has the very same weights.
-    A whole model is its own backbone."""
+    """Find the captioner that an adapter was trained on. `at_hand` is used if it has the same
+    weights. A whole model is its own backbone."""
     if not adapter.is_adapter:
         return adapter
     wanted = adapter.config["backbone"]

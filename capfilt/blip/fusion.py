@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Fusion(NamedTuple):
-    """A weight for each. There is no bias: without evidence either way, a match is even odds."""
+    """The weights of the two. There is no bias: without evidence, a match has even odds."""
 
     margin: float
     likelihood: float

@@ -56,14 +56,14 @@ def load_caption_model(checkpoint: Checkpoint) -> CaptionModel:
         state.setdefault("language_head.vocabulary.weight", state["text.words.weight"])
     with torch.device("meta"):
         model = CaptionModel(*build_towers(checkpoint))
-    return fill(model, state, checkpoint)
+    return with_weights(model, state, checkpoint)
 
 
 def load_retrieval_model(checkpoint: Checkpoint) -> RetrievalModel:
     shared_width = read_config(checkpoint.folder).image_text_hidden_size
     with torch.device("meta"):
         model = RetrievalModel(*build_towers(checkpoint), shared_width)
-    return fill(model, read_state(checkpoint), checkpoint)
+    return with_weights(model, read_state(checkpoint), checkpoint)
 
 
 def read_config(folder: Path) -> Any:
@@ -143,14 +143,16 @@ def rename(name: str, renames: dict[str, str]) -> str:
     return name
 
 
-def fill(model: Model, state: dict[str, Tensor], checkpoint: Checkpoint) -> Model:
+def with_weights(model: Model, state: dict[str, Tensor], checkpoint: Checkpoint) -> Model:
     wanted = model.state_dict()
-    require(wanted, state, checkpoint)
+    require_weights(wanted, state, checkpoint)
     model.load_state_dict({key: state[key] for key in wanted}, assign=True)
     return model.requires_grad_(False).eval()
 
 
-def require(wanted: dict[str, Tensor], state: dict[str, Tensor], checkpoint: Checkpoint) -> None:
+def require_weights(
+    wanted: dict[str, Tensor], state: dict[str, Tensor], checkpoint: Checkpoint
+) -> None:
     lacking = [key for key in wanted if key not in state or state[key].shape != wanted[key].shape]
     if lacking:
         raise UsageError(

@@ -1,4 +1,4 @@
-"""Puts a model to train together, from whichever weights there are. The rest start at random."""
+"""Assembles a model to train from the weights that are given. The rest start at random."""
 
 import re
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from capfilt.blip.finding import Checkpoint
-from capfilt.blip.huggingface import read_shapes, read_state, require
+from capfilt.blip.huggingface import read_shapes, read_state, require_weights
 from capfilt.blip.med import TextConfig, TextTower
 from capfilt.blip.models import JointModel
 from capfilt.blip.pretrained import State, read_original, with_decoder
@@ -15,7 +15,8 @@ from capfilt.blip.tokenizer import Tokenizer
 from capfilt.blip.vit import VisionConfig, VisionTower
 
 SHARED_WIDTH = 256
-# BERT's spread at BERT's width. Narrower layers get more, or their signal would fade.
+# BERT's standard deviation for new weights, and its width. Narrower layers get a larger one, or
+# their signal would fade.
 START_SPREAD, START_WIDTH = 0.02, 768
 PER_WORD = ("text.words.weight", "language_head.vocabulary.weight", "language_head.vocabulary.bias")
 
@@ -26,8 +27,8 @@ class Blueprint:
     text: TextConfig
     state: State
     """The weights that are at hand."""
-    owed: list[tuple[Checkpoint, str]]
-    """Each source, with a pattern of the weights that it must have given."""
+    required: list[tuple[Checkpoint, str]]
+    """Each source checkpoint, with a pattern for the names of the weights that it must supply."""
 
     def with_shapes(self, pool: int, tokenizer: Tokenizer) -> "Blueprint":
         tokens = len(tokenizer.bert) if self.text.fusion_from else tokenizer.enc + 1
@@ -36,14 +37,14 @@ class Blueprint:
 
 
 def read_whole(checkpoints: list[Checkpoint]) -> Blueprint:
-    """From `finding.find_start`."""
+    """Read the checkpoints that `finding.find_start` has found."""
     first = checkpoints[0]
     if first.kind == "original checkpoint":
         return Blueprint(*read_original(first), [(first, r"(vision|text)\.")])
     state: State = {}
     for checkpoint in checkpoints:
-        own = read_state(checkpoint)
-        state = with_decoder(state, own) if checkpoint.kind == "captioner" else own
+        weights = read_state(checkpoint)
+        state = with_decoder(state, weights) if checkpoint.kind == "captioner" else weights
     if "temperature" in first.extras:
         state["temperature"] = torch.tensor(first.extras["temperature"])
     heads = r"language_head\.(dense|norm)" if first.kind == "captioner" else r"itm_head|\w+_proj"
@@ -62,8 +63,10 @@ def assemble(blueprint: Blueprint) -> JointModel:
     ours = model.state_dict()
     for name in state.keys() & set(PER_WORD):  # BLIP has two more tokens than BERT.
         state[name] = torch.cat([state[name], ours[name][len(state[name]) :]])
-    for checkpoint, pattern in blueprint.owed:
-        require({name: t for name, t in ours.items() if re.match(pattern, name)}, state, checkpoint)
+    for checkpoint, pattern in blueprint.required:
+        require_weights(
+            {name: t for name, t in ours.items() if re.match(pattern, name)}, state, checkpoint
+        )
     for name, weight in ours.items():
         # Without a decoder at hand, its self-attention starts as the encoder's.
         given = state.get(name, state.get(re.sub(r"^decoder\.", "text.", name)))

@@ -97,19 +97,20 @@ class TextBlock(nn.Module):
         image: KeyValues | None = None,
         cached: KeyValues | None = None,
     ) -> Tensor:
-        own = self.self_attention.project(x)
+        text = self.self_attention.project(x)
         if cached is not None:
-            cached.keys[:, :, -x.shape[1] :] = own.keys
-            cached.values[:, :, -x.shape[1] :] = own.values
-            own = cached
-        x = self.self_attention(x, own, mask)
+            cached.keys[:, :, -x.shape[1] :] = text.keys
+            cached.values[:, :, -x.shape[1] :] = text.values
+            text = cached
+        x = self.self_attention(x, text, mask)
         if image is not None:
             x = self.cross_attention(x, image)
         return self.mlp_norm(x + self.dropout(self.mlp(x)))
 
 
 def embedding(rows: int, width: int) -> nn.Embedding:
-    """Zeros: on the meta device, the usual random start takes seconds to import a compiler."""
+    """Start with zeros: on the meta device, random weights take seconds, as they import a
+    compiler."""
     return nn.Embedding.from_pretrained(torch.zeros(rows, width), freeze=False)
 
 
@@ -126,7 +127,8 @@ class TextTower(nn.Module):
         )
 
     def project_image(self, features: Tensor) -> list[KeyValues]:
-        """Each layer's cross-attention keys and values: once an image, for all of its texts."""
+        """Return each layer's cross-attention keys and values, which all of an image's texts
+        share."""
         fusing = self.layers()[self.config.fusion_from :]
         return [block.cross_attention.project(features) for block in fusing]
 
@@ -142,7 +144,7 @@ class TextTower(nn.Module):
         return self.fuse(x, mask, image) if image else x
 
     def fuse(self, x: Tensor, mask: Tensor, image: list[KeyValues]) -> Tensor:
-        """The layers that see the image, on the output of those below them."""
+        """Run the layers that see the image, on the output of those below them."""
         for block, source in zip(self.layers()[self.config.fusion_from :], image, strict=True):
             x = block(x, mask[:, None, None, :], source)
         return x

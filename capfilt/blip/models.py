@@ -73,7 +73,7 @@ class CaptionModel(Blip):
         return F.cross_entropy(logits, wanted, reduction="none", label_smoothing=smoothing)
 
     def log_probabilities(self, tokens: Tensor, counted: Tensor, images: EncodedImages) -> Tensor:
-        """Of each `counted` token, given those before it, and 0 elsewhere: [B * N, T - 1]."""
+        """The log-probability of each `counted` token, and 0 for the others: [B * N, T - 1]."""
         counted = counted[:, 1:]
         needed = counted.flip(1).cumsum(1).flip(1) > 0
         hidden = unpadded.read(self.text, tokens[:, :-1], needed, images.key_values, causal=True)
@@ -88,7 +88,7 @@ class CaptionModel(Blip):
 
 
 class MatchModel(Blip):
-    """Image-text matching alone: what an adapter makes of a captioner."""
+    """A model with only an image-text matching (ITM) head, such as an adapter filter."""
 
     def __init__(self, vision: VisionTower, text: TextTower) -> None:
         super().__init__(vision, text)
@@ -104,7 +104,7 @@ class MatchModel(Blip):
 
 
 class RetrievalModel(MatchModel):
-    """Matching and contrast: a full ITM checkpoint."""
+    """A whole ITM checkpoint, which also has the projections for image-text contrast (ITC)."""
 
     def __init__(self, vision: VisionTower, text: TextTower, shared_width: int) -> None:
         super().__init__(vision, text)
@@ -118,15 +118,15 @@ class RetrievalModel(MatchModel):
 
     def cosines(self, tokens: Tensor, mask: Tensor, images: EncodedImages) -> Tensor:
         """The ITC cosine of each text with its own image, [B * N]."""
-        own = self.embed_images(images.features)
-        texts = self.embed_texts(self.text.encode(tokens, mask)).unflatten(0, (len(own), -1))
-        return (texts * own[:, None]).sum(-1).flatten()
+        pictures = self.embed_images(images.features)
+        texts = self.embed_texts(self.text.encode(tokens, mask)).unflatten(0, (len(pictures), -1))
+        return (texts * pictures[:, None]).sum(-1).flatten()
 
     def embed_images(self, features: Tensor) -> Tensor:
         return F.normalize(self.vision_projection(features[:, 0]).float(), dim=-1)
 
     def embed_texts(self, encoded: Tensor) -> Tensor:
-        """From the text tower's output for the texts alone."""
+        """`encoded` is the text tower's output for the texts without an image."""
         return F.normalize(self.text_projection(encoded[:, 0]).float(), dim=-1)
 
 
@@ -141,7 +141,7 @@ class JointModel(RetrievalModel):
         self.decoder = None if self.is_albef else text.with_own_self_attention()
 
     def captioner(self) -> CaptionModel:
-        """Its weights are this model's, not copies."""
+        """Return a captioner that shares this model's weights."""
         assert self.decoder
         return CaptionModel(self.vision, self.decoder, self.language_head)
 

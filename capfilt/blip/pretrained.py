@@ -1,4 +1,4 @@
-"""Reads others' weights under our names: ViT, DINOv2, BERT, and the original `.pth` files."""
+"""Reads ViT, DINOv2, BERT and the original `.pth` files, and renames their weights to ours."""
 
 import math
 import re
@@ -98,7 +98,8 @@ def text_state(theirs: State) -> State:
 
 
 def read_original(checkpoint: Checkpoint) -> tuple[VisionConfig, TextConfig, State]:
-    """The authors' BLIP and ALBEF files. They have no configuration, so the shapes have to tell."""
+    """Read a file by BLIP's or ALBEF's authors. It has no configuration, so that is inferred from
+    the tensors' shapes."""
     saved = read_files(checkpoint)
     theirs = saved.get("model", saved)
 
@@ -118,9 +119,14 @@ def read_original(checkpoint: Checkpoint) -> tuple[VisionConfig, TextConfig, Sta
 
 
 def with_decoder(state: State, captioner: State) -> State:
-    """Add a captioner's weights. Its self-attention is the decoder's, and fills any gaps."""
-    own = {name: t for name, t in captioner.items() if ".self_attention." in name}
-    return captioner | state | {name.replace("text.", "decoder.", 1): t for name, t in own.items()}
+    """Add a captioner's weights to `state`. Its self-attention becomes the decoder's, and its other
+    weights are used only where `state` has none."""
+    attention = {name: t for name, t in captioner.items() if ".self_attention." in name}
+    return (
+        captioner
+        | state
+        | {name.replace("text.", "decoder.", 1): t for name, t in attention.items()}
+    )
 
 
 def shapes_of(state: State) -> tuple[VisionConfig, TextConfig]:

@@ -86,7 +86,8 @@ class Tokenizer:
     def of_commonest_words(
         texts: Iterable[str], size: int, text_format: TextFormat = "blip"
     ) -> "Tokenizer":
-        """For small models, whose cost BERT's 30,522 pieces would dominate. The rest are [UNK]."""
+        """Make a small vocabulary, in which all other words are [UNK]. BERT's 30,522 pieces would
+        dominate a small model's cost."""
         steps = BertTokenizer().backend_tokenizer
         counts = Counter(
             word
@@ -104,7 +105,7 @@ class Tokenizer:
         return self.bert(normalized, add_special_tokens=False, verbose=False)["input_ids"]
 
     def fragments_in(self, text: str) -> int:
-        """The pieces that go on with a word. Made-up words, and rare ones, have some."""
+        """Count the word pieces that continue a word. Made-up and rare words have some."""
         return sum(piece.startswith("##") for piece in self.bert.tokenize(normalize(text)))
 
     def batch(self, texts: Sequence[str], first: int, limit: int) -> tuple[Tensor, Tensor]:

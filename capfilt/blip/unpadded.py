@@ -1,4 +1,4 @@
-"""The text tower, with no arithmetic spent on padding, or twice on the same words.
+"""Runs the text tower without computing the padding, or a shared beginning twice.
 
 Web texts differ so much in length that about half of a batch is padding, and an image's captions
 often begin alike. Here the tokens that count lie in one list, [R, D], and are spread out to `med`'s
@@ -33,8 +33,8 @@ class PrefixCache:
         self._slots = self._slots[rows]
 
     def extend(self, in_list: Tensor, places: Tensor) -> None:
-        """`in_list` [B * N, T] says which of the R new tokens stands where, and `places` [R] is
-        where each stands first, counted through all rows."""
+        """Give the R new tokens their slots. `in_list` [B * N, T] maps each position to one of
+        them, and `places` [R] is the flat index of each one's first position."""
         rows, columns = places // in_list.shape[1], places % in_list.shape[1] + self.length
         self._slots = torch.cat([self._slots, self._used + in_list], 1)
         self._used += len(places)
@@ -42,8 +42,9 @@ class PrefixCache:
         self._is_later = torch.arange(self.length, device=places.device) > columns[:, None]
 
     def attend(self, depth: int, weights: Attention, x: Tensor) -> Tensor:
-        """Each new token to its own text so far: [R, D] -> [R, D]. With one query for each
-        text, matrix products would be too small to pay for their calls."""
+        """Let each new token attend to its text so far: [R, D] -> [R, D]. It multiplies
+        elementwise, since with one query for each text, matrix products would be too small to pay
+        off."""
         keys, values = self._store[depth]
         shape = len(x), *keys.shape[1:]
         keys[self._used - len(x) : self._used] = weights.key(x).view(shape)
@@ -67,8 +68,8 @@ def read(
     causal: bool = False,
     cache: PrefixCache | None = None,
 ) -> Tensor:
-    """As `encode` or `decode`, without dropout: [B * N, T] -> [B * N, T, D]. What stands outside
-    the mask means nothing. Tokens that are in the cache are left out of the result."""
+    """Do as `TextTower.encode`, or `decode` if `causal`, without dropout: [B * N, T] -> [B * N, T,
+    D]. Values outside the mask are meaningless. Cached tokens are left out of the result."""
     start, length = cache.length if cache else 0, tokens.shape[1]
     rows = torch.arange(len(tokens), device=tokens.device)[:, None]
     if causal:
@@ -91,7 +92,7 @@ def read(
     def attend_to_text(weights: Attention, x: Tensor) -> Tensor:
         projected = (spread(project(x), len(mask)) for project in (weights.key, weights.value))
         return attend(
-            weights, x, KeyValues(*(split_heads(own, heads) for own in projected)), visible
+            weights, x, KeyValues(*(split_heads(tensor, heads) for tensor in projected)), visible
         )
 
     heads = tower.config.heads
@@ -99,8 +100,13 @@ def read(
         cache.extend(in_list, places)
     x = tower.embed(tokens[:, start:], start).flatten(0, 1)[places]
     for depth, block in enumerate(tower.layers()):
-        own = block.self_attention
-        x = own.norm(x + own.out(cache.attend(depth, own, x) if cache else attend_to_text(own, x)))
+        attention = block.self_attention
+        x = attention.norm(
+            x
+            + attention.out(
+                cache.attend(depth, attention, x) if cache else attend_to_text(attention, x)
+            )
+        )
         if (fusing := depth - tower.config.fusion_from) >= 0:
             cross = block.cross_attention
             x = cross.norm(x + cross.out(attend(cross, x, image[fusing], None)))
@@ -110,7 +116,7 @@ def read(
 
 def first_alike(tokens: Tensor, mask: Tensor, images: int) -> Tensor:
     """For each token, the first row of its image that has the same text up to there, [B * N, T]."""
-    tokens, mask = (own.unflatten(0, (images, -1)) for own in (tokens, mask))
+    tokens, mask = (tensor.unflatten(0, (images, -1)) for tensor in (tokens, mask))
     agrees = (tokens[:, :, None] == tokens[:, None]) & mask[:, None]
     first = agrees.cumprod(-1, dtype=torch.uint8).argmax(2)
     image = torch.arange(images, device=tokens.device)[:, None, None]

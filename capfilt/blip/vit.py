@@ -56,7 +56,8 @@ class VisionBlock(nn.Module):
         return x + self.drop(self.mlp(self.mlp_norm(x)))
 
     def drop(self, branch: Tensor) -> Tensor:
-        """Each image's whole branch, as if the images were the channels of one picture."""
+        """Drop the whole branch for some images, by treating the images as one picture's
+        channels."""
         return F.dropout2d(branch[None], self.drop_path, self.training)[0]
 
 
@@ -95,7 +96,8 @@ class VisionTower(nn.Module):
 
 
 def regrid(tokens: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
-    """Change the patches of [B, P, D] as a picture, [B, D, rows, columns]. The first stays."""
+    """Apply `change` to the patches of [B, P, D], laid out as [B, D, rows, columns]. The class
+    token stays as it is."""
     first, side = tokens[:, :1], math.isqrt(tokens.shape[1] - 1)
     grid = change(tokens[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2).float())
     return torch.cat([first, grid.to(first.dtype).flatten(2).transpose(1, 2)], dim=1)

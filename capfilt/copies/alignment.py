@@ -9,8 +9,8 @@ LONGEST_STEP, SETTLED = 1.5, 0.04
 
 
 def aligned(first: Floats, second: Floats, boxes: Boxes, steps: int) -> tuple[Boxes, Floats]:
-    """Where in each `first` its `second` lies, starting from `boxes`, and their correlation there.
-    Both are reliefs."""
+    """Refine `boxes`, which say where each `second` lies in its `first`. Return them, and the
+    pictures' correlations there. Both pictures must have been through `relief`."""
     count, side = second.shape[:2]
     dy, dx = np.gradient(second, axis=(1, 2))
     x, y = centres(side), centres(side)[:, None]
@@ -34,7 +34,8 @@ def aligned(first: Floats, second: Floats, boxes: Boxes, steps: int) -> tuple[Bo
 
 
 def overlaid(first: Floats, second: Floats, boxes: Boxes) -> tuple[Floats, Floats, Floats]:
-    """Both on the second's pixels, equally strong, and where they overlap. Each is one row."""
+    """Return both pictures on the second's pixel grid, at equal contrast, and the mask of their
+    overlap. Each picture is flattened to one row."""
     count, side = second.shape[:2]
     is_inside = (np.abs(spread(boxes, side) - 0.5) < 0.5).astype(np.float32)
     shared = (is_inside[:, 0, None, :] * is_inside[:, 1, :, None]).reshape(count, -1)

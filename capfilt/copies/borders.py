@@ -7,16 +7,17 @@ Box = tuple[int, int, int, int]
 
 # Pixels this close have one colour, which allows for JPEG's noise.
 TOLERANCE = 12
-# Shares of a row's pixels.
+# A row is flat, or nearly so, if this share of its pixels has one colour.
 FLAT, NEARLY_FLAT = 0.99, 0.8
-# Such as a letterbox, around a frame, around a product's white background.
+# Borders can nest: a letterbox, around a frame, around a product's white background.
 MOST_BORDERS = 3
 LEAST_SIDE = 8
 TALLEST_BANNER, SPARSE = 0.25, 0.7
 
 
 def content_box(pixels: NDArray[np.uint8]) -> Box | None:
-    """Left, top, right and bottom of what flat borders surround. None for a blank picture."""
+    """Return the left, top, right and bottom inside the flat borders, or None for a blank
+    picture."""
     planes = np.ascontiguousarray(pixels.transpose(2, 0, 1), np.int16)
     if is_blank(planes):
         return None
@@ -25,8 +26,8 @@ def content_box(pixels: NDArray[np.uint8]) -> Box | None:
         inside = planes[:, top:bottom, left:right]
         across = inside.transpose(0, 2, 1)
         tallest = 0 if is_sparse(inside) else int(TALLEST_BANNER * (bottom - top))
-        cuts = [border(across), border(inside, tallest)]
-        cuts += [border(across[:, ::-1]), border(inside[:, ::-1], tallest)]
+        cuts = [border_rows(across), border_rows(inside, tallest)]
+        cuts += [border_rows(across[:, ::-1]), border_rows(inside[:, ::-1], tallest)]
         x0, y0, x1, y1 = left + cuts[0], top + cuts[1], right - cuts[2], bottom - cuts[3]
         # A flag is nothing but flat stripes, and stays whole.
         if not any(cuts) or min(x1 - x0, y1 - y0) < LEAST_SIDE or is_blank(planes[:, y0:y1, x0:x1]):
@@ -35,9 +36,9 @@ def content_box(pixels: NDArray[np.uint8]) -> Box | None:
     return left, top, right, bottom
 
 
-def border(planes: NDArray[np.int16], tallest_banner: int = 0) -> int:
-    """How many of the first rows have one colour, or are a banner of that colour. The row after
-    them, which is a blend, counts too."""
+def border_rows(planes: NDArray[np.int16], tallest_banner: int = 0) -> int:
+    """Count the first rows that have one colour, or are a banner of that colour. The next row is a
+    blend, so it counts too."""
     colour = np.sort(planes[:, 0])[:, planes.shape[2] // 2, None, None]
 
     def shares(rows: NDArray[np.int16]) -> NDArray[np.float64]:
@@ -56,7 +57,8 @@ def border(planes: NDArray[np.int16], tallest_banner: int = 0) -> int:
 
 
 def is_sparse(planes: NDArray[np.int16]) -> bool:
-    """Whether it is mostly background, as a slide is. Its title is then no mere banner."""
+    """Whether a picture is mostly background, like a slide, whose title must not be cut as a
+    banner."""
     some = planes[:, ::4, ::4].reshape(3, -1)
     distances = np.abs(some - np.median(some, 1, keepdims=True)).max(0)
     return bool((distances <= TOLERANCE).mean() > SPARSE)

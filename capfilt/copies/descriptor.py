@@ -16,22 +16,24 @@ from capfilt.copies.borders import content_box
 from capfilt.copies.resampling import WHOLE, Floats, centres, relief, shrunk
 from capfilt.io.images import encoded
 
-# Raise it with any change to what `describe` returns.
+# Raise this with any change to what `describe` returns.
 VERSION = 1
 WORKING_SIDE, THUMBNAIL_SIDE, SKETCH_SIDE = 200, 96, 16
 SKETCH_STEPS = 40
-# A picture is searched for by the whole, the middle and four corners, to find crops of it.
+# To find crops, a picture has a vector for each of six windows: the whole, the middle and the four
+# corners.
 CORNERS = [(0, 0.86), (0.14, 1)]
 WINDOWS = np.array(
     [WHOLE, [(0.12, 0.88)] * 2, *([x, y] for x in CORNERS for y in CORNERS)], np.float32
 )
-# A vector has the slowest waves of four planes: the brightness, and the edges' strength and angles.
+# A vector holds the lowest frequencies of four planes: the brightness, the edges' strength, and two
+# for the edges' angle.
 WAVES = 6
 DOWN, ACROSS = np.array([(v, u) for v in range(WAVES) for u in range(WAVES - v)][1:]).T
 DIMENSIONS = 4 * len(DOWN)
-# Pictures have more of the slower waves, which would drown the others.
+# The lowest frequencies are the strongest in pictures, and would drown the others.
 EMPHASIS = np.hypot(DOWN, ACROSS) ** np.array([[0.5], [0.2], [0], [0]])
-# Times a picture's vector, this gives its mirror image's.
+# Multiplying a picture's vector by this gives its mirror image's vector.
 MIRROR = np.outer([1, 1, 1, -1], (-1) ** ACROSS).ravel().astype(np.int8)
 VECTOR_LENGTH = 254
 
@@ -47,7 +49,7 @@ SCHEMA = pa.schema(
 
 
 def describe(image: Image.Image) -> dict[str, Any]:
-    """A row of `SCHEMA`. A blank picture has nothing to be known by, and gets nulls."""
+    """Return a row of `SCHEMA`. A blank picture has nothing to identify it, and gets nulls."""
     across, down = (max(1, side // WORKING_SIDE) for side in image.size)
     small = image.reduce((across, down))
     if not (box := content_box(np.asarray(small))):
@@ -69,7 +71,7 @@ def sketch(grey: Floats) -> NDArray[np.int8]:
 
 
 def vectors(grey: Floats) -> NDArray[np.int8]:
-    """[windows, dimensions]"""
+    """Return a vector for each window: [windows, dimensions]."""
     brightness = (grey - grey.mean()) / (grey.std() + 1)
     dy, dx = np.gradient(brightness)
     slope = np.hypot(dx, dy) + 1e-3
@@ -83,8 +85,8 @@ def vectors(grey: Floats) -> NDArray[np.int8]:
 
 @cache
 def waves(side: int) -> Floats:
-    """[x or y, windows, waves, side]: cosines that fade towards the window's ends, made
-    orthonormal."""
+    """Return an orthonormal basis of cosines that fade towards each window's ends: [x or y,
+    windows, waves, side]."""
     start, end = WINDOWS.T[..., None]
     place = ((centres(side) - start) / (end - start)).clip(0, 1)[..., None]
     fading = np.sqrt(np.sin(np.pi * place).clip(0))

@@ -18,7 +18,7 @@ PAIRS = pa.schema(
 
 
 class Groups:
-    """Of the numbers below `count`. A group's leader is its lowest."""
+    """A union-find over the numbers below `count`. A group's leader is its lowest number."""
 
     def __init__(self, count: int) -> None:
         self._parents = np.arange(count)
@@ -35,7 +35,7 @@ class Groups:
         self._parents[higher] = lower
 
     def leaders(self) -> NDArray[np.int64]:
-        """Each number's."""
+        """Return every number's leader."""
         while not np.array_equal(further := self._parents[self._parents], self._parents):
             self._parents = further
         return further

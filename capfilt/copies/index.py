@@ -18,25 +18,25 @@ from capfilt.copies.resampling import WHOLE, Boxes, Floats
 AT_ONCE = 2000
 CELL_SIZE, CELLS_SEARCHED, MOST_COMPARED = 128, 12, 4096
 GRAPH_LINKS, GRAPH_BREADTH = 16, 24
-# A picture's candidates: so many that are roughly like it, or more if they are very like it.
+# A picture gets FEW candidates whose cosine is at least ROUGHLY, or MANY if it is at least VERY.
 ROUGHLY, FEW = 0.55, 3
 VERY, MANY = 0.85, 10
 
 
 class Candidates(NamedTuple):
-    """Each query's are together, the nearest first."""
+    """The pictures that were found. A query's candidates are adjacent, the nearest first."""
 
     query: Rows
-    """Which of the records that were asked about."""
+    """The index of the query that found the picture."""
     row: Rows
     is_mirrored: NDArray[np.bool_]
     box: Boxes
-    """About where the found picture, mirrored if need be, lies in the query's."""
+    """Roughly where the found picture, mirrored if need be, lies in the query's picture."""
 
 
 class Index:
     def __init__(self, pile: Pile, windows: int) -> None:
-        """It holds the first `windows` of each picture's vectors, and their mirror images."""
+        """Index the vectors of each picture's first `windows` windows, and their mirror images."""
         self.pile, self.windows, self.each = pile, windows, 2 * windows
         centres = np.unique(self._some_vectors(), axis=0)
         self._cells = graph_of(centres)
@@ -51,8 +51,8 @@ class Index:
             self._lists.add_with_ids(vectors, self._ids(rows))
 
     def _vectors(self, rows: Rows) -> Floats:
-        own = self.pile[rows]["vectors"][:, : self.windows].astype(np.float32)
-        return np.concatenate([own, own * MIRROR], 1)
+        vectors = self.pile[rows]["vectors"][:, : self.windows].astype(np.float32)
+        return np.concatenate([vectors, vectors * MIRROR], 1)
 
     def _ids(self, rows: Rows) -> Rows:
         return (self.each * rows[:, None] + np.arange(self.each)).ravel()
@@ -65,8 +65,8 @@ class Index:
     def remove(self, rows: Rows) -> None:
         self._lists.remove_ids(faiss.IDSelectorBatch(self._ids(rows)))
 
-    def candidates(self, queries: Records, own_rows: Rows | None = None) -> Candidates:
-        """With `own_rows`, the queries are in the index too, and are not to find themselves."""
+    def candidates(self, queries: Records, query_rows: Rows | None = None) -> Candidates:
+        """If the queries are in the index too, pass `query_rows`, so that none finds itself."""
         vectors = queries["vectors"].reshape(-1, DIMENSIONS).astype(np.float32)
         products, ids = self._lists.search(vectors, MANY + 2)
         is_found = products >= ROUGHLY * VECTOR_LENGTH**2
@@ -76,19 +76,19 @@ class Index:
         row, is_mirrored = view // 2, view % 2 == 1
 
         order = np.lexsort((view, -cosine, query))
-        if own_rows is not None:
-            order = order[(row != own_rows[query])[order]]
+        if query_rows is not None:
+            order = order[(row != query_rows[query])[order]]
         # Several windows may find the same picture.
         order = order[
             np.sort(np.unique((view * len(queries) + query)[order], return_index=True)[1])
         ]
-        order = order[places(query[order]) < np.where(cosine[order] >= VERY, MANY, FEW)]
+        order = order[rank_among_equals(query[order]) < np.where(cosine[order] >= VERY, MANY, FEW)]
         box = placed(WINDOWS[window[order]], WINDOWS[found_window[order]], is_mirrored[order])
         return Candidates(query[order], row[order], is_mirrored[order], box)
 
 
 def graph_of(centres: Floats) -> faiss.Index:
-    """Built on one thread, since the order of insertion shapes it."""
+    """Build the graph on one thread, since the order of insertion changes it."""
     graph = faiss.IndexHNSWFlat(DIMENSIONS, GRAPH_LINKS, faiss.METRIC_INNER_PRODUCT)
     threads = faiss.omp_get_max_threads()
     faiss.omp_set_num_threads(1)
@@ -101,14 +101,14 @@ def graph_of(centres: Floats) -> faiss.Index:
 
 
 def placed(window: Boxes, found_window: Boxes, is_mirrored: NDArray[np.bool_]) -> Boxes:
-    """Where a found picture lies in the query's, if those two windows show the same."""
+    """Return where a found picture lies in the query's, given two windows that show the same."""
     found_window[is_mirrored, 0] = 1 - found_window[is_mirrored, 0, ::-1]
     scale = np.diff(window) / np.diff(found_window)
     return window[..., :1] + (WHOLE - found_window[..., :1]) * scale
 
 
-def places(ordered: Rows) -> Rows:
-    """How many equal values come before each."""
+def rank_among_equals(ordered: Rows) -> Rows:
+    """For each value of a sorted array, count the equal values before it."""
     return np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
 
 

@@ -22,11 +22,12 @@ LEAST_OVERLAP = 0.4
 INSIDE_RIM = np.array([0.04, 0.96], np.float32)
 SIDE, CELLS = 80, 16
 CELL_MEANS = np.eye(CELLS, dtype=np.float32).repeat(SIDE // CELLS, 1) * CELLS / SIDE
-# In a small file, what is finer than this share of its pixels may be JPEG's doing.
+# Detail is trusted up to this share of a file's resolution. Finer detail may be JPEG artefacts.
 TRUSTED_DETAIL = 0.6
-# Of a cell's squared slopes, with brightness from 0 to 255.
+# Levels of a cell's mean squared slope, with brightness from 0 to 255.
 NOISE, LEAST_DETAIL = 5, 24
-# Shares of those in the same direction, and in both.
+# A cell's slopes may change by these shares of its detail: that in the same direction, and that in
+# both directions.
 MOST_CHANGE, RINGING = 0.25, 0.01
 MOST_TINT_CHANGE, MOST_SHADE_CHANGE, GREY = 22, 50, 4
 MOST_GAIN, MOST_STRETCH = 2, 1.15
@@ -37,8 +38,8 @@ BANNER_ROWS = 4
 
 
 def likeness(pair: Floats, box: Boxes, sizes: Floats) -> float:
-    """From 0 to 1. The second picture is about at `box` in the first. `sizes` has each one's width
-    and height before it became a thumbnail."""
+    """Return a likeness from 0 to 1. The second picture lies roughly at `box` in the first. `sizes`
+    has each one's width and height before it became a thumbnail."""
     greys = grey(pair)
     for side, steps in ROUNDS:
         reliefs = relief(shrunk(greys, side))
@@ -50,7 +51,7 @@ def likeness(pair: Floats, box: Boxes, sizes: Floats) -> float:
     spans = np.diff(overlap)
     if not spans.prod(1).min() >= LEAST_OVERLAP:
         return 0.0
-    # Neither is asked for finer detail than the other can have.
+    # Compare both at the resolution of the coarser one.
     finest = (spans[..., 0] * np.minimum(TRUSTED_DETAIL * sizes, pair.shape[-1])).min(0)
     boxes = overlap[..., :1] + spans * INSIDE_RIM
     shared = resampled(pair, boxes[:, None], SIDE, 0.6 * np.maximum(1, SIDE / finest))
@@ -65,8 +66,8 @@ def share_alike(pair: Floats, is_stretched: bool) -> float:
     is_photo = flatness < FLATNESS[1]
     if is_stretched and not is_photo:  # Photos get squashed for models, but an oval is no circle.
         return 0.0
-    differs = other_detail(slopes) & other_detail(levelled_slopes)
-    differs |= other_colour(levelled, is_photo)
+    differs = detail_differs(slopes) & detail_differs(levelled_slopes)
+    differs |= colour_differs(levelled, is_photo)
     counted = differs | (by_cell(levelled_slopes**2).sum((0, 1)) > LEAST_DETAIL)
     if is_photo:
         is_seen = ~washed_out(pair, levelled)
@@ -77,7 +78,7 @@ def share_alike(pair: Floats, is_stretched: bool) -> float:
 
 
 def equally_bright(pair: Floats) -> Floats:
-    """The darker is brightened, so that it loses the highlights that the other has lost."""
+    """Brighten the darker picture, so that it loses the same highlights as the other has lost."""
     some = pair[..., ::3, ::3]
     first, second = some[:, (some.min(0) > 30) & (some.max(0) < 240)]
     gain = np.clip(np.median(second / first), 1 / MOST_GAIN, MOST_GAIN) if len(first) else 1
@@ -86,18 +87,19 @@ def equally_bright(pair: Floats) -> Floats:
 
 
 def washed_out(pair: Floats, levelled: Floats) -> Cells:
-    """Where brightening has cost the brighter picture detail, which a thumbnail can't retrace."""
+    """Find the cells that brightening has clipped, where the thumbnails' detail can't be
+    compared."""
     is_lost = ((levelled >= 255) & (pair < 225)).any((0, 1))
     return by_cell(np.asarray(is_lost, np.float32)) > 0.25
 
 
-def other_detail(slopes: Floats) -> Cells:
+def detail_differs(slopes: Floats) -> Cells:
     """Each direction is judged alone, since lines of any text are alike from top to bottom."""
     detail, change = by_cell(slopes**2).sum(0), by_cell((slopes[0] - slopes[1]) ** 2)
     return (change > MOST_CHANGE * detail + RINGING * detail.sum(0) + NOISE).any(0)
 
 
-def other_colour(pair: Floats, is_photo: bool) -> Cells:
+def colour_differs(pair: Floats, is_photo: bool) -> Cells:
     colours = by_cell(pair)
     shades = grey(colours)
     tints = colours - shades[:, None]
@@ -105,12 +107,13 @@ def other_colour(pair: Floats, is_photo: bool) -> Cells:
     # A photo in black and white is still that photo, but a grey shirt is not the red one.
     if is_photo and np.abs(tints).max((1, 2, 3)).min() < GREY:
         return differs
-    smear = np.hypot(*np.gradient(tints.mean(0), axis=(1, 2)))  # JPEG's, at a colour's edge.
+    smear = np.hypot(*np.gradient(tints.mean(0), axis=(1, 2)))  # JPEG smears colour at edges.
     return differs | (np.abs(tints[0] - tints[1]) > MOST_TINT_CHANGE + smear).any(0)
 
 
 def outside_banners(differs: Cells) -> slice:
-    """For those that were not trimmed off: rows at the top or bottom that mostly differ."""
+    """Leave out the top and bottom rows of cells that mostly differ: banners that were not
+    trimmed."""
 
     def height(rows: Cells) -> int:
         covered = np.flatnonzero(rows[:BANNER_ROWS].mean(1) >= 0.6)

@@ -29,7 +29,7 @@ RECORD = np.dtype(
 
 
 def described(table: pa.Table) -> pa.Table:
-    """Without the pictures that are blank or unusable."""
+    """Leave out the pictures that are blank or unusable."""
     return table.filter(pc.is_valid(table["vectors"]))
 
 
@@ -57,7 +57,7 @@ class Spool:
 
 class Pile:
     def __init__(self, tables: Iterable[pa.Table]) -> None:
-        """Its rows are those of the `described` pictures of the tables, in order."""
+        """Rows are numbered through the tables' `described` pictures, in order."""
         self._records, self._thumbnails = Spool(), Spool()
         files = np.frombuffer(b"".join(self._add(described(table)) for table in tables), "S16")
         self.count = len(files)
@@ -65,7 +65,7 @@ class Pile:
         """The first row of each file."""
 
     def _add(self, table: pa.Table) -> bytes:
-        """Returns the checksums."""
+        """Store a table's pictures, and return their checksums, joined."""
         records, checksums = np.zeros(len(table), RECORD), table["checksum"].to_pylist()
         records["checksum"] = checksums
         for name in "vectors", "sketch":

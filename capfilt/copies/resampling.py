@@ -15,17 +15,18 @@ WHOLE: Boxes = np.array([[0, 1], [0, 1]], np.float32)
 
 @cache
 def centres(count: int) -> Floats:
-    """Of so many pixels between 0 and 1."""
+    """Return the centres of `count` pixels that span 0 to 1."""
     return ((np.arange(count) + 0.5) / count).astype(np.float32)
 
 
 def spread(spans: Floats, count: int) -> Floats:
-    """The centres of so many pixels within each span."""
+    """Return the centres of `count` pixels within each span."""
     return spans[..., :1] + (spans[..., 1:] - spans[..., :1]) * centres(count)
 
 
 def weights(spans: Floats, source: int, target: int, blur: float | Floats) -> Floats:
-    """[..., target, source]. `blur` is the Gaussian's deviation, in the target's pixels."""
+    """Return resampling matrices, [..., target, source]. `blur` is the Gaussian's deviation, in the
+    target's pixels."""
     deviation = np.abs(spans[..., 1] - spans[..., 0]) * blur / target
     distance = spread(spans, target).clip(0, 1)[..., None] - centres(source)
     distance /= np.maximum(deviation, 0.4 / source)[..., None, None]
@@ -35,13 +36,13 @@ def weights(spans: Floats, source: int, target: int, blur: float | Floats) -> Fl
 
 
 def resampled(planes: Floats, boxes: Boxes, side: int, blur: float | Floats) -> Floats:
-    """Each plane's box, as a square."""
+    """Cut each plane's box out, as a square of `side` pixels."""
     both = weights(boxes, planes.shape[-1], side, blur)
     return both[..., 1, :, :] @ planes @ both[..., 0, :, :].swapaxes(-1, -2)
 
 
 def shrunk(planes: Floats, side: int, blur: float = 0.5) -> Floats:
-    """The whole of each."""
+    """Scale each whole plane to `side` pixels."""
     both = fixed_weights(planes.shape[-1], side, blur)
     return both @ planes @ both.T
 
@@ -52,7 +53,8 @@ def fixed_weights(source: int, target: int, blur: float) -> Floats:
 
 
 def relief(planes: Floats) -> Floats:
-    """The detail alone, at even contrast: so neither brightness nor a glaring banner counts."""
+    """Keep only the detail, at even contrast, so that neither brightness nor a glaring banner
+    counts."""
     side = planes.shape[-1]
     detail = planes - shrunk(planes, side, blur=2.5)
     return detail / np.sqrt(shrunk(detail * detail, side, blur=2.5) + 16)

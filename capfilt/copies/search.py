@@ -15,7 +15,7 @@ from capfilt.progress import SILENT, Progress
 from capfilt.settings.copies import LEAST_LIKENESS
 
 LEVELS = sorted(LEAST_LIKENESS.values(), reverse=True)
-# A picture, and the one of a test set that it copies.
+# Each row has a picture, and the test set's picture that it copies.
 MATCHES = pa.schema(
     {
         "checksum": pa.string(),
@@ -28,15 +28,16 @@ MATCHES = pa.schema(
 
 
 def find_pairs(tables: Iterable[pa.Table], progress: Progress = SILENT) -> pa.Table:
-    """Enough `PAIRS` to link each group of copies, at every strictness."""
+    """Return enough `PAIRS` to link each group of copies, at every strictness."""
     pile = Pile(tables)
     found = list(Linking(pile, progress).pairs()) if pile.count else []
     return pa.concat_tables([PAIRS.empty_table(), *found])
 
 
 class Linking:
-    """Each picture looks at a few neighbours only, so 50,000 copies first fall into many small
-    groups. Then each group shrinks to its leader, and the leaders look again, until none joins."""
+    """Links copies in rounds. Each picture is compared with only a few neighbours, so many copies
+    of one picture first form many small groups. Then the groups' leaders are compared, until no
+    groups join."""
 
     def __init__(self, pile: Pile, progress: Progress) -> None:
         self.pile, self.progress = pile, progress
@@ -77,7 +78,8 @@ def pair_row(suspect: Suspect, likeness: float) -> dict[str, Any]:
 
 
 class Originals:
-    """Pictures whose copies are to be found. What it says of a picture depends on no other."""
+    """The pictures whose copies are to be found. A picture's match doesn't depend on which other
+    pictures are looked up."""
 
     def __init__(self, tables: Iterable[pa.Table]) -> None:
         """Beside the descriptions, the tables have `shard`, `key` and `checksum`."""
@@ -91,7 +93,8 @@ class Originals:
         return table
 
     def matches(self, pictures: pa.Table) -> pa.Table:
-        """`MATCHES`, at the loosest strictness: the likest original of each file that has one."""
+        """Return `MATCHES`: the closest original of each file that has one, at the loosest
+        strictness."""
         checksums = pictures["checksum"].to_pylist()
         best = {checksum: (1.0, checksum) for checksum in checksums if checksum in self._names}
         for suspect in self._suspects(described(pictures)):

@@ -7,13 +7,13 @@ import numpy as np
 
 from capfilt.copies.alignment import aligned
 from capfilt.copies.descriptor import SKETCH_STEPS, opened
-from capfilt.copies.index import Index, places
+from capfilt.copies.index import Index, rank_among_equals
 from capfilt.copies.likeness import likeness
 from capfilt.copies.pile import Pile, Records, Rows
 from capfilt.copies.resampling import Boxes, Floats
 
 STEPS, LEAST_CORRELATION, MOST_EACH = 2, 0.65, 4
-# So many sketches stay in the processor's cache.
+# This many sketches fit in the processor's cache.
 AT_ONCE = 256
 
 
@@ -35,13 +35,17 @@ class Suspect:
         thumbnails = [*map(Pile.thumbnail, self.piles, self.records)]
         if thumbnails[0] == thumbnails[1]:
             return 1.0
-        first, second = (np.asarray(opened(own)).transpose(2, 0, 1) for own in thumbnails)
+        first, second = (
+            np.asarray(opened(thumbnail)).transpose(2, 0, 1) for thumbnail in thumbnails
+        )
         pair = np.array([first, second[..., ::-1] if self.is_mirrored else second], np.float32)
-        return likeness(pair, self.box, np.array([own["size"] for own in self.records], np.float32))
+        return likeness(
+            pair, self.box, np.array([record["size"] for record in self.records], np.float32)
+        )
 
 
 def suspects(index: Index, pile: Pile, rows: Rows) -> Iterator[Suspect]:
-    """Of those rows of `pile`, each with a picture of the index. A row's likeliest come first."""
+    """Yield the indexed pictures that these rows of `pile` may copy, each row's likeliest first."""
     queries = pile[rows]
     near = index.candidates(queries, rows if pile is index.pile else None)
     found = index.pile[near.row]
@@ -49,10 +53,14 @@ def suspects(index: Index, pile: Pile, rows: Rows) -> Iterator[Suspect]:
     second[near.is_mirrored] = second[near.is_mirrored, :, ::-1]
     boxes, correlations = near.box, np.empty(len(found))
     for start in range(0, len(found), AT_ONCE):
-        own = slice(start, start + AT_ONCE)
-        boxes[own], correlations[own] = aligned(first[own], second[own], boxes[own], STEPS)
+        chunk = slice(start, start + AT_ONCE)
+        boxes[chunk], correlations[chunk] = aligned(
+            first[chunk], second[chunk], boxes[chunk], STEPS
+        )
     order = np.lexsort((-correlations, near.query))
-    is_likely = (correlations[order] >= LEAST_CORRELATION) & (places(near.query[order]) < MOST_EACH)
+    is_likely = (correlations[order] >= LEAST_CORRELATION) & (
+        rank_among_equals(near.query[order]) < MOST_EACH
+    )
     for one in order[is_likely]:
         query = near.query[one]
         yield Suspect(

@@ -21,7 +21,7 @@ class Seat(NamedTuple):
     number: int
     of: int
     apart: int = 0
-    """How many more work on the same job, with resources of their own."""
+    """How many other workers share the work, but have resources of their own."""
 
 
 WorkerFactory = Callable[[Seat, Progress], Worker]

@@ -1,4 +1,4 @@
-"""What a worker in another process says of a job."""
+"""How a worker in another process reports a job's outcome."""
 
 import traceback
 from collections.abc import Callable
@@ -8,7 +8,8 @@ from capfilt.executors import ATTEMPTS, is_full_disk
 
 
 def attempt(work: Callable[[], object]) -> Exception | None:
-    """The error, if any, as one that surely pickles, with its traceback as a note."""
+    """Do `work`, and return its error, if any, in a form that pickles, with its traceback as a
+    note."""
     try:
         work()
     except Exception as error:

@@ -36,14 +36,14 @@ class Child:
         self.upcoming: int | None = None
         self.advanced = 0.0
 
-    def equip(self, factory: WorkerFactory) -> None:
-        """As an argument, a large factory would block for ever on a child that dies at once. Here
-        it only waits until the child has started."""
+    def send_factory(self, factory: WorkerFactory) -> None:
+        """Send the factory through the pipe. As an argument of the process, a large one would block
+        for ever if the child died at once."""
         with suppress(OSError):
             self.pipe.send(factory)
 
     def stop(self) -> str:
-        """How it ended."""
+        """Kill the process, and describe how it ended."""
         self.process.kill()
         self.process.join()
         self.pipe.close()
@@ -67,7 +67,7 @@ class Pool:
             for number in range(size):
                 self.children.append(Child(Seat(number, size)))
             for child in self.children:
-                child.equip(self.factory)
+                child.send_factory(self.factory)
             while self.waiting or any(child.job is not None for child in self.children):
                 readable = wait([child.pipe for child in self.children])
                 for child in [child for child in self.children if child.pipe in readable]:
@@ -77,7 +77,7 @@ class Pool:
                             return
                 for child in self.children:
                     self.assign(child)
-                while self.succeeded:  # Last, so that no worker waits for it.
+                while self.succeeded:  # This comes last, so that no worker waits for it.
                     on_success(self.succeeded.popleft())
         finally:
             for child in self.children:
@@ -142,7 +142,7 @@ class Pool:
         if child.upcoming is not None:
             self.waiting.appendleft(child.upcoming)
         self.children[child.seat.number] = successor = Child(child.seat)
-        successor.equip(self.factory)
+        successor.send_factory(self.factory)
         return how
 
 
@@ -189,7 +189,7 @@ def serve(seat: Seat, pipe: Connection) -> None:
 
 
 def end_with_parent() -> None:
-    """An orphan would go on writing into a run that nobody holds the lock of."""
+    """Exit when the parent does. An orphan would write into a run that is no longer locked."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

@@ -31,15 +31,16 @@ QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, this keeps Ray on loopback.
-    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Or workers would seek it in their home folder.
+    # Otherwise workers look for a token in their home folder.
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
 }
 
 log = logging.getLogger("capfilt")
 
 
 class Attempts:
-    """Counts how often each job, or `LOADING`, has been begun without ending. Ray Data would try
-    for ever, and has no setting for that which outlasts 2.63."""
+    """Counts how often each job, or `LOADING`, has begun without ending. Ray Data would retry for
+    ever, and its setting for that does not outlast Ray 2.63."""
 
     def __init__(self) -> None:
         self.begun: Counter[int] = Counter()
@@ -123,13 +124,17 @@ def cluster() -> Iterator[list[Resources]]:
 
 
 def start_private(stack: ExitStack) -> None:
-    """Even with usage statistics off, a starting Ray asks the clouds' metadata addresses where it
-    is, unless its home folder has a cluster file. So it gets such a home, and its workers ours."""
+    """Start Ray on this machine alone.
+
+    Even with usage statistics off, a starting Ray queries the cloud providers' metadata addresses,
+    unless its home folder has a cluster file. So it starts with a temporary home that has one, and
+    its workers get the real home.
+    """
     import ray
 
     log.warning("RAY_ADDRESS is not set, so Ray runs on this machine alone")
     home = stack.enter_context(tempfile.TemporaryDirectory(prefix="capfilt-"))
-    stack.callback(ray.shutdown)  # Before its home goes.
+    stack.callback(ray.shutdown)  # Ray must stop before its home is removed.
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     ours = {"env_vars": {"HOME": str(Path.home())}}
     with patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
@@ -137,7 +142,8 @@ def start_private(stack: ExitStack) -> None:
 
 
 def ask_workers(question: Callable[[], T], workers: int | None, gpus: bool) -> set[T]:
-    """The answers from a worker's place on each kind of card that the cluster has."""
+    """Run `question` on each kind of GPU in the cluster, with a worker's resources, and return the
+    answers."""
     with cluster() as nodes:
         import ray
 
@@ -146,7 +152,9 @@ def ask_workers(question: Callable[[], T], workers: int | None, gpus: bool) -> s
         places = [{card: 0.001} for card in sorted(cards) if each["num_gpus"]] or [{}]
         task: Any = ray.remote(lambda: question())
         try:
-            return set(ray.get([task.options(**each, resources=own).remote() for own in places]))
+            return set(
+                ray.get([task.options(**each, resources=place).remote() for place in places])
+            )
         except ray.exceptions.RayError as error:
             if isinstance(cause := getattr(error, "cause", None), CapfiltError):
                 raise cause from None
@@ -154,7 +162,8 @@ def ask_workers(question: Callable[[], T], workers: int | None, gpus: bool) -> s
 
 
 def share_out(nodes: list[Resources], workers: int | None, gpus: bool) -> tuple[int, Resources]:
-    """How many actors, and what each reserves: by default a GPU or, without any, a node."""
+    """Return the number of actors, and what each reserves. By default that is one GPU or, in a
+    cluster without GPUs, one node."""
     on_gpus = [node for node in nodes if gpus and node.get("GPU")]
     # All actors are one size, which a small head node must not set.
     most = max((node.get("CPU", 0) for node in nodes), default=0)
@@ -164,7 +173,9 @@ def share_out(nodes: list[Resources], workers: int | None, gpus: bool) -> tuple[
     places = [int(node["GPU"]) if on_gpus else 1 for node in usable]
     workers = workers or sum(places)
     crowd = math.ceil(workers / sum(places))
-    cpus = min(node.get("CPU", 0) / own for node, own in zip(usable, places, strict=True)) / crowd
+    cpus = (
+        min(node.get("CPU", 0) / count for node, count in zip(usable, places, strict=True)) / crowd
+    )
     shares = {"num_cpus": cpus // 1 or cpus, "num_gpus": bool(on_gpus) / crowd}
     return workers, {name: math.floor(share * 1000) / 1000 for name, share in shares.items()}
 
@@ -174,7 +185,7 @@ def reports(
 ) -> Iterator[Any]:
     import ray.data
 
-    # Its log files keep everything; the terminal is capfilt's.
+    # Ray's log files keep everything, so keep its lines off the terminal.
     for handler in logging.getLogger("ray.data").handlers:
         if handler.name == "console":
             handler.setLevel(logging.CRITICAL)

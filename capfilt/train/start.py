@@ -64,18 +64,18 @@ def for_pretraining(settings: PretrainSettings, corpus: Corpus, is_old: bool = F
 
 def from_towers(settings: PretrainSettings, corpus: Corpus, text_format: TextFormat) -> Start:
     state: State = {}
-    owed = []
+    required = []
     if settings.vision:
-        owed.append((finding.find_tower(settings.vision, "vision tower"), r"vision\."))
-        vision, state = read_vision_tower(owed[-1][0])
+        required.append((finding.find_tower(settings.vision, "vision tower"), r"vision\."))
+        vision, state = read_vision_tower(required[-1][0])
     else:
         vision = random_vision(settings)
     if settings.text:
-        owed.append(
+        required.append(
             (finding.find_tower(settings.text, "text tower"), r"text\.(?!.*cross_attention)")
         )
-        text, weights = read_text_tower(owed[-1][0], vision.width)
-        state, tokenizer = weights | state, Tokenizer.load(owed[-1][0], text_format)
+        text, weights = read_text_tower(required[-1][0], vision.width)
+        state, tokenizer = weights | state, Tokenizer.load(required[-1][0], text_format)
     else:
         text = random_text(settings, vision.width)
         if settings.vocabulary_size:
@@ -88,10 +88,10 @@ def from_towers(settings: PretrainSettings, corpus: Corpus, text_format: TextFor
         if text.layers < 2:
             raise UsageError("ALBEF needs a text tower of two or more layers")
         text = replace(text, fusion_from=text.layers // 2)
-    model = assemble(Blueprint(vision, text, state, owed).with_shapes(settings.pool, tokenizer))
+    model = assemble(Blueprint(vision, text, state, required).with_shapes(settings.pool, tokenizer))
     if not settings.image_size:  # DINOv2's own 518 px would take five times as long.
         model.vision.resize(min(vision.image_size, PRETRAINING_SIZE))
-    return Start(model, tokenizer, [checkpoint for checkpoint, _ in owed])
+    return Start(model, tokenizer, [checkpoint for checkpoint, _ in required])
 
 
 def random_vision(settings: PretrainSettings) -> VisionConfig:
