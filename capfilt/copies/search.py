@@ -98,13 +98,19 @@ class Originals:
         checksums = pictures["checksum"].to_pylist()
         best = {checksum: (1.0, checksum) for checksum in checksums if checksum in self._names}
         for suspect in self._suspects(described(pictures)):
-            own, original = suspect.checksums
-            so_far = best.get(own, (0.0,))[0]
+            picture, original = suspect.checksums
+            so_far = best.get(picture, (0.0,))[0]
             if so_far < 1 and (likeness := suspect.likeness()) > so_far:
-                best[own] = likeness, original
+                best[picture] = likeness, original
         rows = [
-            dict(zip(MATCHES.names, (own, *self._names[original], original, likeness), strict=True))
-            for own, (likeness, original) in best.items()
+            dict(
+                zip(
+                    MATCHES.names,
+                    (picture, *self._names[original], original, likeness),
+                    strict=True,
+                )
+            )
+            for picture, (likeness, original) in best.items()
             if likeness >= LEVELS[-1]
         ]
         return pa.Table.from_pylist(rows, MATCHES)

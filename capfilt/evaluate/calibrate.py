@@ -24,7 +24,7 @@ from capfilt.settings.run import BackendSettings
 SHUFFLES = 3
 SHOWN = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 CANDIDATES = np.arange(1, 1001) / 1000
-# With fewer expected to pass, the recommendation rests on a handful of pairs.
+# If fewer mismatches are expected to pass, the recommendation rests on a handful of pairs.
 ENOUGH_MISMATCHES = 10
 
 log = logging.getLogger("capfilt")
@@ -34,7 +34,7 @@ log = logging.getLogger("capfilt")
 class Cut:
     threshold: float
     kept: float
-    """The share of the data's own pairs."""
+    """The share of the data's own pairs that pass."""
     mismatches_passed: float
 
 
@@ -56,13 +56,16 @@ def calibrate(
 ) -> Calibration:
     spec = Resolver(settings.to(BackendSettings), given).scorer()
     drawn = DrawnSet(inputs, settings, settings.seed)
-    own = {sample.position: readable(sample.texts, spec) for sample in drawn.samples()}
-    if not any(own.values()):
+    texts = {sample.position: readable(sample.texts, spec) for sample in drawn.samples()}
+    if not any(texts.values()):
         raise UsageError("the texts are in another script, which the filter can't read")
     rng = random.Random(settings.seed)
-    shuffles = [swap(own, rng.getrandbits(32)) for _ in range(SHUFFLES)]
-    mixed = {at: tuple(dict.fromkeys(t for one in shuffles for t in one[at])) for at in own}
-    margins, images = score_texts({TRUE: own, SWAPPED: mixed}, drawn, spec, progress)
+    shuffles = [swap(texts, rng.getrandbits(32)) for _ in range(SHUFFLES)]
+    mixed = {
+        position: tuple(dict.fromkeys(t for one in shuffles for t in one[position]))
+        for position in texts
+    }
+    margins, images = score_texts({TRUE: texts, SWAPPED: mixed}, drawn, spec, progress)
     true, shuffled = (probability(margins[kind]) for kind in (TRUE, SWAPPED))
     if len(shuffled) * settings.rate < ENOUGH_MISMATCHES:
         log.warning("%d mismatches are few for this --rate; take more samples", len(shuffled))
@@ -71,7 +74,9 @@ def calibrate(
         return Cut(threshold, *(float((each >= threshold).mean()) for each in (true, shuffled)))
 
     cuts = map(cut, CANDIDATES.tolist())
-    best = next((own for own in cuts if own.mismatches_passed <= settings.rate), cut(1.0))
+    best = next(
+        (candidate for candidate in cuts if candidate.mismatches_passed <= settings.rate), cut(1.0)
+    )
     shown = [cut(threshold) for threshold in sorted({*SHOWN, best.threshold})]
     # A calibrated filter's 0.5 still suits its captions, which these pairs say nothing about.
     rule = "web_threshold" if spec.is_calibrated else "threshold"
@@ -79,6 +84,6 @@ def calibrate(
 
 
 def readable(texts: tuple[str, ...], spec: ScorerSpec) -> tuple[str, ...]:
-    """No threshold applies to the others."""
+    """Return the texts in a script that the filter reads. No threshold applies to the others."""
     foreign = unreadable(texts, spec.scripts)
     return tuple(text for text, is_foreign in zip(texts, foreign, strict=True) if not is_foreign)

@@ -17,7 +17,7 @@ from capfilt.readers.paths import Inputs
 from capfilt.settings.measuring import CaptionEvalSettings
 from capfilt.settings.run import BackendSettings
 
-# Near to the PTB tokenizer of the published figures, which needs Java.
+# This approximates the PTB tokenizer of the published figures, which needs Java.
 WORD = re.compile(r"\w+(?:[-./,]\w+)*|'\w+")
 
 
@@ -28,7 +28,7 @@ class CaptionEvaluation:
     cider: float
     """CIDEr-D. Both are times 100, as papers give them."""
     loss: float | None
-    """The mean cross-entropy of a token of the references. BLIP alone has one."""
+    """The mean cross-entropy of the references' tokens. Only BLIP reports one."""
 
 
 def require_scorers() -> None:

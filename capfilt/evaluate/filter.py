@@ -79,7 +79,7 @@ def evaluate_filter(
         for kind in texts
     }
     won = {field: np.greater(margins[field][::2], margins[field][1::2]) for field in pairs}
-    ranked = {field: PairFigures(len(own), float(own.mean())) for field, own in won.items()}
+    ranked = {field: PairFigures(len(wins), float(wins.mean())) for field, wins in won.items()}
     return FilterEvaluation(images, settings.threshold, figures, ranked)
 
 
@@ -88,7 +88,9 @@ def score_texts(
 ) -> tuple[dict[str, list[float]], int]:
     """The margins of each kind of text, and the number of images that could be read."""
     images = measure_texts(texts, test_set, spec, progress, source).values()
-    margins = {kind: [own[MARGIN] for image in images for own in image[kind]] for kind in texts}
+    margins = {
+        kind: [scores[MARGIN] for image in images for scores in image[kind]] for kind in texts
+    }
     if not all(margins.values()):
         raise CapfiltError("too few readable images to evaluate on; `capfilt inspect` shows why")
     return margins, len(images)
@@ -106,11 +108,13 @@ def measure_texts(
         judged: Measured = {image.sample.position: {} for image in images}
         for kind, by_position in texts.items():
             lists = [by_position[position] for position in judged]
-            found = scorer.score(batch, [[Text(source, text) for text in own] for own in lists])
+            found = scorer.score(
+                batch, [[Text(source, text) for text in image_texts] for image_texts in lists]
+            )
             for scores in compress(chain(*found), unreadable(list(chain(*lists)), spec.scripts)):
                 scores[MARGIN] = -np.inf
-            for image, own in zip(judged.values(), found, strict=True):
-                image[kind] = own
+            for image, image_scores in zip(judged.values(), found, strict=True):
+                image[kind] = image_scores
         return judged
 
     measured: Measured = {}
@@ -121,7 +125,8 @@ def measure_texts(
 
 
 def collect_pairs(samples: Iterator[Sample], field: str) -> dict[int, tuple[str, ...]]:
-    """Each sample's true and wrong texts, in turn."""
+    """Return each sample's texts from a field of pairs: a true one, a wrong one, a true one, and so
+    on."""
     found = {}
     for sample in samples:
         texts: list[str] = []
@@ -158,7 +163,7 @@ def collect_texts(samples: Iterator[Sample], settings: EvalSettings) -> Texts:
 
 
 def swap(true: dict[int, tuple[str, ...]], seed: int) -> dict[int, tuple[str, ...]]:
-    """Each image gets another's texts, less any that are also its own."""
+    """Give each image another image's texts, except those that it has too."""
     ring = random.Random(seed).sample(list(true), len(true))
     swapped = {
         position: tuple(text for text in true[other] if text not in true[position])

@@ -33,7 +33,7 @@ log = logging.getLogger("capfilt")
 class CaptionFigures:
     captions: int
     wrong: float
-    """Their share."""
+    """The share of the captions that are wrong."""
     mean_words: float
     distinct_words: int
 
@@ -45,9 +45,9 @@ class GroupFigures:
     """The chance that a right caption outscores a wrong one; None without both."""
     labelled: CaptionFigures
     kept: CaptionFigures
-    """Those at or over the threshold."""
+    """The captions at or over the threshold."""
     chosen: CaptionFigures
-    """Each image's best of those, which is what a run with `--candidates` writes."""
+    """Each image's best kept caption, which is what a run with `--candidates` writes."""
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,12 @@ class LabelledSet(TestSet):
     def __init__(self, inputs: Inputs, settings: LabelEvalSettings) -> None:
         self.labels: dict[str, list[Label]] = {}
         for label in read_labels(Location.of(settings.labels), settings):
-            self.labels.setdefault(bare(label.image), []).append(label)
+            self.labels.setdefault(image_name(label.image), []).append(label)
         super().__init__(inputs, settings)
 
     def name_of(self, sample: Sample) -> str:
         field = self.settings.name_field
-        return bare("".join(texts_in(sample, field, self.settings)) if field else sample.key)
+        return image_name("".join(texts_in(sample, field, self.settings)) if field else sample.key)
 
     def usable(self) -> Iterator[Sample]:
         samples = read_dataset(self.shards, self.settings)
@@ -88,7 +88,9 @@ class LabelledSet(TestSet):
             found[name] = sample.position
             if len(found) == self.settings.limit:
                 return set(found.values())
-        if missing := [own[0].image for name, own in self.labels.items() if name not in found]:
+        if missing := [
+            labels[0].image for name, labels in self.labels.items() if name not in found
+        ]:
             if not found:
                 raise UsageError(
                     f"the input has none of the labelled images, such as {missing[0]}; "
@@ -98,8 +100,9 @@ class LabelledSet(TestSet):
         return set(found.values())
 
 
-def bare(name: str) -> str:
-    """A key has no suffix, but people name an image by its file."""
+def image_name(name: str) -> str:
+    """Normalise a name for matching: a sample's key has no suffix, but people name an image's
+    file."""
     return IMAGE_SUFFIX.sub("", name.strip().replace("\\", "/").removeprefix("./"))
 
 
@@ -109,9 +112,16 @@ def judge_labels(
     spec = Resolver(settings.to(BackendSettings), given).scorer()
     test_set = LabelledSet(inputs, settings)
     labels = {s.position: test_set.labels[test_set.name_of(s)] for s in test_set.samples()}
-    captions = {at: tuple(label.caption for label in own) for at, own in labels.items()}
+    captions = {
+        position: tuple(label.caption for label in image_labels)
+        for position, image_labels in labels.items()
+    }
     measured = measure_texts({SYNTHETIC: captions}, test_set, spec, progress, SYNTHETIC)
-    return [one for at, own in measured.items() for one in map(Judged, labels[at], own[SYNTHETIC])]
+    return [
+        one
+        for position, by_kind in measured.items()
+        for one in map(Judged, labels[position], by_kind[SYNTHETIC])
+    ]
 
 
 def evaluate_labels(
@@ -120,7 +130,7 @@ def evaluate_labels(
     groups: dict[str, list[Judged]] = {}
     for one in judge_labels(inputs, settings, progress, given):
         groups.setdefault(one.label.group, []).append(one)
-    figures = {name: group_figures(own, settings.threshold) for name, own in groups.items()}
+    figures = {name: group_figures(judged, settings.threshold) for name, judged in groups.items()}
     return LabelEvaluation(settings.threshold, figures)
 
 
@@ -130,9 +140,11 @@ def group_figures(judged: Sequence[Judged], threshold: float) -> GroupFigures:
         for is_wrong in (False, True)
     )
     kept = [one for one in judged if probability(one.scores[MARGIN]) >= threshold]
-    best = {bare(one.label.image): one for one in sorted(kept, key=lambda one: one.scores[MARGIN])}
+    best = {
+        image_name(one.label.image): one for one in sorted(kept, key=lambda one: one.scores[MARGIN])
+    }
     return GroupFigures(
-        images=len({bare(one.label.image) for one in judged}),
+        images=len({image_name(one.label.image) for one in judged}),
         auc=auc(right, wrong) if right and wrong else None,
         labelled=caption_figures(judged),
         kept=caption_figures(kept),
@@ -148,5 +160,5 @@ def caption_figures(judged: Sequence[Judged]) -> CaptionFigures:
         captions=len(judged),
         wrong=fmean(one.label.wrong for one in judged),
         mean_words=fmean(map(len, words)),
-        distinct_words=len({word for own in words for word in own}),
+        distinct_words=len({word for caption_words in words for word in caption_words}),
     )

@@ -57,7 +57,7 @@ def evaluate_retrieval(
         checksums, texts = list(embedded), [text for _, text in owners]
         images, vectors = zip(*embedded.values(), strict=True)
         by_text = torch.cat(
-            [scorer.embed_texts(own).cpu() for own in batched(texts, TEXTS_PER_BATCH)]
+            [scorer.embed_texts(some_texts).cpu() for some_texts in batched(texts, TEXTS_PER_BATCH)]
         )
         similarity = require_finite(torch.stack(vectors) @ by_text.T)
         size = settings.rerank if spec.reranks else 0
@@ -92,13 +92,13 @@ def match(
 
     def match_batch(rows: Sequence[int]) -> None:
         columns = [by_length[wanted[row, by_length]].tolist() for row in rows]
-        asked = [[Text(WEB, texts[column]) for column in own] for own in columns]
+        asked = [[Text(WEB, texts[column]) for column in row_columns] for row_columns in columns]
         scored = scorer.score(Batch([images[row] for row in rows]), asked)
-        for row, own, values in zip(rows, columns, scored, strict=True):
-            margins[row, own] = torch.tensor([scores[MARGIN] for scores in values])
+        for row, row_columns, values in zip(rows, columns, scored, strict=True):
+            margins[row, row_columns] = torch.tensor([scores[MARGIN] for scores in values])
         progress.advance(len(rows), len(list(chain(*columns))))
 
-    # A batch is padded to its most texts, and to its longest, so like goes with like.
+    # Sort the images by their number of texts, since a batch is padded to the most.
     if rows := [row for row in counts.argsort(stable=True).tolist() if counts[row]]:
         progress.start("re-ranking", len(rows), "pairs")
         scorer.runtime.in_batches(rows, match_batch)
@@ -106,7 +106,7 @@ def match(
 
 
 def reranked(similarity: Tensor, margins: Tensor, chosen: Tensor) -> Tensor:
-    """The chosen by ITM plus ITC, above all others by ITC."""
+    """Rank the `chosen` pairs by ITM plus ITC, and all others below them, by ITC."""
     lift = 3 - margins.min()  # Cosines differ by at most 2.
     return similarity + (margins + lift) * chosen
 
@@ -116,6 +116,6 @@ def recalls(by_image: Tensor, by_text: Tensor, truth: Tensor) -> dict[str, float
     figures: dict[str, float] = {}
     for name, scores, true in ("TR", by_image, truth), ("IR", by_text.T, truth.T):
         best_true = scores.masked_fill(~true, -torch.inf).amax(1, keepdim=True)
-        ahead = ((scores >= best_true) & ~true).sum(1)  # Ties count against it.
+        ahead = ((scores >= best_true) & ~true).sum(1)  # A tie counts against the query.
         figures |= {f"{name}@{cut}": 100 * (ahead < cut).double().mean().item() for cut in CUTS}
     return figures

@@ -1,4 +1,4 @@
-"""`capfilt eval pseudo-targets`: what the momentum model teaches, beside the data's one answer."""
+"""`capfilt eval pseudo-targets`: the momentum model's soft targets, beside the data's own text."""
 
 import random
 from dataclasses import dataclass
@@ -60,8 +60,11 @@ def pseudo_targets(
         tokens, mask = tokenizer.batch(texts, tokenizer.cls, limit)
         return runtime.upload(tokens), runtime.upload(mask)
 
-    encoded = (model.text.encode(*tokenize(own)) for own in batched(texts, runtime.batch_size))
-    candidates = torch.cat([model.embed_texts(own) for own in encoded])
+    encoded = (
+        model.text.encode(*tokenize(some_texts))
+        for some_texts in batched(texts, runtime.batch_size)
+    )
+    candidates = torch.cat([model.embed_texts(states) for states in encoded])
     rng, results = random.Random(settings.seed), []
     for image in images[: settings.show]:
         text, features = image.sample.texts[0], encoder.features([image])
@@ -80,17 +83,17 @@ def guess_word(
     rng: random.Random,
 ) -> tuple[str | None, Ranking]:
     pieces = list(tokenizer.bert.convert_ids_to_tokens(list(range(len(tokenizer.bert)))))
-    own = [pieces[token] for token in tokens[0].tolist()]
+    text_pieces = [pieces[token] for token in tokens[0].tolist()]
     # Short words are mostly grammar, which needs no image.
-    places = [i for i, piece in enumerate(own) if piece.isalpha()]
-    places = [i for i in places if len(own[i]) > 3] or places
+    places = [i for i, piece in enumerate(text_pieces) if piece.isalpha()]
+    places = [i for i in places if len(text_pieces[i]) > 3] or places
     if not (places and model.is_albef):
         return None, {}
     place = rng.choice(places)
-    tokens[0, place], own[place] = tokenizer.mask, pieces[tokenizer.mask]
-    chosen = torch.arange(len(own), device=tokens.device)[None] == place
+    tokens[0, place], text_pieces[place] = tokenizer.mask, pieces[tokenizer.mask]
+    chosen = torch.arange(len(text_pieces), device=tokens.device)[None] == place
     logits = model.guess_masked(tokens, mask, model.encode_features(features), chosen)
-    masked = " ".join(piece for piece in own[1:] if piece != pieces[tokenizer.sep])
+    masked = " ".join(piece for piece in text_pieces[1:] if piece != pieces[tokenizer.sep])
     return masked.replace(" ##", ""), top(logits[:, : len(pieces)], pieces)
 
 

@@ -42,7 +42,7 @@ class TestSet:
     def batches(
         self, task: str, views: Collection[View], batch_size: int, progress: Progress
     ) -> Iterator[list[Decoded]]:
-        """Of the images that can be read."""
+        """Yield the images that can be decoded, and warn of the rest."""
         progress.start(task, self.count)
         left_out: Counter[str] = Counter()
         limit = self.settings.max_pixels

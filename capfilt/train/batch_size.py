@@ -8,12 +8,13 @@ from capfilt.settings.training import TrainSettings
 
 Settings = TypeVar("Settings", bound=TrainSettings)
 
-# Wrong pairs come from the batch.
+# Training draws its wrong pairs from the batch, so a batch needs two images.
 SMALLEST_BATCH = 2
 
 
 def reaching_whole_batch(settings: Settings, processes: int) -> Settings:
-    """`--batch-size` is taken for the most that fits in memory. A given `--accumulate` stands."""
+    """Choose `--batch-size` and `--accumulate` to come closest to `--whole-batch`. The given batch
+    size is the most that fits in memory. If `--accumulate` was given, nothing changes."""
     if not (settings.whole_batch and settings.batch_size) or settings.accumulate > 1:
         return settings
     share, least = settings.whole_batch / processes, min(SMALLEST_BATCH, settings.batch_size)
@@ -24,7 +25,7 @@ def reaching_whole_batch(settings: Settings, processes: int) -> Settings:
 
 
 def shortfall(settings: TrainSettings, processes: int) -> str | None:
-    """How the steps differ from those of the whole batch, if they do."""
+    """Return a warning if a step is not the same as one of `--whole-batch` pairs would be."""
     wanted, at_once = settings.whole_batch, (settings.batch_size or 0) * processes
     if wanted and (reached := at_once * settings.accumulate) != wanted:
         return (

@@ -23,7 +23,7 @@ def save(folder: Location, state: dict[str, Any]) -> None:
 
 
 def load(folder: Location) -> dict[str, Any]:
-    """Empty, if there is none."""
+    """Return the saved state, or {} if there is no checkpoint."""
     if not (saved := folder / FILE).info():
         return {}
     with saved.open() as file:
@@ -59,5 +59,5 @@ def random_state(device: torch.device) -> list[Tensor]:
 
 def restore_random_state(device: torch.device, states: list[Tensor]) -> None:
     for generator, state in zip(generators(device), states, strict=False):
-        if len(state) == len(generator.get_state()):  # Or it is that of another kind of GPU.
+        if len(state) == len(generator.get_state()):  # Another kind of GPU's state doesn't fit.
             generator.set_state(state)

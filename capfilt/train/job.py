@@ -1,4 +1,4 @@
-"""What every kind of training has around it: an output, processes, a device and a record."""
+"""What every training has: its settings, output, processes, device and checkpoint."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -27,9 +27,10 @@ from capfilt.train.batch_size import reaching_whole_batch, shortfall
 from capfilt.train.ranks import Ranks, joined
 
 Given = TypeVar("Given", bound=TrainSettings, covariant=True)
-Own = TypeVar("Own", bound=TrainSettings)
+Settings = TypeVar("Settings", bound=TrainSettings)
 
-# The weights don't depend on these, or they are names for what is known by its contents.
+# Settings that are left out of the recipe: the weights don't depend on them, or they only name data
+# and models, which are compared by their contents.
 INCIDENTAL = (
     *("device", "feature_cache", "checkpoint_every", "tensorboard", "gradient_checkpointing"),
     *("image_root", "human", "human_image_root", "captioner", "filter", "start", "vision", "text"),
@@ -61,8 +62,8 @@ class Job(Generic[Given]):
 
     @property
     def is_old(self) -> bool:
-        """A training from format version 1 ends as it would have then, with the same weights: its
-        held-out images, length of an epoch, negatives and text format stay as they were."""
+        """Whether the training began in format version 1. It then keeps that version's held-out
+        images, epoch length, negatives and text format, so that it ends with the same weights."""
         return self.began_in == 1
 
     @property
@@ -71,7 +72,8 @@ class Job(Generic[Given]):
 
     @property
     def recipe(self) -> dict[str, Any]:
-        """Only what differs from the defaults, so that a new setting spoils no old checkpoint."""
+        """The settings that differ from their defaults, so that adding a setting spoils no
+        checkpoint."""
         values = {
             spec.name: value
             for spec in fields(self.settings)
@@ -101,8 +103,8 @@ class Job(Generic[Given]):
 
 
 @contextmanager
-def start_job(settings: Own, output: Location, progress: Progress) -> Iterator[Job[Own]]:
-    """The caller's random numbers are left as they were."""
+def start_job(settings: Settings, output: Location, progress: Progress) -> Iterator[Job[Settings]]:
+    """Set a training up. Afterwards the caller's random state is restored."""
     if settings.tensorboard and not find_spec("tensorboard"):
         raise UsageError("--tensorboard needs TensorBoard; install capfilt's extra `tensorboard`")
     if (info := output.info()) and not info.is_folder:
@@ -124,4 +126,4 @@ def start_job(settings: Own, output: Location, progress: Progress) -> Iterator[J
         if message := shortfall(settings, ranks.count):
             job.warn(message)
         yield job
-        ranks.collect(None)  # None goes on before the first has written the output.
+        ranks.collect(None)  # No process goes on until the first has written the output.

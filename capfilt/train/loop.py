@@ -1,4 +1,4 @@
-"""The training loop. What is trained, on what and by which losses is the task's business."""
+"""The training loop. A task supplies the model, the batches and the losses."""
 
 import json
 import math
@@ -31,7 +31,7 @@ class Task(nn.Module, Generic[Batch]):
     model: nn.Module
     """Its parameters that require gradients are trained and checkpointed."""
     batches_per_epoch: float
-    """In each process."""
+    """The number of batches that each process takes in an epoch."""
 
     def batches(self, start: int) -> Iterator[Batch]:
         """This process's batches, from number `start` on."""
@@ -48,13 +48,13 @@ class Task(nn.Module, Generic[Batch]):
         pass
 
     def shared_state(self) -> dict[str, Any]:
-        """What else to checkpoint that is the same in all processes."""
+        """Return further state to checkpoint that is the same in all processes."""
         return {}
 
-    def own_state(self) -> Any:
-        """What to checkpoint of this process alone."""
+    def process_state(self) -> Any:
+        """Return the state to checkpoint that is this process's alone."""
 
-    def restore(self, shared: dict[str, Any], own: Any) -> None:
+    def restore(self, shared: dict[str, Any], of_process: Any) -> None:
         pass
 
 
@@ -125,7 +125,8 @@ class Trainer(Generic[Batch]):
         return dict(zip(losses, mean.tolist(), strict=True))
 
     def validate(self, prefix: str = "validation") -> Metrics:
-        """With the same masks and negatives each time, and no effect on those of training."""
+        """Validate with the same masks and negatives each time, and leave the training's random
+        state alone."""
         training = checkpoints.random_state(self.device)
         checkpoints.seed(self.device, self.job.settings.seed)
         with torch.no_grad(), self.job.mixed_precision():
@@ -144,8 +145,11 @@ class Trainer(Generic[Batch]):
         return stack.enter_context(SummaryWriter(folder, purge_step=len(self.history) + 1))
 
     def checkpoint(self) -> None:
-        own = {"random": checkpoints.random_state(self.device), "task": self.task.own_state()}
-        processes = self.job.ranks.collect(own)
+        of_process = {
+            "random": checkpoints.random_state(self.device),
+            "task": self.task.process_state(),
+        }
+        processes = self.job.ranks.collect(of_process)
         if not self.job.ranks.is_first:
             return
         lines = "".join(json.dumps(metrics) + "\n" for metrics in self.history)
@@ -174,17 +178,17 @@ class Trainer(Generic[Batch]):
             return
         state = resuming.migrated(job.saved, self.origin, job, self.schedule.steps)
         self.check_changes(state)
-        own = state["processes"][job.ranks.rank]
+        of_process = state["processes"][job.ranks.rank]
         self.task.model.load_state_dict(state["weights"], strict=False)
         self.optimizer.load_state_dict(state["optimizer"])
         self.scaler.load_state_dict(self.scaler.state_dict() | state["scaler"])
-        self.task.restore(state["task"], own["task"])
-        checkpoints.restore_random_state(self.device, own["random"])
+        self.task.restore(state["task"], of_process["task"])
+        checkpoints.restore_random_state(self.device, of_process["random"])
         self.history, self.start_metrics = state["history"], state["start_metrics"]
         job.saved.clear()  # It may be gigabytes.
 
     def check_changes(self, state: dict[str, Any]) -> None:
-        """Refuses the settings that can't change midway, and tells of those that have."""
+        """Refuse changes to settings that must stay the same, and warn of the other changes."""
         job, steps, done, then = (
             self.job,
             self.schedule.steps,

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 import torch
 
-# Imported later, as torch would, it keeps the process group in its default arguments. The group's
-# threads then outlive `destroy_process_group`, and may abort the process as it exits.
+# Import this before a process group exists. Imported later, by torch, it keeps the group in its
+# default arguments, whose threads then outlive `destroy_process_group` and may abort the process as
+# it exits.
 import torch.distributed.nn
 from torch import Tensor
 from torch import distributed as dist
@@ -46,7 +47,7 @@ class Ranks:
         return values
 
     def by_first(self, work: Callable[[], T]) -> T:
-        """The others wait for its result."""
+        """Do `work` in the first process only. The others wait, and get its result."""
         gc.collect()  # Its workers may need every GPU's memory, which the last model still holds.
         torch.cuda.empty_cache()
         result: Any = work() if self.is_first else None
@@ -78,7 +79,7 @@ class Pooling(torch.autograd.Function):
 
 @contextmanager
 def joined(settings: ModelSettings) -> Iterator[tuple[Ranks, Runtime]]:
-    """Each process takes the GPU of its local rank."""
+    """Join the process group, if there is one. Each process takes the GPU of its local rank."""
     runtime = Runtime.choose(settings.to(InferenceSettings))
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Ranks(), runtime

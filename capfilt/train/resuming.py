@@ -15,9 +15,9 @@ from capfilt.train.job import Job
 
 Recipe = dict[str, Any]
 
-# A training may go on with more of these,
+# A resumed training may have more steps or epochs than before.
 LENGTHS = ("steps", "epochs")
-# and one that has diverged with others of these.
+# A training that has diverged may resume with other values of these.
 REMEDIES = ("learning_rate", "precision")
 SOURCES = {"start": "the starting weights have changed", "data": "the images or texts have changed"}
 
@@ -37,7 +37,8 @@ class Origin:
 def migrated(
     saved: dict[str, Any], origin: Origin, job: Job[TrainSettings], steps: int
 ) -> dict[str, Any]:
-    """Format version 1 has one hash of the origin and the recipe, so the recipe must be guessed."""
+    """Add the recipe and origin to a checkpoint of format version 1. That version stored one hash
+    of both, so the recipe is found by trying likely ones."""
     if saved["format_version"] > 1:
         return saved
     opening = hashlib.sha256(f"[{json.dumps([origin.start, origin.data])}, ".encode())
@@ -73,7 +74,8 @@ def without(recipe: Recipe, *names: str) -> Recipe:
 def require_same(
     saved: dict[str, Any], origin: Origin, job: Job[TrainSettings], free: tuple[str, ...]
 ) -> None:
-    """The `free` settings may differ."""
+    """Refuse to resume with other data, starting weights or settings, except the `free`
+    settings."""
     defaults = {spec.name: spec.default for spec in fields(job.settings)}
     then, now = defaults | saved["recipe"], defaults | job.recipe
     changes = [
@@ -84,7 +86,9 @@ def require_same(
     ]
     # Settings such as --text-field change the data too, and are then the better explanation.
     changes = changes or [
-        SOURCES[name] for name, own in origin.fingerprints().items() if own != saved["origin"][name]
+        SOURCES[name]
+        for name, current in origin.fingerprints().items()
+        if current != saved["origin"][name]
     ]
     if changes:
         raise refusal(job, changes)
@@ -95,7 +99,7 @@ def shown(value: object) -> str:
 
 
 def refusal(job: Job[TrainSettings], changes: list[str]) -> UsageError:
-    # It sets --accumulate, which can't then be given as it was.
+    # --whole-batch sets --accumulate, which then can't be given as it was before.
     hint = " (with --whole-batch 0, if it began without one)" if job.settings.whole_batch else ""
     return UsageError(
         f"{job.output} was trained on other data or settings: {'; '.join(changes)}. "

@@ -38,7 +38,8 @@ class Schedule:
         return final + (peak - final) * (1 + math.cos(math.pi * decayed)) / 2
 
     def after_lengthening(self, done: int, planned: int) -> str:
-        """Tells what becomes of a training that was `planned` shorter, and has `done` some."""
+        """Tell the user what happens to the learning rate when a training of `planned` steps is
+        made longer after `done` steps."""
         opening = f"going on from step {done:,} to {self.steps:,}, not {planned:,}"
         if self.epoch_decay or done <= self.warmup_steps:
             return f"{opening}; the learning rate goes on as in a training of that length"

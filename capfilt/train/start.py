@@ -33,7 +33,8 @@ class Start:
 
 
 def format_for(is_albef: bool, is_old: bool) -> TextFormat:
-    """Of a model that has none yet. In format version 1, ALBEF trained on BLIP's."""
+    """Return the text format for a model that has none yet. In format version 1, ALBEF used
+    BLIP's."""
     return "albef" if is_albef and not is_old else "blip"
 
 
@@ -114,8 +115,8 @@ def heads(width: int) -> int:
     return count
 
 
-def ready(model: Blip, job: Job[TrainSettings]) -> None:
-    """On its device, in fp32, at its image size, and with its noise turned on."""
+def prepare_for_training(model: Blip, job: Job[TrainSettings]) -> None:
+    """Put the model on its device, in fp32 and at its image size, and turn dropout on."""
     settings = job.settings
     place(model, replace(job.runtime, precision="fp32")).requires_grad_(True)
     model.vision.requires_grad_(not settings.freeze_vision)

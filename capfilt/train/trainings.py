@@ -1,4 +1,4 @@
-"""`capfilt pretrain` and `finetune`: a start, a task, the loop, and an export."""
+"""`capfilt pretrain` and `finetune`: each loads a model, trains it on a task, and saves it."""
 
 from typing import Any
 
@@ -38,7 +38,9 @@ def pretrain(inputs: Inputs, job: Job[PretrainSettings]) -> Metrics:
     begun = start.for_pretraining(settings, corpus, job.is_old)
     model, tokenizer = begun.model, begun.tokenizer
     aims = Objectives(settings, settings.itc, language=True, distill_mlm=settings.distill_mlm)
-    task = JointTask(model, tokenizer, load(model, corpus), settings.max_tokens or 0, aims)
+    task = JointTask(
+        model, tokenizer, prepare_whole_model(model, corpus), settings.max_tokens or 0, aims
+    )
     record = fit(task, job, begun.checkpoints, task.loader.identity)
     if job.ranks.is_first:
         if task.average:
@@ -62,7 +64,7 @@ def finetune_captioner(inputs: Inputs, job: Job[CaptionerTuningSettings]) -> Met
         if begun.model.is_albef:
             raise UsageError(f"{settings.captioner} is an ALBEF model, which has no decoder")
         model, tokenizer, checkpoints = begun.model.captioner(), begun.tokenizer, begun.checkpoints
-        loader = load(model, corpus)
+        loader = prepare_whole_model(model, corpus)
     task = CaptionTask(model, tokenizer, loader, settings.max_tokens or CAPTION_TOKENS)
     task.prompt = settings.prompt
     if len(tokenizer.words([task.prompt])[0]) + 3 > task.limit:
@@ -84,7 +86,8 @@ def finetune_filter(inputs: Inputs, job: Job[FilterTuningSettings]) -> Metrics:
         pairing = MatchTask(adapted, tokenizer, corpus, job)
         record = fit(pairing, job, [checkpoint], pairing.images)
         if not (settings.fuse_likelihood and is_saved(job, record)):
-            save_adapter(adapted, job, checkpoint, record)  # It is of use even if the fusing fails.
+            # Save it now, as it is useful even if the fusion fails.
+            save_adapter(adapted, job, checkpoint, record)
         if settings.fuse_likelihood and job.ranks.is_first:
             fusion = fit_fusion(pairing, LikelihoodRatio(backbone, tokenizer, job.runtime))
             save_adapter(adapted, job, checkpoint, record, fusion=fusion._asdict())
@@ -93,17 +96,17 @@ def finetune_filter(inputs: Inputs, job: Job[FilterTuningSettings]) -> Metrics:
     model, tokenizer, limit = begun.model, begun.tokenizer, settings.max_tokens or MATCH_TOKENS
     model.decoder = None
     aims = Objectives(settings, peers=ALONE if job.is_old else job.ranks)
-    task = FilterTask(model, tokenizer, load(model, corpus), limit, aims)
+    task = FilterTask(model, tokenizer, prepare_whole_model(model, corpus), limit, aims)
     record = fit(task, job, begun.checkpoints, task.loader.identity)
     if job.ranks.is_first:
         export_model(model, tokenizer, job.output, record)
     return record["metrics"]
 
 
-def load(model: Blip, corpus: Corpus) -> Loader:
-    """Readies a model that is trained whole, and the data for it."""
+def prepare_whole_model(model: Blip, corpus: Corpus) -> Loader:
+    """Prepare a model whose own weights are trained, and return the loader of its data."""
     job = corpus.job
-    start.ready(model, job)
+    start.prepare_for_training(model, job)
     frozen = job.settings.freeze_vision
     corpus.survey(job.feature_cache(model.vision, model.state_dict(), "fp32") if frozen else None)
     return Loader(corpus, model.vision.config.image_size)

@@ -6,21 +6,22 @@ from statistics import fmean
 
 from capfilt.evaluate.filter import auc
 
-# How the names of the figures start.
+# Prefixes of the figures' names.
 HELD_OUT, SEEN = "validation_", "validation_seen_"
 # Fewer held-out images than this say next to nothing.
 ENOUGH_IMAGES = 10
-# With too few, a filter is also tried on so many images that it was trained on.
+# With too few held out, a filter is also tested on this many of its training images.
 SEEN_IMAGES = 64
-# By how many standard errors an AUC must beat guessing. Training images flatter a filter.
+# The standard errors by which an AUC must beat guessing. Training images flatter a filter, so they
+# need more.
 LUCK, LUCK_ON_SEEN = 1.645, 2.5
-# A filter should keep at least so much more of the true texts than of the wrong ones.
+# The share of true texts that a filter keeps should exceed that of wrong ones by this much.
 LEAST_GAP = 0.1
 AUC_SLACK = 0.01
 
 
 def separation(true: Sequence[float], wrong: Sequence[float], prefix: str = "") -> dict[str, float]:
-    """A filter's figures, from its margins. There are none without texts of both kinds."""
+    """Return a filter's figures from its margins, or {} unless there are texts of both kinds."""
     if not (true and wrong):
         return {}
     return {
@@ -31,7 +32,8 @@ def separation(true: Sequence[float], wrong: Sequence[float], prefix: str = "") 
 
 
 def texts_of_each_kind(metrics: Mapping[str, float], prefix: str) -> list[float]:
-    """True ones, and wrong ones. Those of one image count as one, being alike."""
+    """Count the true texts and the wrong ones. One image's texts are alike, so they count as
+    one."""
     images = metrics[f"{prefix}images"]
     return [min(images, metrics.get(f"{prefix}{kind}", images)) for kind in ("right", "wrong")]
 
@@ -44,17 +46,19 @@ def beats_luck(metrics: Mapping[str, float], prefix: str, luck: float) -> bool:
 
 
 def like_chance(metrics: Mapping[str, float]) -> str | None:
-    """Why a filter is no better than chance, if that is so. Marks can't show it: they are only of
-    pairs that it has kept."""
+    """Explain why a filter is no better than chance, or return None. Marks can't show this, since
+    only kept pairs are marked."""
     if "marks" in metrics:
         return None
     if "validation_seen_auc" not in metrics:
-        return failure(metrics, HELD_OUT, LUCK)
+        return why_it_fails(metrics, HELD_OUT, LUCK)
     # A handful of held-out images can't prove anything, but must at least point the right way.
-    return failure(metrics, SEEN, LUCK_ON_SEEN) or failure(metrics, HELD_OUT, 0, least_gap=-1)
+    return why_it_fails(metrics, SEEN, LUCK_ON_SEEN) or why_it_fails(
+        metrics, HELD_OUT, 0, least_gap=-1
+    )
 
 
-def failure(
+def why_it_fails(
     metrics: Mapping[str, float], prefix: str, luck: float, least_gap: float = LEAST_GAP
 ) -> str | None:
     if f"{prefix}auc" not in metrics:
@@ -74,7 +78,7 @@ def failure(
 
 
 def doubts(metrics: Mapping[str, float]) -> Iterator[str]:
-    """What a user should know before trusting the result."""
+    """Yield the warnings that a user should see before trusting the result."""
     if "validation_images" not in metrics:
         return  # Pretraining, or a training that an earlier release finished.
     fewest = min(texts_of_each_kind(metrics, HELD_OUT))
@@ -96,7 +100,8 @@ def doubts(metrics: Mapping[str, float]) -> Iterator[str]:
 
 
 def has_failed(metrics: Mapping[str, float]) -> str | None:
-    """How to say that the result is not worth using, if the figures show that."""
+    """Return a phrase that says why the result is not worth using, or None if nothing shows
+    that."""
     if "validation_images" not in metrics:
         return None
     is_enough = min(texts_of_each_kind(metrics, HELD_OUT)) >= ENOUGH_IMAGES
@@ -110,7 +115,8 @@ def misses_the_marks(metrics: Mapping[str, float]) -> bool:
 
 
 def is_worse(metrics: Mapping[str, float]) -> bool:
-    """A filter may well give up a little of its AUC for a lower loss, which means a better cut."""
+    """Whether the result is worse than its start. A filter may give up a little AUC for a lower
+    loss, which means a better cut."""
     if "start_auc" in metrics:
         has_gained = metrics.get("validation_itm", 0) <= metrics.get("start_itm", 0)
         return metrics["validation_auc"] < metrics["start_auc"] - AUC_SLACK * has_gained

@@ -1,6 +1,6 @@
-"""Random crops, flips, and RandAugment (Cubuk et al. 2020) without changes of hue.
+"""Random crops, flips, and RandAugment (Cubuk et al. 2020).
 
-A text may name a colour, and would then be wrong.
+Hues are never changed, since a text that names a colour would then be wrong.
 """
 
 import math

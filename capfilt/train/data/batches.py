@@ -30,7 +30,7 @@ class Batch(NamedTuple):
     images: Tensor
     """uint8 pixels, or a frozen ViT's features."""
     ids: Tensor
-    """The same for copies of one image."""
+    """Each image's id, which its copies share."""
     texts: list[str]
     position: Position
 
@@ -42,7 +42,7 @@ class Loader:
         census = corpus.census.values()
         self.pairs, self.identity = sum(c.pairs for c in census), [c.contents for c in census]
         self.held_out = hold_out(corpus)
-        self.sources = [self.source(number, own) for number, own in enumerate(corpus.sources)]
+        self.sources = [self.source(number, shards) for number, shards in enumerate(corpus.sources)]
         self.start: Position = tuple(Cursor() for _ in self.sources)
         self.warned: set[str] = set()
 
@@ -78,7 +78,7 @@ class Loader:
 
     @cached_property
     def some_trained_on(self) -> list[Pair]:
-        """The first that this process trains on, less repeats of an image."""
+        """The first pairs that this process trains on, one for each image."""
         pairs = mixed(self.sources, self.settings.input_weight or (1,), self.start)
         return list({pair.checksum: pair for _, pair in islice(pairs, SEEN_IMAGES)}.values())
 

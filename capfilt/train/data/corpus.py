@@ -35,7 +35,7 @@ class Pair(NamedTuple):
 
 
 class Census(NamedTuple):
-    """Of one shard."""
+    """What counting one shard has found."""
 
     samples: int
     pairs: int
@@ -49,11 +49,11 @@ class Corpus:
         for location in locations_of(inputs) + locations_of(settings.human):
             if job.output.is_within(location):
                 raise UsageError(f"the output would be read as part of {location}; move -o out")
-        own = settings.to(InputSettings)
+        reading = settings.to(InputSettings)
         trusted = {"text_field": settings.human_text_field, "image_root": settings.human_image_root}
-        self.reading = {False: own, True: replace(own, image_field=AUTO, **trusted)}  # type: ignore[arg-type]
+        self.reading = {False: reading, True: replace(reading, image_field=AUTO, **trusted)}  # type: ignore[arg-type]
         apart = list(each_of(inputs)) if settings.input_weight else [inputs]
-        self.sources = [open_dataset(each, own) for each in apart]
+        self.sources = [open_dataset(each, reading) for each in apart]
         if settings.human:
             shards = open_dataset(settings.human, self.reading[True])
             self.sources.append([replace(shard, trusted=True) for shard in shards])
@@ -74,7 +74,7 @@ class Corpus:
         return read_dataset([shard], self.reading[shard.trusted])
 
     def pairs(self, shard: Shard) -> Iterator[Pair]:
-        """One for each text of each usable image."""
+        """Yield a pair for each text of each usable image."""
         for sample in self.samples(shard):
             if sample.image and not sample.problem:
                 checksum = images.checksum(sample.image)
@@ -106,10 +106,10 @@ class Corpus:
     def survey(self, features: FeatureCache | None) -> None:
         """Count every shard, and fill the cache if there is one. The processes share the work."""
         ranks, progress, self.features = self.job.ranks, self.job.progress, features
-        own = self.shards[ranks.rank :: ranks.count]
-        progress.start("image features" if features else "counting", len(own))
+        assigned = self.shards[ranks.rank :: ranks.count]
+        progress.start("image features" if features else "counting", len(assigned))
         counted = ranks.collect(
-            [self.count(shard) if features else self.recall(shard) for shard in own]
+            [self.count(shard) if features else self.recall(shard) for shard in assigned]
         )
         self.census = {
             shard: counted[index % ranks.count][index // ranks.count]

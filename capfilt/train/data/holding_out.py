@@ -10,9 +10,9 @@ from capfilt.train.job import Job
 from capfilt.train.verdict import ENOUGH_IMAGES
 
 MOST_VALIDATION_IMAGES = 500
-# What a small set gives up at the most, unasked, so that its fine-tune can be judged.
+# By default, a small set gives up at most this share, so that its fine-tune can be judged.
 SMALL_SETS_SHARE = 0.2
-# Of each shard's first pairs, so many are in memory while a fine-tune chooses among them.
+# A fine-tune chooses among this many of each shard's first pairs, which it holds in memory.
 CHOSEN_AMONG = 2500
 
 
@@ -29,7 +29,8 @@ def share_of(images: int, job: Job[TrainSettings]) -> float:
 
 
 def hold_out(corpus: Corpus) -> dict[str, Pair]:
-    """By checksum: images from the start of shards across the data, the same share of each."""
+    """Return the validation pairs by checksum: the same share from the start of each sampled
+    shard."""
     sizes = images_by_shard(corpus)
     images = max(1, round(sum(sizes.values())))
     share = min(share_of(images, corpus.job), MOST_VALIDATION_IMAGES / images)
@@ -37,21 +38,23 @@ def hold_out(corpus: Corpus) -> dict[str, Pair]:
     for shard, passed in zip(sizes, accumulate(sizes.values()), strict=True):
         pairs = corpus.pairs(shard)
         if is_judged(corpus.job):
-            pairs = in_no_order(pairs)
+            pairs = in_checksum_order(pairs)
         while len(held_out) < int(share * round(passed)) and (pair := next(pairs, None)):
             held_out.setdefault(pair.checksum, pair)
     return held_out
 
 
 def images_by_shard(corpus: Corpus) -> dict[Shard, float]:
-    """A fine-tune counts copies as one, or a set of few images might all be held out."""
+    """Estimate the images in each sampled shard. A fine-tune counts copies as one image, or all of
+    a set with few distinct images might be held out."""
     if not is_judged(corpus.job):
         return {shard: corpus.census[shard].samples for shard in corpus.some_shards()}
     distinct = len({checksum for checksum, _ in corpus.sampled}) / max(1, len(corpus.sampled))
     return {shard: corpus.census[shard].pairs * distinct for shard in corpus.some_shards()}
 
 
-def in_no_order(pairs: Iterator[Pair]) -> Iterator[Pair]:
-    """A folder's first images may all be of one class, which would then never be trained on."""
+def in_checksum_order(pairs: Iterator[Pair]) -> Iterator[Pair]:
+    """Mix the first pairs up. A folder's first images may all be of one class, which would then
+    never be trained on."""
     yield from sorted(islice(pairs, CHOSEN_AMONG), key=lambda pair: pair.checksum)
     yield from pairs

@@ -1,7 +1,7 @@
-"""Endless shuffled pairs, which can be taken up again at any point.
+"""An endless stream of shuffled pairs, which can be resumed at any point.
 
-A source's shards are read a few at a time, and such a turn depends only on the seed and its number.
-So to resume costs at most the reading of one turn, and a checkpoint needs no shuffle buffer.
+A source's shards are read a few at a time, in turns. A turn depends only on the seed and its
+number, so resuming rereads at most one turn, and a checkpoint needs no shuffle buffer.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ SHARDS_PER_TURN = 8
 class Cursor(NamedTuple):
     turn: int = 0
     taken: int = 0
-    """In this turn."""
+    """The number of pairs taken in this turn."""
     total: int = 0
 
 
@@ -31,7 +31,7 @@ Position = tuple[Cursor, ...]
 @dataclass(frozen=True)
 class Source:
     sizes: Mapping[Shard, int]
-    """The pairs in each shard, at most."""
+    """An upper bound on each shard's pairs."""
     read: Callable[[Shard], Iterator[Pair]]
     buffer: int
     seed: str
@@ -48,21 +48,22 @@ class Source:
                 raise CapfiltError("an input has too few usable pairs; `capfilt inspect` shows why")
 
     def turn(self, number: int) -> Iterator[Pair]:
-        """With shards enough, each process reads its own. Else all read all, and take turns."""
+        """Yield one turn's pairs. With enough shards, each process reads different ones. Otherwise
+        all processes read every shard, and deal out the pairs."""
         rank, ranks = self.ranks.rank, self.ranks.count
         plenty = len(self.sizes) >= SHARDS_PER_TURN * ranks
-        own = range(rank, len(self.sizes), ranks) if plenty else range(len(self.sizes))
-        turns = -(-len(own) // SHARDS_PER_TURN)
+        assigned = range(rank, len(self.sizes), ranks) if plenty else range(len(self.sizes))
+        turns = -(-len(assigned) // SHARDS_PER_TURN)
         epoch, turn = divmod(number, turns)
         order = Random(f"{self.seed} {epoch}").sample(list(self.sizes), len(self.sizes))
         rng = Random(f"{self.seed} {epoch} {turn}")
         pairs = shuffled(
-            self.interleaved([order[i] for i in own[turn::turns]], rng), self.buffer, rng
+            self.interleaved([order[i] for i in assigned[turn::turns]], rng), self.buffer, rng
         )
         return pairs if plenty else islice(pairs, rank, None, ranks)
 
     def interleaved(self, shards: list[Shard], rng: Random) -> Iterator[Pair]:
-        """Each at a pace that has them all end together."""
+        """Mix the shards' pairs, at paces that make the shards end together."""
         readers, left = [self.read(shard) for shard in shards], [self.sizes[s] for s in shards]
         for _ in range(sum(left)):
             [chosen] = rng.choices(range(len(shards)), left)

@@ -13,7 +13,7 @@ from capfilt.progress import Progress
 from capfilt.readers.paths import Inputs
 from capfilt.settings.ensemble import EnsembleTuningSettings
 
-# More of one image's texts tell little, and cost as much as the first.
+# Further texts of one image add little, and each costs as much as the first.
 TEXTS_AN_IMAGE = 2
 
 
@@ -25,7 +25,8 @@ class Example:
     right: float
     """1 or 0; or, for a text that nobody has judged, the probability that the start gives it."""
     penalty: float = 0
-    """What a long text has lost by its worst piece. The signals are those of its best."""
+    """How much a long text's worst piece lowered its margin. The signals are those of its best
+    piece."""
 
     @staticmethod
     def of(
@@ -43,7 +44,7 @@ class Example:
 
 
 def kind_of(text: str, signals: Mapping[str, float]) -> TextKind:
-    """What the ensemble took a text for shows in which signals it measured."""
+    """Infer the kind that the ensemble gave a text from the signals that it measured."""
     if "prior" in signals:
         return "blip"
     if "blip_itm" in signals:
@@ -54,18 +55,21 @@ def kind_of(text: str, signals: Mapping[str, float]) -> TextKind:
 def true_and_swapped(
     inputs: Inputs, settings: EnsembleTuningSettings, spec: EnsembleSpec, progress: Progress
 ) -> list[Example]:
-    """A trusted set's texts, each beside one of another image's."""
+    """Make examples of a trusted set's texts, and of as many texts taken from other images."""
     drawn = DrawnSet(inputs, settings, settings.seed)
-    own = {sample.position: sample.texts for sample in drawn.samples()}
-    others = swap(own, settings.seed)
-    counts = {at: min(len(own[at]), len(others[at]), TEXTS_AN_IMAGE) for at in own}
+    true = {sample.position: sample.texts for sample in drawn.samples()}
+    others = swap(true, settings.seed)
+    counts = {
+        position: min(len(true[position]), len(others[position]), TEXTS_AN_IMAGE)
+        for position in true
+    }
     texts = {
-        kind: {at: given[at][:count] for at, count in counts.items()}
-        for kind, given in ((TRUE, own), (SWAPPED, others))
+        kind: {position: given[position][:count] for position, count in counts.items()}
+        for kind, given in ((TRUE, true), (SWAPPED, others))
     }
     return [
-        Example.of(at, text, scores, kind == TRUE, spec.recipe)
-        for at, measured in measure_texts(texts, drawn, spec, progress).items()
+        Example.of(position, text, scores, kind == TRUE, spec.recipe)
+        for position, measured in measure_texts(texts, drawn, spec, progress).items()
         for kind in texts
-        for text, scores in zip(texts[kind][at], measured[kind], strict=True)
+        for text, scores in zip(texts[kind][position], measured[kind], strict=True)
     ]

@@ -14,8 +14,8 @@ from capfilt.train import verdict
 from capfilt.train.ensemble.examples import Example
 from capfilt.train.regression import logistic_regression
 
-# How far the best weights for a data set are expected to lie from the start: each signal's by this
-# share of itself, and a usual text's margin by one logit. It is a Gaussian prior.
+# A Gaussian prior on how far the best weights lie from the start. Each weight is expected to move
+# by WEIGHT_SPREAD of itself, and a usual text's margin by MARGIN_SPREAD logits.
 WEIGHT_SPREAD, MARGIN_SPREAD = 0.5, 1.0
 MOST_SWAPPED_KEPT = 0.05
 FOLDS = 5
@@ -26,8 +26,8 @@ class Fitting:
     start: Recipe
     examples: Sequence[Example]
     anchors: Sequence[Example] = ()
-    """Texts that the start rejects, and nobody has marked. They hold the fit to its opinion of
-    them, or marks of kept pairs alone could flatten the weights until anything passed."""
+    """Unmarked texts that the starting weights reject. They keep the fit rejecting them: with marks
+    of kept pairs alone, it could flatten the weights until anything passed."""
     are_swapped: bool = False
     """Whether the wrong examples are other images' texts, of which few may pass."""
 
@@ -37,20 +37,23 @@ class Fitting:
 
     def weights_for(self, kind: TextKind) -> dict[str, float]:
         """A kind of text keeps the start's weights unless it has both right and wrong examples."""
-        own = [example for example in self.examples if example.kind == kind]
-        if len({example.right for example in own}) < 2:
+        examples = [example for example in self.examples if example.kind == kind]
+        if len({example.right for example in examples}) < 2:
             return self.start.weights[kind]
-        anchors = islice(cycle(anchor for anchor in self.anchors if anchor.kind == kind), len(own))
-        weights = pulled(self.start, kind, [*own, *anchors])
+        anchors = islice(
+            cycle(anchor for anchor in self.anchors if anchor.kind == kind), len(examples)
+        )
+        weights = likeliest_weights(self.start, kind, [*examples, *anchors])
         if self.are_swapped:
             recipe = replace(self.start, weights={kind: weights})
-            weights[BIAS] -= excess(
-                [example.margin(recipe) for example in own if not example.right]
+            weights[BIAS] -= needed_cut(
+                [example.margin(recipe) for example in examples if not example.right]
             )
         return {name: float(f"{weight:.5g}") for name, weight in weights.items()}
 
     def figures(self, seed: int) -> dict[str, float]:
-        """Of the start and the fit. Each example is judged by a fit that has not seen its image."""
+        """Return figures for the start and for the fit. Each example is judged by a fit that has
+        not seen its image."""
         images = list(dict.fromkeys(example.image for example in self.examples))
         Random(seed).shuffle(images)
         folds = {image: number % FOLDS for number, image in enumerate(images)}
@@ -74,7 +77,9 @@ class Fitting:
         return verdict.separation(true, wrong, prefix) | loss
 
 
-def pulled(start: Recipe, kind: TextKind, examples: Sequence[Example]) -> dict[str, float]:
+def likeliest_weights(
+    start: Recipe, kind: TextKind, examples: Sequence[Example]
+) -> dict[str, float]:
     """The likeliest weights, given the examples and the prior."""
     weights = {name: weight for name, weight in start.weights[kind].items() if name != BIAS}
     rows = [[weight * e.signals.get(name, 0) for name, weight in weights.items()] for e in examples]
@@ -90,6 +95,6 @@ def pulled(start: Recipe, kind: TextKind, examples: Sequence[Example]) -> dict[s
     return {BIAS: bias} | {name: weight * (1 + change) for (name, weight), change in changed}
 
 
-def excess(swapped_margins: Sequence[float]) -> float:
+def needed_cut(swapped_margins: Sequence[float]) -> float:
     """How far the cut must rise, so that few swapped texts pass."""
     return max(0, float(np.quantile(swapped_margins, 1 - MOST_SWAPPED_KEPT)))

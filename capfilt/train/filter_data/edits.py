@@ -6,7 +6,7 @@ from random import Random
 
 from capfilt.train.filter_data.web_text import phrases
 
-# Any of a line's choices excludes the others. Words joined by a slash may mean the same.
+# The choices on one line exclude each other. Words joined by a slash may mean the same.
 RIVALS = """
 red/maroon/pink blue green yellow/gold/orange purple black/dark white brown/tan gray/grey/silver
 two/couple three four five six
@@ -37,8 +37,8 @@ LINES = [[choice.split("/") for choice in line.split()] for line in RIVALS.strip
 
 
 def falsify(caption: str, other: str, true_words: Container[str], rng: Random) -> str | None:
-    """One word exchanged, or an ending from the `other` caption. Neither brings in any of
-    `true_words`, which are all that is known of the image."""
+    """Exchange one word, or add an ending from the `other` caption. Neither brings in any of
+    `true_words`, the words of the image's true texts."""
     caption, other = (" ".join(text.lower().rstrip(". ").split()) for text in (caption, other))
     exchanged = exchange_a_word(caption, true_words, rng)
     spliced = splice(caption, other, true_words, rng)
@@ -62,12 +62,16 @@ def exchange_a_word(caption: str, true_words: Container[str], rng: Random) -> st
 
 
 def splice(caption: str, other: str, true_words: Container[str], rng: Random) -> str | None:
-    def is_news(phrase: str) -> bool:
-        said = [word for word in re.findall(r"\w+", phrase)[1:] if len(word) > 3]
+    def adds_a_claim(phrase: str) -> bool:
+        content_words = [word for word in re.findall(r"\w+", phrase)[1:] if len(word) > 3]
         is_predicate = phrase.startswith(("is ", "are ", "that "))
-        return bool(said) and not is_predicate and not any(word in true_words for word in said)
+        return (
+            bool(content_words)
+            and not is_predicate
+            and not any(word in true_words for word in content_words)
+        )
 
-    if not (endings := list(filter(is_news, phrases(other)[1:]))):
+    if not (endings := list(filter(adds_a_claim, phrases(other)[1:]))):
         return None
-    own = phrases(caption)
-    return " ".join([*own[: rng.randint(max(1, len(own) - 1), len(own))], rng.choice(endings)])
+    kept = phrases(caption)
+    return " ".join([*kept[: rng.randint(max(1, len(kept) - 1), len(kept))], rng.choice(endings)])

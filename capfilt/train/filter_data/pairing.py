@@ -22,7 +22,7 @@ class TrainingImage(NamedTuple):
 class Example(NamedTuple):
     image: TrainingImage
     texts: tuple[str, str]
-    """Its own, and its partner's."""
+    """The image's text, and its partner's."""
 
 
 def words(text: str) -> set[str]:
@@ -32,7 +32,8 @@ def words(text: str) -> set[str]:
 def pair_up(
     images: Sequence[TrainingImage], hard_share: float, rng: random.Random
 ) -> list[Example]:
-    """One epoch, partners adjacent. With an odd number of images, one sits the epoch out."""
+    """Return one epoch's examples, with partners adjacent. Of an odd number of images, one is left
+    out."""
     shuffled = rng.sample(list(images), len(images))
     pairs = []
     for start in range(0, len(shuffled), POOL):

@@ -1,4 +1,4 @@
-"""Makes a caption read like web text while it stays as true, and makes junk, which never is.
+"""Restyles a true caption as web text that is still true, and makes junk texts that never are.
 
 Alt texts are fragments, name people and places, and carry dates and boilerplate. A filter that has
 seen only whole captions takes all of that for a mismatch.
@@ -104,7 +104,7 @@ def with_a_name(text: str, rng: Random) -> str:
 
 
 def made_up_word(rng: Random) -> str:
-    """The tokenizer breaks it into pieces, as it does rare names."""
+    """Invent a word that the tokenizer breaks into pieces, as it does rare names."""
     syllables = (
         rng.choice(ONSETS.split()) + rng.choice("aeiou") + rng.choice(["", "", *"lnrs"])
         for _ in range(rng.randint(1, 2))

@@ -93,13 +93,13 @@ class MatchTask(Task[list[Lesson]]):
 
     def judge(self, batch: list[Lesson]) -> tuple[Tensor, Tensor]:
         """The margin and the label of each text whose truth is known."""
-        truth = [known for own in batch for known in own.truth]
+        truth = [known for item in batch for known in item.truth]
         rows = [row for row, known in enumerate(truth) if known is not None]
-        margins = self.margins(self.encode(batch), [text for own in batch for text in own.texts])
+        margins = self.margins(self.encode(batch), [text for item in batch for text in item.texts])
         return margins[rows], margins.new_tensor([truth[row] for row in rows])
 
     def encode(self, batch: list[Lesson]) -> EncodedImages:
-        return self.model.encode_features(self.features.load([own.checksum for own in batch]))
+        return self.model.encode_features(self.features.load([item.checksum for item in batch]))
 
     def margins(self, images: EncodedImages, texts: list[str]) -> Tensor:
         limit = min(MATCH_TOKENS, self.model.text.config.max_positions)
@@ -121,4 +121,4 @@ def distinct_images(corpus: Corpus) -> list[TrainingImage]:
     texts: dict[str, dict[str, None]] = {}
     for pair in chain.from_iterable(map(corpus.pairs, corpus.shards)):
         texts.setdefault(pair.checksum, {})[pair.text] = None
-    return [TrainingImage(checksum, tuple(own)) for checksum, own in texts.items()]
+    return [TrainingImage(checksum, tuple(image_texts)) for checksum, image_texts in texts.items()]

@@ -24,8 +24,9 @@ class CaptionTask(StreamTask):
 
 
 def suitable_decoding(task: StreamTask, prompt: str) -> dict[str, Any]:
-    """The prompt, and the usual lengths widened to fit every text that was trained on. A minimum
-    over a text's length would make the captioner babble on, as in "bicycle of bicycle and"."""
+    """Return the decoding settings to save with a captioner: its prompt, and the usual lengths,
+    widened to fit the texts it was trained on. With a minimum above its texts' lengths it would
+    babble on, as in "bicycle of bicycle and"."""
     corpus = task.loader.corpus
     if corpus.job.is_old or not corpus.sampled:
         return {}
@@ -34,6 +35,6 @@ def suitable_decoding(task: StreamTask, prompt: str) -> dict[str, Any]:
     longest = max(int(lengths.max()), DEFAULTS.max_length or 0)
     return {
         "prompt": prompt,
-        "min_length": min(int(lengths.min()) - 1, DEFAULTS.min_length or 0),  # Without its end.
+        "min_length": min(int(lengths.min()) - 1, DEFAULTS.min_length or 0),  # Less the end token.
         "max_length": min(longest, task.positions),
     }

@@ -25,7 +25,7 @@ ALONE = Ranks()
 
 @dataclass(frozen=True)
 class Objectives:
-    """ITM is always one. `language` is LM for BLIP, and MLM for ALBEF."""
+    """The losses to train with, besides ITM. `language` is LM for BLIP, and MLM for ALBEF."""
 
     matching: MatchingSettings
     itc: bool = True
@@ -67,7 +67,7 @@ class JointTask(StreamTask):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         model, tokenizer, named = self.model, self.tokenizer, {}
         tokens, mask = map(self.upload, tokenizer.batch(batch.texts, tokenizer.cls, self.limit))
-        if self.peers.count > 1:  # All must have the same shape.
+        if self.peers.count > 1:  # All processes' tensors must have the same shape.
             tokens, mask = (F.pad(x, (0, self.limit - x.shape[1])) for x in (tokens, mask))
         online = averaged = self.encode(model, batch, tokens, mask)
         if self.average:
@@ -91,7 +91,8 @@ class JointTask(StreamTask):
         return EncodedBatch(features, alone, embedded)
 
     def contrast(self, online: Embedded, averaged: Embedded) -> tuple[Tensor, Tensor]:
-        """ITC, and its logits against the peers' batches: image to text, and text to image.
+        """Return the ITC loss, and its logits against the peers' batches: image to text, and text
+        to image.
 
         Validation leaves out the queue and the teacher, so that its figures can be compared.
         """
@@ -139,13 +140,13 @@ class JointTask(StreamTask):
         def margins(texts: Tensor, of: EncodedImages) -> Tensor:
             return model.margin(model.text.fuse(below[texts], mask[texts], of.key_values))
 
-        own = torch.arange(len(ids), device=ids.device) + peers.rank * len(ids)
-        by_image = margins(torch.stack([own, wrong_texts], 1).flatten(), images).view(-1, 2)
+        right_texts = torch.arange(len(ids), device=ids.device) + peers.rank * len(ids)
+        by_image = margins(torch.stack([right_texts, wrong_texts], 1).flatten(), images).view(-1, 2)
         if peers.count > 1:
             others = model.encode_features(peers.pooled(encoded.features)[wrong_images])
         else:
             others = images.take(wrong_images)
-        grid = torch.cat([by_image, margins(own, others)[:, None]], 1)
+        grid = torch.cat([by_image, margins(right_texts, others)[:, None]], 1)
         labels = (torch.arange(3, device=ids.device) == 0).expand_as(grid)
         return losses.matching(grid, labels.float(), labels | found[:, None])
 
@@ -183,8 +184,8 @@ class JointTask(StreamTask):
             "distill_weight": self.distill_weight,
         }
 
-    def restore(self, shared: dict[str, Any], own: Any) -> None:
-        super().restore(shared, own)
+    def restore(self, shared: dict[str, Any], of_process: Any) -> None:
+        super().restore(shared, of_process)
         if self.average:
             self.average.model.load_state_dict(shared["momentum"], strict=False)
         self.queue.slots = Embedded(*(part.to(self.model.device) for part in shared["queue"]))

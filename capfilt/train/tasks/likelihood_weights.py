@@ -14,16 +14,20 @@ ROUNDS = 6
 
 
 def fit_fusion(task: MatchTask, ratio: LikelihoodRatio) -> Fusion:
-    """On true texts and swapped ones, so that 0.5 parts those evenly."""
+    """Fit the weights on true texts and swapped ones, so that a threshold of 0.5 separates them
+    evenly."""
     progress, found, truth = task.job.progress, [], []
     rng = Random(task.job.settings.seed)
-    lessons = [own for _ in range(ROUNDS) for own in task.lessons(task.held_out, 0, rng)]
+    lessons = [lesson for _ in range(ROUNDS) for lesson in task.lessons(task.held_out, 0, rng)]
     progress.start("weighing the likelihood", len(lessons))
     for batch in batched(lessons, task.size):
         with torch.no_grad(), task.job.mixed_precision():
-            images, texts = task.encode(batch), [text for own in batch for text in own.texts[:2]]
+            images, texts = (
+                task.encode(batch),
+                [text for lesson in batch for text in lesson.texts[:2]],
+            )
             found.append(torch.stack([task.margins(images, texts), ratio(images, texts)], 1).cpu())
-        truth += [known for own in batch for known in own.truth[:2]]
+        truth += [known for lesson in batch for known in lesson.truth[:2]]
         progress.advance(len(batch), len(batch))
     rows = [row for row, known in enumerate(truth) if known is not None]
     labels = torch.tensor([truth[row] for row in rows])

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 MASKED_SHARE = 0.15
-# Of the chosen tokens, so many become [MASK], and half of the others a random token.
+# This share of the chosen tokens becomes [MASK], and half of the rest a random token.
 HIDDEN_SHARE = 0.8
 
 
@@ -33,10 +33,10 @@ def positives(images: Tensor, candidates: Tensor) -> Tensor:
 def draw_negatives(
     logits: Tensor, images: Tensor, hard_share: float, candidates: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """For each row of [B, C], a pair of another image, and whether there was one.
+    """For each row of [B, C], return the column of another image, and whether there was one.
 
-    A hard one is drawn by the softmax of the logits, and any other evenly. `candidates` are the
-    columns' image ids, if those are not the batch's own.
+    A hard negative is drawn by the softmax of the logits, and any other uniformly. `candidates` are
+    the columns' image ids, if those are not the batch's own.
     """
     others = images[:, None] != (images if candidates is None else candidates)
     hard = torch.rand_like(logits[:, :1]) < hard_share

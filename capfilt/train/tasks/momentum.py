@@ -22,7 +22,7 @@ class Embedded(NamedTuple):
 
 class MovingAverage:
     def __init__(self, online: JointModel, momentum: float) -> None:
-        # What is frozen is the same in both. The decoder gives no targets.
+        # Share the frozen weights, and leave out the decoder, which gives no targets.
         common: dict[int, Any] = {id(p): p for p in online.parameters() if not p.requires_grad}
         self.model = copy.deepcopy(online, common | {id(online.decoder): None}).eval()
         self.momentum = momentum
@@ -44,13 +44,13 @@ class Queue:
         self.size, self.pushed = size, 0
 
     def behind(self, batch: Embedded) -> Embedded:
-        """The batch, then the queue."""
+        """Return the batch, followed by the queue."""
         parts = zip(batch, self.slots, strict=True)
-        return Embedded(*(torch.cat([own, queued[: self.pushed]]) for own, queued in parts))
+        return Embedded(*(torch.cat([fresh, queued[: self.pushed]]) for fresh, queued in parts))
 
     def push(self, batch: Embedded) -> None:
         start, self.pushed = self.pushed, self.pushed + len(batch.ids)
         if fitting := min(len(batch.ids), self.size):
             numbers = torch.arange(start, self.pushed, device=batch.ids.device)
-            for queued, own in zip(self.slots, batch, strict=True):
-                queued[numbers[-fitting:] % self.size] = own[-fitting:].detach()
+            for queued, fresh in zip(self.slots, batch, strict=True):
+                queued[numbers[-fitting:] % self.size] = fresh[-fitting:].detach()

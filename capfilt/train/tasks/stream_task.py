@@ -43,10 +43,12 @@ class StreamTask(Task[Batch]):
         judged = [(len(batch.texts), self(batch)) for batch in self.loader.validation()]
         pairs = sum(size for size, _ in judged)
         names = judged[0][1] if judged else ()
-        return {name: sum(n * own[name].item() for n, own in judged) / pairs for name in names}
+        return {
+            name: sum(n * losses[name].item() for n, losses in judged) / pairs for name in names
+        }
 
-    def own_state(self) -> Any:
+    def process_state(self) -> Any:
         return [tuple(cursor) for cursor in self.position]
 
-    def restore(self, shared: dict[str, Any], own: Any) -> None:
-        self.position = tuple(Cursor(*cursor) for cursor in own)
+    def restore(self, shared: dict[str, Any], of_process: Any) -> None:
+        self.position = tuple(Cursor(*cursor) for cursor in of_process)

@@ -26,17 +26,17 @@ class FilterTask(JointTask):
         rng, true, wrong = Random(0), [], []
         for batch in self.loader.unaugmented(pairs):
             swapped = [self.other_text(text, rng) for text in batch.texts]
-            for (own, other), text in zip(self.margins(batch, swapped), swapped, strict=True):
-                true.append(own)
+            for (right, other), text in zip(self.margins(batch, swapped), swapped, strict=True):
+                true.append(right)
                 wrong += [other] if text else []
         return verdict.separation(true, wrong, prefix)
 
-    def other_text(self, own: str, rng: Random) -> str:
+    def other_text(self, true_text: str, rng: Random) -> str:
         drawn = (text for _, text in rng.choices(self.loader.corpus.sampled, k=TRIES))
-        return next((text for text in drawn if text != own), "")
+        return next((text for text in drawn if text != true_text), "")
 
     def margins(self, batch: Batch, swapped: list[str]) -> list[list[float]]:
-        """For each image: of its own text, and of its swapped one."""
+        """Return two margins for each image: its own text's, and the swapped text's."""
         model, tokenizer = self.model, self.tokenizer
         texts = [text for both in zip(batch.texts, swapped, strict=True) for text in both]
         first = tokenizer.cls if model.is_albef else tokenizer.enc
