@@ -21,8 +21,8 @@ def find_shards(
     earlier: Iterable[Shard] = (),
     run: Location | None = None,
 ) -> list[Shard]:
-    """The shards of `inputs`, not yet numbered. Where they were planned `earlier`, they are split
-    as they were then, so that additions disturb nothing. What is named twice is read once."""
+    """Return the shards of `inputs`, not yet numbered. An input that was planned `earlier` is split
+    as it was then, so that additions disturb nothing. An input that is named twice is read once."""
     exclusions, earlier = Exclusions(settings.exclude), list(earlier)
     inputs = list(paths.each_of(inputs))
     expanded = [
@@ -31,17 +31,17 @@ def find_shards(
         for info in paths.expand(pattern, run)
         if not exclusions.match_named(pattern, info)
     ]
-    expanded += [in_memory.spool(own, run, settings) for own in paths.datasets_of(inputs)]
+    expanded += [in_memory.spool(dataset, run, settings) for dataset in paths.datasets_of(inputs)]
     named = paths.outermost(list(dict.fromkeys(expanded)))
     scanner = Scanner(settings, earlier, exclusions, named)
     found = scanner.in_inputs(run)
-    listed = [own for own in found if isinstance(own, Listing)]
+    listed = [item for item in found if isinstance(item, Listing)]
     listings.leave_out_masks(listed, scanner.excluded, settings)
     listings.warn_of_unread_captions(listed, settings)
     shards = [
         shard
-        for own in found
-        for shard in (own.shards(settings.shard_size) if isinstance(own, Listing) else [own])
+        for item in found
+        for shard in (item.shards(settings.shard_size) if isinstance(item, Listing) else [item])
     ]
     shards = list({shard.identity: shard for shard in shards}.values())
     shards = Pairing(settings, earlier, named, scanner.unplaced, exclusions).join(shards)

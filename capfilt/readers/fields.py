@@ -84,7 +84,7 @@ def to_sample(record: Record, position: int, settings: ReadSettings) -> Sample:
 def take_image(
     name: str, files: dict[str, bytes], metadata: dict[str, Any], settings: ReadSettings
 ) -> bytes:
-    """From its file, or from the cell that holds it as text."""
+    """Take the image out of its file, or out of the cell that holds it as text."""
     if name in files:
         return files.pop(name)
     if len(image := image_cells.held_image(metadata.pop(name))) > settings.max_member_bytes:
@@ -99,7 +99,7 @@ def take_json(
     if "json" not in files:
         return ()
     sample_limits.check_json(files["json"])
-    # --encoding is about the texts. Beside a text file, JSON is what its standard says.
+    # --encoding is for the texts. If those are in another file, the JSON is standard UTF-8.
     encoding = "utf-8" if match(files, text_fields(settings)) else settings.encoding
     try:
         parsed = json.loads(decode_text(files["json"], encoding))
@@ -121,10 +121,13 @@ def text_fields(settings: ReadSettings) -> tuple[str, ...]:
 def take_text_values(
     record: Record, files: dict[str, bytes], metadata: dict[str, Any], settings: ReadSettings
 ) -> list[Any]:
-    """Of every named field, or else of the likeliest. A file is taken from `files`."""
+    """Return the values of the named text fields, or else of the likeliest one. A file that is used
+    is removed from `files`."""
 
     def take(name: str) -> Any:
-        return files.pop(own) if (own := match(files, [name])) else look_up(metadata, name)
+        return (
+            files.pop(file_name) if (file_name := match(files, [name])) else look_up(metadata, name)
+        )
 
     if settings.text_field == AUTO:
         name = match(files, TEXT_FIELDS) or match(metadata, TEXT_FIELDS) or chat_field(metadata)
@@ -133,7 +136,7 @@ def take_text_values(
     else:
         values = list(map(take, settings.named_text_fields))
     if "json" in files and MISSING in values:
-        as_text(files["json"], settings.encoding)  # Its reason, if it has one, is the better.
+        as_text(files["json"], settings.encoding)  # If this raises, its reason is the more useful.
         raise UnusableSample("unreadable JSON")
     return [value for value in values if value is not MISSING]
 
@@ -143,7 +146,7 @@ def chat_field(row: Mapping[str, Any]) -> str | None:
 
 
 def texts_in(sample: Sample, name: str, settings: ReadSettings) -> tuple[str, ...]:
-    """The texts of some other field than the sample's own."""
+    """Return the texts in a field other than the sample's text field."""
     value = look_up(sample.extras | sample.metadata, name)
     texts = () if value is MISSING else as_texts([value], settings)
     sample_limits.check_repetition(
@@ -153,7 +156,8 @@ def texts_in(sample: Sample, name: str, settings: ReadSettings) -> tuple[str, ..
 
 
 def numeric_fields(sample: Sample, text: int = 0) -> dict[str, float]:
-    """By dotted path, in lower case. Of a list with an item for each text, the given text's."""
+    """Return the metadata's numbers by lower-case dotted path. If a list has an item for each text,
+    the item at index `text` is used."""
 
     def within(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, float]]:
         if isinstance(value, list) and text < len(value) == len(sample.texts):
@@ -190,7 +194,7 @@ def look_up(value: Any, path: str) -> Any:
             if not -len(value) <= int(first) < len(value):
                 return MISSING
             return look_up(value[int(first)], rest) if dot else value[int(first)]
-        found = [own for item in value if (own := look_up(item, path)) is not MISSING]
+        found = [inner for item in value if (inner := look_up(item, path)) is not MISSING]
         return found or MISSING
     if not isinstance(value, dict):
         return MISSING
@@ -233,6 +237,7 @@ def urls_not_images(where: object) -> UsageError:
 
 
 def listed(names: Collection[str]) -> str:
-    """For a message. What was taken for a name may be any cell, of any length."""
+    """Join names for a message. They are shortened, since any cell may have been taken for a
+    name."""
     shown = [plain(name, NAME_WIDTH) for name in islice(names, NAMES_SHOWN)]
     return ", ".join(shown) + (", ..." if len(names) > NAMES_SHOWN else "")

@@ -27,8 +27,8 @@ def entries(
     metadata_entries: Callable[[str], list[Entry]],
     settings: InputSettings,
 ) -> list[Entry]:
-    """The samples among the files of a folder or a zip, which are given by their paths in it:
-    what metadata files list, then the other images."""
+    """List the samples of a folder or a zip: first those that metadata files list, then the other
+    images. `files` is keyed by path within it."""
     sidecars: dict[str, dict[str, ListedFile]] = {}
     for path, file in files.items():
         if field := sidecar_field(path, settings):
@@ -54,9 +54,9 @@ def entries(
             found[path] = Entry(path, {field: file} | beside(path), {}, field)
     owners = {*found, *map(stem, found)}
     orphans = [
-        Entry(k, own, {})
-        for k, own in sidecars.items()
-        if k not in owners and own.keys() != {"json"}
+        Entry(k, lone_files, {})
+        for k, lone_files in sidecars.items()
+        if k not in owners and lone_files.keys() != {"json"}
     ]
     return [*found.values(), *orphans] if found else []
 

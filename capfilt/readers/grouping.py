@@ -49,7 +49,7 @@ def family(name: str) -> str:
 
 
 def is_clutter(name: str) -> bool:
-    """What file managers leave behind, and what has no suffix to say what it is."""
+    """Whether a member was left by a file manager, or has no suffix to say what it is."""
     base = name.rpartition("/")[2]
     return is_hidden(base) or "." not in base
 
@@ -76,12 +76,13 @@ class Family:
         self.bytes_held += len(member.data or b"")
 
     def boundary(self, name: str) -> int | None:
-        """Where among the members the next family starts, if `name` shows that one has."""
+        """If `name` shows that a new family has started, return the index of its first member."""
         end, last = len(self.members), self.members[-1].name
         if family(name) != family(last):
             return end
         if name in self.places:
-            # The key repeats. A second image since this name last came belongs to the repeat.
+            # The key repeats. If a second image has come since this name was first seen, it belongs
+            # to the repeat.
             pictures = [
                 at
                 for at, member in enumerate(self.members)
@@ -129,8 +130,8 @@ def split(members: list[Member], image_field: str) -> list[Group]:
     others: dict[str, dict[str, Member]] = {}
     for member in members:
         if member.name not in keys:
-            own = stem(member.name) if suffix(member.name) in SIDECARS else family(member.name)
-            key = next((prefix for prefix in prefixes(member.name) if prefix in known), own)
+            fallback = stem(member.name) if suffix(member.name) in SIDECARS else family(member.name)
+            key = next((prefix for prefix in prefixes(member.name) if prefix in known), fallback)
             fields, name = others.setdefault(key, {}), field_name(member, key)
             if name in fields:  # `x.npy` after `x.NPY`.
                 fields[f"{len(fields)}.{name}"] = fields[name]
@@ -139,12 +140,12 @@ def split(members: list[Member], image_field: str) -> list[Group]:
     for member in members:
         if member.name in keys:
             name = field_name(member, key := keys[member.name])
-            # Enough to tell that there are too many.
+            # Take just enough files to tell that there are too many.
             shared = islice(others.get(key, {}).items(), file_limits.MAX_FILES)
             # Some tools write `a.txt` for `a.jpg`, and others `a.jpg.txt`.
             rest = {k.removeprefix(f"{name}."): other for k, other in shared}
             groups.append(Group(key, name, {name: member} | rest))
-    return groups + [Group(key, None, own) for key, own in others.items() if key not in known]
+    return groups + [Group(key, None, loose) for key, loose in others.items() if key not in known]
 
 
 def field_name(member: Member, key: str) -> str:
@@ -182,7 +183,7 @@ def has_labelled_fields(picture: str, described: set[str]) -> bool:
 
 
 def require_adjacent(groups: Iterable[Group]) -> Iterator[Group]:
-    """A stream can't go back for the rest of a sample, but it can tell that there was more."""
+    """Refuse a stream in which a sample's files are apart, since it can't go back for them."""
     seen: dict[str, tuple[str | None, ...]] = {}
     for group in groups:
         if earlier := seen.get(group.key):

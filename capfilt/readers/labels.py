@@ -10,7 +10,7 @@ from capfilt.readers.values.texts import as_text
 from capfilt.settings.reading import InputSettings
 
 UNGROUPED = "captions"
-# As JSON, spreadsheets and people write them.
+# The ways in which JSON, spreadsheets and people write yes and no.
 YES, NO = ("true", "yes", "y", "1", "1.0", "wrong"), ("false", "no", "n", "0", "0.0", "right")
 
 

@@ -100,7 +100,7 @@ def checked_image_column(manifest: Location, head: list[Row], settings: InputSet
     with suppress(UnusableSample):
         if image_cells.is_web_address(image_cells.pointer_in(example[column])):
             raise fields.urls_not_images(manifest)
-    # A column that is often empty, and else has one word, is a label.
+    # A column that is empty in the first row, and has one word elsewhere, is a label.
     of_text = [
         name
         for name, value in example.items()
@@ -111,8 +111,8 @@ def checked_image_column(manifest: Location, head: list[Row], settings: InputSet
 
 
 def take_key(row: Row, column: str) -> str:
-    own = column if column in row else fields.match(row, [column])
-    cell = row.pop(own) if own else None
+    name = column if column in row else fields.match(row, [column])
+    cell = row.pop(name) if name else None
     try:
         pointer = image_cells.pointer_in(cell)
     except UnusableSample:
@@ -125,21 +125,25 @@ def take_key(row: Row, column: str) -> str:
 
 
 def merged(manifest: Location, rows: list[Row], settings: InputSettings) -> Row:
-    """A field in which the rows differ becomes a list."""
+    """Merge one image's rows. A field in which they differ becomes a list."""
     if len(rows) == 1:
         return rows[0]
     # An index counts within one row, so it has to be followed before their lists are joined.
     for path in settings.named_text_fields:
         if any(map(fields.LIST_INDEX.fullmatch, path.split(".")[1:])):
             for row in rows:
-                row |= {} if (own := fields.look_up(row, path)) is fields.MISSING else {path: own}
+                row |= (
+                    {} if (value := fields.look_up(row, path)) is fields.MISSING else {path: value}
+                )
     names = dict.fromkeys(chain.from_iterable(rows))
     if len(names) * len(rows) - sum(map(len, rows)) > MOST_GAPS:
         raise UsageError(f"{len(rows)} rows of {manifest} name one image, and share few fields")
     values = {name: [row.get(name) for row in rows] for name in names}
     return {
-        name: own[0] if own.count(own[0]) == len(own) else [v for one in own for v in as_list(one)]
-        for name, own in values.items()
+        name: cells[0]
+        if cells.count(cells[0]) == len(cells)
+        else [v for one in cells for v in as_list(one)]
+        for name, cells in values.items()
     }
 
 

@@ -52,7 +52,7 @@ def manifest_rows(location: Location) -> Iterator[dict[str, Any]]:
 
 
 def batches_from(location: Location, start: int, settings: ReadSettings) -> Batches:
-    """From the start of the row group that holds row `start`."""
+    """Yield batches from the start of the row group that holds row `start`."""
     with opened(location) as file:
         end = 0
         for index in range(file.num_row_groups):
@@ -71,7 +71,8 @@ def batches_from(location: Location, start: int, settings: ReadSettings) -> Batc
 
 
 def oversized_rows(file: pq.ParquetFile, index: int, settings: ReadSettings) -> set[int]:
-    """Reading a row loads a page of every column. If several are large, each is measured first."""
+    """Find a row group's rows that are too large. Reading a row loads a page of every column, so if
+    the columns are large, they are measured one at a time."""
     most, sizes = file_limits.most_bytes(settings), Counter[int]()
     cells = (min(c.total_uncompressed_size, settings.max_member_bytes) for c in chunks(file, index))
     if sum(cells) > most:

@@ -48,19 +48,19 @@ def with_clean_texts(sample: Sample) -> Sample:
 
 
 def without_emptied_texts(sample: Sample) -> Sample:
-    """For work that, unlike a run, need not account for each text."""
+    """Drop the texts that cleaning left empty. Only a run has to account for each text."""
     return replace(sample, texts=tuple(filter(None, sample.texts)), originals=())
 
 
 def open_dataset(inputs: Inputs, settings: InputSettings) -> list[Shard]:
-    """For work that has no run directory."""
+    """Find and check the shards of `inputs`, for a command that has no run directory."""
     shards = number_shards(find_shards(inputs, settings))
     check_fields(shards, settings)
     return shards
 
 
 def read_dataset(shards: list[Shard], settings: ReadSettings) -> Iterator[Sample]:
-    """All shards as one: positions and progress run through them."""
+    """Read the shards as one: positions and progress count on from one shard to the next."""
     position = 0
     for done, shard in enumerate(shards):
         try:
@@ -74,7 +74,8 @@ def read_dataset(shards: list[Shard], settings: ReadSettings) -> Iterator[Sample
 
 
 def first_samples(shards: Iterable[Shard], settings: ReadSettings) -> Iterator[Sample]:
-    """A look at the data. A shard that can't be read is reported when its turn comes, not here."""
+    """Yield the first shards' first samples. An unreadable shard is reported later, when it is
+    used."""
     for shard in islice(shards, PROBED_SHARDS):
         with suppress(ShardError, OSError):
             yield from islice(read_shard(shard, settings), PROBED_SAMPLES)

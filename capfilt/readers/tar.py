@@ -40,7 +40,8 @@ class StrictHeader(tarfile.TarInfo):
 
 
 def members(stream: IO[bytes] | gzip.GzipFile, read_up_to: int = -1) -> Iterator[Member]:
-    """An archive's files, in one forward pass. Those of `read_up_to` bytes or less come read."""
+    """Yield an archive's files in one forward pass, with the `data` of those up to `read_up_to`
+    bytes."""
     try:
         with tarfile.open(
             fileobj=stream, mode="r:", tarinfo=StrictHeader, encoding="utf-8"

@@ -22,7 +22,7 @@ NAMES_OF_A_FILE, NAMES_OF_A_STREAM = 30_000, 200
 
 
 def read(shard: Shard, settings: ReadSettings, as_stream: bool = False) -> Iterator[Record]:
-    """With `salvage`, what is readable comes first and DamagedShard after it."""
+    """With `salvage`, yield the readable records, and only then raise DamagedShard."""
     location, damage = Location(shard.url), list[DamagedShard]()
     exclusions = Exclusions(settings.exclude)
 
@@ -36,7 +36,7 @@ def read(shard: Shard, settings: ReadSettings, as_stream: bool = False) -> Itera
 
     def groups_of(family: list[tar.Member]) -> list[grouping.Group]:
         groups = grouping.split(family, settings.image_field)
-        return [own for group in groups if (own := without_excluded(group, exclusions))]
+        return [kept for group in groups if (kept := without_excluded(group, exclusions))]
 
     with location.open() as file:
         compressed = is_gzip(file)
@@ -62,7 +62,8 @@ def read(shard: Shard, settings: ReadSettings, as_stream: bool = False) -> Itera
 
 
 def first_names(location: Location) -> list[str]:
-    """The names of a tar's files or, if each has to be read to get at the next, of the first."""
+    """Return a tar's first member names. A compressed or remote tar has to be read through to list
+    it, so it gives far fewer."""
     names: list[str] = []
     with suppress(DamagedShard, OSError), location.open() as file:
         compressed = is_gzip(file)
@@ -82,7 +83,7 @@ def without_excluded(group: grouping.Group, exclusions: Exclusions) -> grouping.
 def to_record(
     group: grouping.Group, file: io.BufferedReader | None, progress: float, settings: ReadSettings
 ) -> Record:
-    """With no `file`, the members have come read."""
+    """`file` is None for a stream, whose members already hold their data."""
     record = Record(group.key, progress, group.image)
     record.problem = file_limits.excess([m.size for m in group.members.values()], settings)
     if record.problem:

@@ -17,7 +17,7 @@ from capfilt.settings.selecting import SelectSettings
 STEPS = 100
 THRESHOLDS = np.arange(STEPS + 1) / STEPS
 BARS = 20
-# What another threshold could change.
+# The reasons for a drop that another threshold could change.
 OPEN = [
     reasons.OTHER_SCRIPT,
     reasons.BELOW_THRESHOLD,
@@ -31,7 +31,7 @@ class Census:
     def __init__(
         self, settings: SelectSettings, images: Collection[str], texts: Collection[str]
     ) -> None:
-        """The copies of those `images` and `texts` are counted."""
+        """`images` (checksums) and `texts` are the ones whose copies are counted."""
         self.settings = settings
         self.histograms = {source: np.zeros(BARS, int) for source in (WEB, SYNTHETIC)}
         self.kept_at = {name: np.zeros(STEPS + 1, int) for name in (WEB, SYNTHETIC, "images")}
@@ -42,9 +42,9 @@ class Census:
     def add(self, decisions: pa.Table) -> None:
         itm = numbers(decisions["itm"])
         for source, bars in self.histograms.items():
-            own = is_source(decisions, source)
-            bars += np.histogram(itm[own & ~np.isnan(itm)], BARS, (0, 1))[0]
-            self.reasons[source].update(occurrences(decisions["reason"].filter(own)))
+            of_source = is_source(decisions, source)
+            bars += np.histogram(itm[of_source & ~np.isnan(itm)], BARS, (0, 1))[0]
+            self.reasons[source].update(occurrences(decisions["reason"].filter(of_source)))
         self._add_thresholds(decisions, itm)
         for counts, values in (
             (self.image_copies, checksums(decisions)),
@@ -78,26 +78,27 @@ class Census:
             case "web-else-synthetic":
                 candidate &= web | best_of_each(sample, rank, candidate & synthetic)
                 floor[synthetic] = highest(sample, ceiling, candidate & web)[sample[synthetic]]
-        for source, own in (WEB, candidate & web), (SYNTHETIC, candidate & synthetic):
-            self.kept_at[source] += reaching(ceiling[own])
-            self.kept_at[source] -= reaching(np.minimum(floor, ceiling)[own])
+        for source, of_source in (WEB, candidate & web), (SYNTHETIC, candidate & synthetic):
+            self.kept_at[source] += reaching(ceiling[of_source])
+            self.kept_at[source] -= reaching(np.minimum(floor, ceiling)[of_source])
         self.kept_at["images"] += reaching(highest(sample, ceiling, candidate))
 
 
 def highest(sample: NDArray[np.int64], values: Numbers, among: Mask) -> Numbers:
-    """By position; -1 for a sample with none."""
+    """Return each sample's highest value among the masked rows, by position, or -1 if it has
+    none."""
     found = np.full(sample.max(initial=0) + 1, -1.0)
     np.maximum.at(found, sample[among], values[among])
     return found
 
 
 def reaching(values: Numbers) -> NDArray[np.int64]:
-    """How many are at least each of the thresholds."""
+    """For each threshold, count the values that reach it."""
     return len(values) - np.searchsorted(np.sort(values), THRESHOLDS)
 
 
 def checksums(decisions: pa.Table) -> pa.ChunkedArray:
-    """One for each sample."""
+    """Return one checksum for each sample."""
     return decisions["checksum"].take(np.unique(decisions["position"], return_index=True)[1])
 
 

@@ -21,7 +21,7 @@ from capfilt.rules import reasons
 from capfilt.store.state import RunDir
 
 PAIRS = 12
-# Pictures come from the input, which may be remote: so the copies from a few shards only.
+# Pictures are read from the input, which may be remote, so only a few shards are used.
 MOST_SHARDS = 4
 
 
@@ -32,7 +32,7 @@ class Pair:
 
 
 def near_duplicates(run: RunDir, selection: list[Selected]) -> list[Pair]:
-    """Their cards have no pictures yet."""
+    """Return some near-duplicates, on cards that have no pictures yet."""
     shards = {selected.shard.name: selected for selected in selection}
 
     def kept_for(row: dict[str, Any]) -> Card:

@@ -21,7 +21,7 @@ LONGEST_TEXT = 1000
 
 @dataclass
 class Language:
-    """Of one set of texts."""
+    """Word and length counts of a set of texts."""
 
     lengths: Counter[int] = field(default_factory=Counter)
     words: Counter[str] = field(default_factory=Counter)
@@ -50,13 +50,13 @@ class Excerpt:
         self.before, self.after = Language(), Language()
         self.kept = {WEB: Language(), SYNTHETIC: Language()}
         self.found_in: dict[str, Selected] = {}
-        """By an image's checksum."""
+        """The first shard in which each checksum was found."""
         self.is_whole = len(selection) <= MOST_SHARDS
         images, texts = Counter[str](), Counter[str]()
         for selected, rows in self._first_rows(run, evenly(selection, MOST_SHARDS)):
-            images.update(own := occurrences(checksums(rows)))
+            images.update(image_counts := occurrences(checksums(rows)))
             texts.update(occurrences(comparable(rows["text"])))
-            self.found_in = dict.fromkeys(own, selected) | self.found_in
+            self.found_in = dict.fromkeys(image_counts, selected) | self.found_in
             for row in iterate_rows(rows.select(["source", "text", "kept"])):
                 words = re.findall(r"\w+", (row["text"] or "")[:LONGEST_TEXT].lower())
                 if row["source"] == WEB:

@@ -19,7 +19,7 @@ from capfilt.records import EDITED, SYNTHETIC, WEB, evenly
 from capfilt.settings.selecting import SelectSettings
 from capfilt.store.state import RunDir
 
-# Whether a web text is kept, and a caption.
+# Each gallery's title, with whether its samples keep a web text and whether they keep a caption.
 FATES = {
     "Rescued by a caption": (False, True),
     "Both kept": (True, True),
@@ -27,7 +27,7 @@ FATES = {
     "All rejected": (False, False),
 }
 CARDS = 20
-# Pictures come from the input, which may be remote: so from the start of a few shards.
+# Pictures are read from the input, which may be remote, so only the start of a few shards is used.
 MOST_SHARDS, MOST_SAMPLES = 4, 500
 NEARNESS = 0.2
 THUMBNAIL = (280, 210)
@@ -60,8 +60,8 @@ def choose_cards(run: RunDir, selection: list[Selected]) -> dict[str, list[Card]
 
 def first_cards(run: RunDir, of: Selected) -> Iterator[Card]:
     rows = iterate_rows(of.contenders(run))
-    for _, own in islice(groupby(rows, lambda row: row["position"]), MOST_SAMPLES):
-        yield Card(of, list(own))
+    for _, sample_rows in islice(groupby(rows, lambda row: row["position"]), MOST_SAMPLES):
+        yield Card(of, list(sample_rows))
 
 
 def card_of_image(run: RunDir, of: Selected, checksum: str) -> Card:
@@ -83,12 +83,12 @@ def nearest(cards: list[Card], settings: SelectSettings) -> list[Card]:
 
 
 def add_pictures(run: RunDir, cards: list[Card]) -> bool:
-    """Whether every input could be read. The report does without those that can't."""
+    """Give the cards their pictures, and return whether every input could be read."""
     readable = True
     for _, group in groupby(sorted(cards, key=shard_index), shard_index):
-        own = list(group)
-        of, last = own[0].of, max(card.rows[0]["position"] for card in own)
-        wanted = {card.rows[0]["position"] for card in own}
+        shard_cards = list(group)
+        of, last = shard_cards[0].of, max(card.rows[0]["position"] for card in shard_cards)
+        wanted = {card.rows[0]["position"] for card in shard_cards}
         pictures = {}
         try:
             samples = read_shard(run.with_entries(of.shard), of.scored_by.reading)
@@ -99,7 +99,7 @@ def add_pictures(run: RunDir, cards: list[Card]) -> bool:
         except (CapfiltError, OSError) as error:
             log.warning("the report has no pictures from %s: %s", of.shard.name, describe(error))
             readable = False
-        for card in own:
+        for card in shard_cards:
             card.picture = pictures.get(card.rows[0]["checksum"])
     return readable
 

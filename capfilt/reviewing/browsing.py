@@ -21,7 +21,8 @@ Json = dict[str, Any]
 
 
 class Place(NamedTuple):
-    """Pages start at a sample, not at a number, so that a correction can't make one skip any."""
+    """Where a page starts. It is a sample and not a count, so a correction can't make paging skip
+    any."""
 
     shard: int = 0
     position: int = 0
@@ -44,32 +45,33 @@ def page(now: Snapshot, query: Query, start: Place, backwards: bool = False) -> 
         if not (room := PAGE - len(found)):
             break
         if count_in(now, sheet, query):
-            own = positions(now, sheet, query)
+            matching = positions(now, sheet, query)
             if sheet.shard.index == start.shard:
-                own = own[(own < start.position) == backwards]
+                matching = matching[(matching < start.position) == backwards]
             if backwards:
-                found = described(now, sheet, own[-room:].tolist(), query) + found
+                found = described(now, sheet, matching[-room:].tolist(), query) + found
             else:
-                found += described(now, sheet, own[:room].tolist(), query)
+                found += described(now, sheet, matching[:room].tolist(), query)
     return found
 
 
 def count(now: Snapshot, query: Query, start: Place) -> Json:
     """How many samples are found, and how many of them lie before `start`."""
     counts = {index: count_in(now, sheet, query) for index, sheet in now.sheets.items()}
-    before = sum(own for index, own in counts.items() if index < start.shard)
+    before = sum(number for index, number in counts.items() if index < start.shard)
     if counts.get(start.shard):
         before += int((positions(now, now.sheets[start.shard], query) < start.position).sum())
     return {"total": sum(counts.values()), "before": before}
 
 
 def place_of(now: Snapshot, query: Query, number: int) -> Place:
-    """Of the sample that has so many before it, or else of the last."""
+    """Find the place of the matching sample at index `number`, or of the last one if there are
+    fewer."""
     last = None
     for sheet in now.sheets.values():
-        if own := count_in(now, sheet, query):
-            last = sheet, min(number, own - 1)
-            if (number := number - own) < 0:
+        if matching := count_in(now, sheet, query):
+            last = sheet, min(number, matching - 1)
+            if (number := number - matching) < 0:
                 break
     return (
         Place(last[0].shard.index, int(positions(now, last[0], query)[last[1]]))
@@ -83,7 +85,7 @@ def choices(now: Snapshot) -> Json:
 
     def of_shard(table: pa.Table) -> Json:
         texts = {name: pc.unique(table[name]).drop_null() for name in ("reason", "source")}
-        return {name: own.to_pylist() for name, own in texts.items()} | {
+        return {name: values.to_pylist() for name, values in texts.items()} | {
             "score": score_names(table)
         }
 
@@ -91,7 +93,9 @@ def choices(now: Snapshot) -> Json:
     for sheet in now.sheets.values():
         for name, values in now.answer(sheet, "choices", of_shard).items():
             found[name].update(values)
-    return {name: list(own) if name == "score" else sorted(own) for name, own in found.items()}
+    return {
+        name: list(counts) if name == "score" else sorted(counts) for name, counts in found.items()
+    }
 
 
 def described(now: Snapshot, sheet: Sheet, wanted: list[int], query: Query) -> list[Json]:
@@ -102,8 +106,8 @@ def described(now: Snapshot, sheet: Sheet, wanted: list[int], query: Query) -> l
     for row, is_found in zip(rows, query.matches(table, now.said(sheet)).tolist(), strict=True):
         mark = marks.get((row["checksum"], row["text"]))
         row |= {"found": is_found, "right": mark.right if mark else None}
-    samples = (list(own) for _, own in groupby(rows, lambda row: row["position"]))
-    return [sample(now, sheet, own, further) for own in samples]
+    samples = (list(sample_rows) for _, sample_rows in groupby(rows, lambda row: row["position"]))
+    return [sample(now, sheet, sample_rows, further) for sample_rows in samples]
 
 
 def sample(now: Snapshot, sheet: Sheet, rows: list[Row], further: list[str]) -> Json:
@@ -113,10 +117,10 @@ def sample(now: Snapshot, sheet: Sheet, rows: list[Row], further: list[str]) -> 
         values = ((name, row[name]) for name in names if row[name] is not None)
         return [(k, v) for k, v in values if not isinstance(v, float) or math.isfinite(v)]
 
-    # A column that says the same of all its scored texts is about the picture.
+    # A column with the same value for all scored texts describes the picture.
     scored = [row for row in rows if row["itm"] is not None]
     shared = [n for n in further if scored[1:] and all(row[n] == first[n] for row in scored)]
-    own = [name for name in further if name not in shared]
+    per_text = [name for name in further if name not in shared]
     return {
         **{name: first[name] for name in ("position", "key", "checksum", "width", "height")},
         "shard": sheet.shard.index,
@@ -127,7 +131,7 @@ def sample(now: Snapshot, sheet: Sheet, rows: list[Row], further: list[str]) -> 
         "matched": matched(now, rows),
         "texts": [
             {name: row[name] for name in ("source", "text", "kept", "reason", "found", "right")}
-            | {"itm": dict(details(row, ["itm"])).get("itm"), "details": details(row, own)}
+            | {"itm": dict(details(row, ["itm"])).get("itm"), "details": details(row, per_text)}
             for row in rows
         ],
     }
@@ -139,7 +143,7 @@ def is_usable(rows: list[Row]) -> bool:
 
 
 def matched(now: Snapshot, rows: list[Row]) -> Json | None:
-    """The picture that it is a copy of, unless that is a test set's."""
+    """Return the picture that this sample is a copy of, unless that is in a test set."""
     row = next((row for row in rows if row.get("matched_checksum")), None)
     if not row or not (sheet := now.sheet_named(row["matched_shard"])):
         return None

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from flask import Flask, Response, abort, request
 
-# With any port, since an ssh forward may give it another.
+# Any port is allowed, since an ssh forward may change it.
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 HEADERS = {
     "Content-Security-Policy": (
@@ -27,8 +27,8 @@ def guard(app: Flask, secret: str) -> None:
     def admit() -> None:
         if not is_loopback(request.host):
             abort(403, "open the page as 127.0.0.1 or localhost")
-        origin, own = request.headers.get("Origin"), f"http://{request.host}"
-        if origin != own and (origin or request.method not in ("GET", "HEAD")):
+        origin, page_origin = request.headers.get("Origin"), f"http://{request.host}"
+        if origin != page_origin and (origin or request.method not in ("GET", "HEAD")):
             abort(403, "only the review page itself may ask this")
         given = request.path.removeprefix("/").partition("/")[0]
         if not secrets.compare_digest(given.encode(errors="replace"), secret.encode()):

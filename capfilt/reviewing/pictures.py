@@ -49,7 +49,8 @@ class Recent:
 
 
 class ShardPictures:
-    """One shard's. What has no index is read in order, by a reader that waits where it stopped."""
+    """One shard's pictures. Without an index they are read in order, by a reader that is kept
+    open."""
 
     def __init__(self, shard: Shard, settings: ReadSettings, recent: Recent) -> None:
         self.shard, self.settings, self.recent = shard, settings, recent
@@ -102,7 +103,8 @@ class Pictures:
         return ShardPictures(run.with_entries(shard), settings, self._recent)
 
     def jpeg(self, run: RunDir, shard: Shard, wanted: Wanted, side: int) -> bytes:
-        """As the models saw it. It is always encoded anew, so no input's bytes reach a browser."""
+        """Return the picture as the models saw it. It is re-encoded, so no input's bytes reach a
+        browser."""
         try:
             with self._lock:
                 source = self._of_shard(run, shard)

@@ -41,7 +41,7 @@ class Query:
         return Query(**words, least=bound(given.get("least")), most=bound(given.get("most")))
 
     def matches(self, decisions: pa.Table, said: Said) -> Mask:
-        """For each row."""
+        """Return whether each row meets all the conditions."""
         found = self._has_fate(decisions, said)
         for column, wanted in ("reason", self.reason), ("source", self.source):
             if wanted:
@@ -89,7 +89,7 @@ def as_mask(values: pa.ChunkedArray) -> Mask:
 
 
 def contains(decisions: pa.Table, word: str) -> Mask:
-    # Any short word occurs in some checksums.
+    # Search checksums only for a whole one, since any short word occurs in some of them.
     names = [n for n in SEARCHED if n in decisions.column_names and (n != "checksum" or word[31:])]
     hits = (as_mask(pc.match_substring(decisions[n], word, ignore_case=True)) for n in names)
     return reduce(np.logical_or, hits)
@@ -99,7 +99,7 @@ def is_corrected(decisions: pa.Table, said: Said) -> Mask:
     corrections = Corrections(said.corrections)
     rows = decisions.filter(is_among(decisions, "checksum", list(corrections.by_picture)))
     samples = set(zip(rows["checksum"].to_pylist(), rows["key"].to_pylist(), strict=True))
-    return has_any(decisions, "key", {own for own in samples if corrections.of(*own)})
+    return has_any(decisions, "key", {sample for sample in samples if corrections.of(*sample)})
 
 
 def has_any(decisions: pa.Table, column: str, wanted: set[tuple[str, str]]) -> Mask:
@@ -107,7 +107,7 @@ def has_any(decisions: pa.Table, column: str, wanted: set[tuple[str, str]]) -> M
     found = as_mask(is_among(decisions, "checksum", [checksum for checksum, _ in wanted])).copy()
     rows = decisions.filter(found)
     values = zip(rows["checksum"].to_pylist(), rows[column].to_pylist(), strict=True)
-    found[found] = [own in wanted for own in values]
+    found[found] = [pair in wanted for pair in values]
     return found
 
 

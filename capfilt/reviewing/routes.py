@@ -45,7 +45,7 @@ def as_message(error: Exception) -> tuple[Json, int]:
 
 
 def sent(name: str, kind: type, required: bool = True) -> Any:
-    """A field of the request's JSON."""
+    """Return a field of the request's JSON, after checking its type."""
     body = request.get_json()
     value = body.get(name) if isinstance(body, dict) else None
     if type(value) is not kind and (required or value is not None):

@@ -47,7 +47,7 @@ class Review:
         self._thread.start()
 
     def wait(self) -> None:
-        """Until Ctrl-C, or until another thread closes it."""
+        """Block until Ctrl-C, or until another thread closes the review."""
         while self._thread.is_alive():
             time.sleep(SECONDS_BETWEEN_LOOKS)
 

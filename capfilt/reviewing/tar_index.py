@@ -23,7 +23,8 @@ class TarIndex:
                 yield from tar.members(file, -1 if self.location.is_local else self.most_bytes)
 
     def find(self, key: str, checksum: str) -> bytes | None:
-        """None in a compressed tar. Keys may repeat, so the checksum tells which member it is."""
+        """Return a picture's bytes, or None if they aren't found, as in a compressed tar. Keys may
+        repeat, so the checksum picks the member."""
         spans = self._spans.setdefault(grouping.family(key), [])
         tried = 0
         while True:
@@ -37,5 +38,5 @@ class TarIndex:
                 return None
             is_text = grouping.suffix(member.name) in SIDECARS
             if member.offset and member.size <= self.most_bytes and not is_text:
-                own = self._spans.setdefault(grouping.family(member.name), [])
-                own.append((member.offset, member.size))
+                family_spans = self._spans.setdefault(grouping.family(member.name), [])
+                family_spans.append((member.offset, member.size))

@@ -36,8 +36,9 @@ class Nearby:
     def advice(
         self, source: Location, pictures: Collection[str], unused: Iterable[ListedFile]
     ) -> list[str]:
-        """`source` is a folder or an archive, and `unused` are those of its files that no sample
-        has. `pictures` are paths that lead through it."""
+        """Say how to use the captions that these `pictures` seem to have. `source` is a folder or
+        an archive, the pictures' paths lead through it, and `unused` are its files that belong to
+        no sample."""
         files = {entry_files.path_of(file): file for file in (*unused, *self.around(source))}
         others = {p: file for p, file in files.items() if suffix(p) not in images.SUFFIXES}
         by_stem = {stem(name_of(path)): path for path in pictures}
@@ -45,7 +46,8 @@ class Nearby:
         return said[:MOST_SAID]
 
     def around(self, source: Location) -> Iterator[ListedFile]:
-        """The tables above it, and the files in folders such as `../captions`."""
+        """Yield the tables in the folders above `source`, and the files in folders such as
+        `../captions`."""
         above = source
         for _ in range(0 if source.is_http else LEVELS_ABOVE):
             above = above.parent
@@ -72,9 +74,11 @@ class Nearby:
         for path in files:
             name = name_of(path)
             stems = (*prefixes(name), CAPTION_ENDING.sub("", stem(name)))
-            if own := next((each for each in stems if each in by_stem), None):
-                is_beside = path.removesuffix(name) + own == stem(by_stem[own])
-                kinds.setdefault((is_beside, name[len(own) :]), []).append((path, by_stem[own]))
+            if picture_stem := next((each for each in stems if each in by_stem), None):
+                is_beside = path.removesuffix(name) + picture_stem == stem(by_stem[picture_stem])
+                kinds.setdefault((is_beside, name[len(picture_stem) :]), []).append(
+                    (path, by_stem[picture_stem])
+                )
         for (is_beside, ending), pairs in islice(kinds.items(), MOST_TRIED):
             path, picture = pairs[0]
             if not any(self.is_caption(files[each]) for each, _ in pairs[:MOST_SAID]):
@@ -87,7 +91,7 @@ class Nearby:
             yield f"{path} looks like the caption of {name_of(picture)}; {remedy}"
 
     def is_caption(self, file: ListedFile) -> bool:
-        """Not XML, latents or YOLO's boxes."""
+        """Whether a file looks like a caption, and not like XML, latents or YOLO's boxes."""
         text = self.start_of(file, SIDECAR_START).strip()
         if text.startswith(("{", "[")):
             return has_text_field(CELL.findall(text))
@@ -100,7 +104,7 @@ class Nearby:
         largest = sorted(files, key=lambda path: -files[path][1])
         tables = [path for path in largest if path.lower().endswith(TABLE_SUFFIXES)]
         likely = [path for path in tables if "caption" in name_of(path).lower()]
-        # The likely ones alone, if they fit: COCO's `instances` name the same pictures.
+        # Try the likely tables first, since COCO's `instances` name the same pictures.
         for tried in (likely, tables):
             advice = [
                 how_to_use(path, files[path], root, source)
@@ -116,7 +120,8 @@ class Nearby:
                 yield f"if {path} has their captions, save it as CSV, and give that as an input"
 
     def image_root(self, file: ListedFile, by_stem: dict[str, str]) -> str | None:
-        """The folder that its paths start from, if it is a table of these pictures' captions."""
+        """If the file is a table of these pictures' captions, return the folder that its paths
+        start from."""
         cells = self.first_cells(file)
         if not (has_text_field(cells) or any(map(PROSE.search, cells))):
             return None
@@ -125,7 +130,7 @@ class Nearby:
             name = name_of(path)
             if picture := by_stem.get(stem(name) if suffix(name) in images.SUFFIXES else name):
                 if name.isdigit() and not has_text_field(cells):
-                    continue  # Any number would do.
+                    continue  # A bare number may match a picture's name by chance.
                 depth = path.count("/") + 1 if stem(picture).endswith(stem(path) or path) else 1
                 return picture.rsplit("/", depth)[0]
         return None
@@ -136,7 +141,7 @@ class Nearby:
             if suffix(location.name) == "parquet":
                 return first_strings(location)
             if suffix(location.name) != "txt" or manifest.is_table(location, self.settings):
-                text = self.start_of(file, TABLE_START).replace("\0", "")  # As in UTF-16.
+                text = self.start_of(file, TABLE_START).replace("\0", "")  # UTF-16 has NULs.
                 return [cell.strip() for cell in CELL.findall(text)]
         return []
 
@@ -151,12 +156,14 @@ def first_strings(table: Location) -> list[str]:
     with parquet.opened(table) as file:
         names = [column.name for column in file.schema_arrow if holds_text(column.type)]
         batches = islice(file.iter_batches(TABLE_ROWS, columns=names), 1)
-        cells = (cell for batch in batches for own in batch.to_pydict().values() for cell in own)
+        cells = (
+            cell for batch in batches for column in batch.to_pydict().values() for cell in column
+        )
         return [*names, *(cell for cell in cells if isinstance(cell, str))]
 
 
 def can_be_listed(folder: Location) -> bool:
-    """Not above a bucket, or above the Hub's `datasets/owner/name`."""
+    """Nothing can be listed above a bucket, or above the Hub's `datasets/owner/name`."""
     steps = folder.url.partition("://")[2].split("/")
     is_local = folder.url.startswith("/") or folder.url[1:2] == ":"
     return is_local or (all(steps) and len(steps) >= (3 if folder.protocol == "hf" else 1))

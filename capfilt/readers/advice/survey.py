@@ -1,4 +1,4 @@
-"""What the first samples show: mistyped fields, and texts that go unread."""
+"""Looks at the first samples for mistyped fields, and for texts that would go unread."""
 
 import logging
 from collections import Counter

@@ -31,7 +31,8 @@ log = logging.getLogger("capfilt")
 
 
 def warn(shard: Shard, keys: set[str], settings: ReadSettings) -> None:
-    """`keys` are those of the first samples that have a picture and no text."""
+    """Warn of masks and unread texts. `keys` are the first samples that have a picture and no
+    text."""
     tar, exclusions = Location(shard.url), Exclusions(settings.exclude)
     if not (keys or tar.is_local):
         return
@@ -51,7 +52,8 @@ def warn(shard: Shard, keys: set[str], settings: ReadSettings) -> None:
 
 
 def first_sample_among(suspects: Collection[str], names: list[str]) -> str | None:
-    """One with no text. `x.seg.png` beside `x.jpg` is no sample, but an extra."""
+    """Return the first suspect that is read as a sample with no text. `x.seg.png` beside `x.jpg` is
+    not one: it is an extra file of that sample."""
     samples = image_keys(names, AUTO) if suspects else {}
     described = {stem(name) for name in names if suffix(name) in fields.SIDECARS}
     return next((n for n in suspects if n in samples and samples[n] not in described), None)
@@ -71,7 +73,7 @@ def unread_texts(
             continue
         is_text = suffix(name) in PLAIN_TEXT or CAPTION_WORD.fullmatch(suffix(name))
         if is_text and (picture := families.get(family(name))):
-            text, image = (own[len(family(name)) + 1 :] for own in (name, picture))
+            text, image = (member[len(family(name)) + 1 :] for member in (name, picture))
             flags = f"--image-field {image} " * ("." in image) + f"--text-field {text}"
             yield f"{name} looks like the caption of {picture}; set {flags}"
         elif is_text and (picture := bases.get(stem(name_of(name)))):

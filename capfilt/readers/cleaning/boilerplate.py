@@ -57,7 +57,7 @@ FORMULAS = (
     r"(?:\bcopyright (?:© ?|\(c\) )?|© ?)\d{4}(?:-\d{4})?(?: \w{1,20}){0,3}" + END_OF_CLAUSE,
 )
 FORMULA, CLAUSE_END = re.compile("(?i)" + "|".join(FORMULAS)), re.compile(END_OF_CLAUSE)
-# One of these is in every match. Most texts have none, and need no closer look.
+# Every match contains one of these. Most texts have none, and skip the slower patterns.
 HINT = re.compile(
     rf"stock|free|right|©|click|download|premium|news photo|(?:image|photo) (?:id|n)|{AGENCY}"
     r"|lizenz|banque|droit|archivo|стоков"

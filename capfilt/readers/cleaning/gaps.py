@@ -1,8 +1,8 @@
-"""Each step leaves a mark where it took something out. This joins what stood on either side."""
+"""Each cleaning step leaves a mark where it took something out. This joins the text around them."""
 
 import re
 
-GAP = "\0"  # Repairing a text removes any of its own.
+GAP = "\0"  # Repairing a text has removed any NULs that it had.
 SEPARATORS = "-\N{EN DASH}\N{EM DASH}|/:;,·•»、\N{FULLWIDTH COMMA}\N{FULLWIDTH COLON}"
 STOPS = ".!?。"
 CLOSERS = ")]"
@@ -27,7 +27,8 @@ ANNOUNCEMENT = re.compile(
 
 
 def stands_alone(text: str, start: int, end: int) -> bool:
-    """As in "Red shoes | Example.com", but not in "The offices of Example.com in Seattle"."""
+    """Whether a span is set off by punctuation, as in "Red shoes | Example.com", and is not part of
+    a sentence, as in "The offices of Example.com in Seattle"."""
     before, after = text[max(0, start - 3) : start].rstrip(" "), text[end : end + 3].lstrip(" ")
     return before[-1:] in f"{SEPARATORS}{GAP}\n([.©" and after[:1] in f"{SEPARATORS}{GAP}\n)]."
 
@@ -54,7 +55,7 @@ def joined(line: str) -> str:
 
 
 def joint(before: str, punctuation: str, after: str) -> str:
-    """One mark, of all that stood around the gap."""
+    """Return what goes between two pieces: at most one of the punctuation marks around the gap."""
     if after[0] in CLOSERS or before[-1] in "([":
         return ""
     marks = punctuation.replace(" ", "")

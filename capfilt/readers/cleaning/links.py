@@ -10,7 +10,7 @@ from capfilt.readers.cleaning.gaps import GAP, stands_alone
 
 # Chinese, Japanese, Korean and Thai put no space around an address, so they end a word here.
 WORD = re.compile(rf"[^\s{GAP}\u0e00-\u0e7f\u3000-\u9fff\uac00-\ud7af\uff00-\uffef]++")
-# With no other sign of a link, "main.py", "Socket.io" and "a dog.It runs" are none.
+# Only these endings alone make a word a link, so "main.py", "Socket.io" and "a dog.It runs" stay.
 SITE = r"\.(?:com|org|net|edu|gov|info|biz|au|br|ca|cn|de|eu|fr|jp|nl|ru|ua|uk|рф)\b"
 SIGN_OF_LINK = re.compile(rf"(?i:://|\bwww\.|\w@\w[^@]*\.|\.[a-z]{{2,}}+(?::\d++)?/)|\w{SITE}")
 LONGEST_LOOK = 120  # linkify takes more than linear time on a long word.

@@ -12,7 +12,7 @@ BLOCK = re.compile(
     "article|blockquote|body|br|center|dd|div|dl|dt|figcaption|figure|h[1-6]|head|hr|html|img|li"
     "|ol|p|pre|section|table|tbody|td|th|thead|tr|ul"
 )
-# Each search ends at the next opening mark, so that none that is left open is costly.
+# Each search stops at the next opening mark, so unclosed marks can't make it slow.
 UNSEEN = re.compile(
     r"(?is)<(script|style)\b[^<>]*+>(?:(?!</?\1).)*+</\1\s*>|<!--(?:(?!<!--|-->).)*+-->"
     r"|<(?:!doctype|\?xml)[^<>]*+>"
@@ -51,6 +51,6 @@ def without_tags(text: str) -> str:
 
 
 def without_bbcode(text: str) -> str:
-    """Only pairs, since "[b]" alone may number a figure."""
+    """Remove only codes that are closed, since "[b]" alone may label a figure."""
     paired = {code[2].lower() for code in BBCODE.finditer(text) if code[1]}
     return BBCODE.sub(lambda code: "" if code[2].lower() in paired else code[0], text)

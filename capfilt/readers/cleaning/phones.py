@@ -8,7 +8,7 @@ from phonenumbers import Leniency, PhoneNumberMatcher, ValidationResult
 
 from capfilt.readers.cleaning.gaps import GAP
 
-# Digits with what may stand between them. It spares most texts the slower search.
+# A run of digits and separators. Most texts have none, and skip the slower search.
 DIGITS = re.compile(r"(?<![\w$€£#+.])[+(]{0,2}\d(?:[ ()./-]{0,3}\d){6,}+")
 NORTH_AMERICAN = re.compile(
     r"(?<![\w.-])(?:\+?1[ .-]?)?(?:\(\d{3}\) ?\d{3}[ .-]|[2-9]\d\d([.-])\d{3}\1)\d{4}(?![.-]?\w)"
@@ -31,7 +31,7 @@ def without_phone_numbers(text: str) -> str:
         digits, before = found[0], text[max(0, found.start() - LONGEST_LABEL) : found.start()]
         if len(digits) > LONGEST_NUMBERS or PART_LABEL.search(before):
             return digits
-        # With what follows, so that "555-123-4567B" is seen to be something else.
+        # Include what follows, so that "555-123-4567B" is not taken for a phone number.
         if spans := sorted(numbers_in(digits + text[found.end() : found.end() + 2])):
             return digits[: spans[0][0]] + GAP + digits[max(end for _, end in spans) :]
         return GAP if is_labelled(digits, before) else digits
@@ -58,7 +58,8 @@ def numbers_in(digits: str) -> Iterator[tuple[int, int]]:
 
 
 def is_labelled(digits: str, before: str) -> bool:
-    """After "Tel:" any number is one. After "phone", a short one may be a model or a size."""
+    """Whether the words `before` make the digits a phone number. "Tel:" always does, but after a
+    bare "phone", a short number may be a model or a size."""
     if not (label := PHONE_LABEL.search(before)) or DATE_OR_DECIMAL.match(digits):
         return False
     count = sum(map(str.isdigit, digits))

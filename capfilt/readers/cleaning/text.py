@@ -12,12 +12,13 @@ from capfilt.readers.cleaning.markup import without_markup
 from capfilt.readers.cleaning.phones import without_phone_numbers
 
 MOST_ESCAPINGS = 5
-# Most entities need their semicolon, or "cut&copy" would be one.
+# Only these entities count without their semicolon, or "cut&copy" would hold one.
 UNENDED_ENTITY = re.compile(r"&(amp|nbsp|quot)\b(?![;=])")
 
 
 def cleaned(text: str) -> str:
-    """A text with nothing to mend comes back as it is, spacing and all. Nothing left is ""."""
+    """Return the cleaned text, or "" if nothing is left. A text with nothing to clean is returned
+    unchanged, even in its spacing."""
     mended = repaired(text)
     for step in (without_markup, without_links, without_phone_numbers, without_boilerplate):
         mended = step(mended)

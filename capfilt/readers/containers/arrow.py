@@ -67,6 +67,6 @@ def require_whole(files: list[FileInfo]) -> None:
         try:
             listed = [folder / file["filename"] for file in state.read_json()["_data_files"]]
         except (ValueError, LookupError, TypeError):
-            continue  # Some other program's.
+            continue  # Some other program wrote this file.
         if missing := [at for at in listed if at not in present]:
             raise UsageError(f"{state} lists {missing[0].name}, which is missing; save it again")

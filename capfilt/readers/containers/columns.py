@@ -67,7 +67,8 @@ def check_columns(where: object, schema: pa.Schema, settings: ReadSettings) -> N
 def split(
     info: FileInfo, layout: Layout, earlier: list[Shard], settings: InputSettings
 ) -> list[Shard] | None:
-    """A file's shards, as large as they were `earlier`. None if it holds no images."""
+    """Split a file into shards, as large as they were `earlier`. Return None if it holds no
+    images."""
     size = settings.shard_size
     if earlier and earlier[0].rows:
         if earlier[0].version == info.version:
@@ -77,7 +78,7 @@ def split(
     try:
         count = count_images(info.location, layout, settings)
     except (ShardError, OSError):
-        # It fails again when it is read, and the others go on.
+        # The file fails again when it is read, while the other shards go on.
         return [replace(part, version=info.version) for part in earlier] or [shard]
     if count is None:
         return None
@@ -88,7 +89,7 @@ def split(
 
 
 def count_images(location: Location, layout: Layout, settings: ReadSettings) -> int | None:
-    """None if the file holds no images, and so can only be a manifest."""
+    """Count a file's rows. Return None if it holds no images, and so can only be a manifest."""
     if layout == "arrow":
         with arrow.opened(location) as (schema, batches):
             count, has_paths = sum(map(len, batches)), False

@@ -26,7 +26,7 @@ class Batch(NamedTuple):
     group_end: float
     """The next row at which a read could start."""
     oversized: bool = False
-    """It is one row, whose large cells were left unread."""
+    """Whether this is a single row whose large cells were left unread."""
 
 
 Batches = Generator[Batch, None, None]
@@ -52,7 +52,7 @@ class Cursor:
             self.batch = next(self.batches, None)
 
 
-# A few, since the next shard may be opened before this one is finished.
+# A few cursors are kept, since the next shard may be opened before this one is finished.
 paused: deque[Cursor] = deque(maxlen=4)
 atexit.register(paused.clear)
 if hasattr(os, "register_at_fork"):
@@ -62,7 +62,8 @@ if hasattr(os, "register_at_fork"):
 def rows_between(
     source: Hashable, start: int, stop: int, batches: Callable[[], Batches]
 ) -> Iterator[tuple[dict[str, Any], Batch]]:
-    """`source` stands for the file as it is now. `batches` opens it at or before `start`."""
+    """Yield the rows from `start` to `stop`. `source` identifies the file and its version, and
+    `batches` opens it at or before `start`."""
     cursor = resumed(source, start) or Cursor(source, batches())
     with suppress(GeneratorExit):  # A report reads only the first rows of a shard.
         yield from cursor.rows(start, stop)

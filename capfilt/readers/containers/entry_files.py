@@ -28,17 +28,19 @@ def within_limits(entry: Entry, settings: ReadSettings) -> tuple[dict[str, Liste
     """The files that may be read, and why any others may not."""
     if problem := file_limits.excess([file[1] for file in entry.files.values()], settings):
         return {}, problem
-    small = {name: own for name, own in entry.files.items() if own[1] <= settings.max_member_bytes}
+    small = {
+        name: file for name, file in entry.files.items() if file[1] <= settings.max_member_bytes
+    }
     return small, TOO_LARGE if len(small) < len(entry.files) else None
 
 
 def is_fetched_alone(file: ListedFile) -> bool:
-    """Whether it takes a request of its own. A zip's members share one stream."""
+    """Whether reading the file takes a request of its own. A zip's members share one stream."""
     return not Location(file[0]).is_local and zips.member_name(file) is None
 
 
 def path_of(file: ListedFile) -> str:
-    """Its URL or, for a zip's member, a path that leads through the zip."""
+    """Return the file's URL or, for a zip's member, a path that leads through the zip."""
     name = zips.member_name(file)
     return file[0] if name is None else f"{Location(file[0]).without_secrets}/{name}"
 
@@ -63,7 +65,8 @@ class Files:
             return opened.read(size)
 
     def location(self, file: ListedFile, most: int) -> Location:
-        """One that can be opened. Of a zip's member, it gives no more than `most` bytes."""
+        """Return a location that opens the file. A zip's member is unpacked only up to `most`
+        bytes."""
         if zips.member_name(file) is None:
             return Location(file[0])
         return zips.Unpacked(path_of(file), self.start_of(file, most))

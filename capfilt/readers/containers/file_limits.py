@@ -15,7 +15,8 @@ def most_bytes(settings: ReadSettings) -> int:
 
 
 def excess(sizes: Collection[int], settings: ReadSettings) -> str | None:
-    """Why none of a sample's files should be read. A file over its own limit never is."""
+    """Return why none of a sample's files should be read, or None. A file over `--max-member-bytes`
+    is never read, so it doesn't count towards the total."""
     if len(sizes) > MAX_FILES:
         return TOO_MANY_FILES
     total = sum(size for size in sizes if size <= settings.max_member_bytes)

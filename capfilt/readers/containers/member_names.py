@@ -6,11 +6,12 @@ from itertools import chain, count
 
 OWN_FIELDS = ("jpg", "txt", "json")
 UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]|[. ]$|^$')
-LONGEST_BYTES = 200  # With its key, it must still be a file's name once the tar is unpacked.
+LONGEST_BYTES = 200  # With the key in front, the name must still be short enough for a file system.
 
 
 def safe_names(names: Collection[str]) -> dict[str, str]:
-    """Name -> a suffix that is no path, and differs from all others in any case."""
+    """Map each name to a suffix that holds no path, and differs from the others even ignoring
+    case."""
     taken, chosen = set(OWN_FIELDS), {}
     # Good names come first, so that a repaired one never displaces them.
     for name in sorted(names, key=lambda name: name != repaired(name) or is_reserved(name)):

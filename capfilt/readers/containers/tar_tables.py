@@ -21,14 +21,15 @@ ROWS_LOOKED_AT = 1000
 
 class Table:
     def __init__(self, location: Location, settings: ReadSettings) -> None:
-        """`--image-field` is the table's if the table has such a column, and else the tar's."""
-        self.settings = own = settings.to(InputSettings)
+        """`--image-field` names the table's column if there is one, and otherwise a field of the
+        tar."""
+        self.settings = table_settings = settings.to(InputSettings)
         self.tar_settings = settings
         try:
-            _, self.rows = manifest.rows_by_image(location, own)
+            _, self.rows = manifest.rows_by_image(location, table_settings)
             self.tar_settings = settings.changed(image_field=AUTO)
         except UsageError:
-            self.rows = rows_by_name_or_key(location, own.changed(image_field=AUTO))
+            self.rows = rows_by_name_or_key(location, table_settings.changed(image_field=AUTO))
         self.index = PathIndex((path, path) for path in self.rows)
 
     @property
@@ -37,7 +38,8 @@ class Table:
         return any(fields.to_sample(record, 0, self.settings).texts for record in records)
 
     def path_for(self, member: str, tar: Location) -> str | None:
-        """As the table writes it: perhaps with the tar's name in front, or with no suffix."""
+        """Return a member's path as the table writes it, perhaps after the tar's name or without a
+        suffix."""
         for name in (member, stem(member)):
             for path in (f"{tar.name}/{name}", f"{tar_stem(tar)}/{name}", name):
                 if found := self.index.find(path):
@@ -65,7 +67,7 @@ def has_column(location: Location, name: str, settings: InputSettings) -> bool:
 
 @lru_cache(maxsize=2)
 def load(info: FileInfo, settings: ReadSettings) -> Table:
-    """One table may serve many tars."""
+    """Cached, since one table may serve many tars."""
     return Table(info.location, settings)
 
 
@@ -85,7 +87,8 @@ def read(shard: Shard, settings: ReadSettings) -> Iterator[Record]:
                 if keys.setdefault(path, record.key) != record.key:
                     raise ambiguous(path)
                 record.columns = table.rows[path]
-                if not record.files.get("txt", b"").strip():  # It would hide the row's text.
+                # An empty file would hide the row's text.
+                if not record.files.get("txt", b"").strip():
                     record.files.pop("txt", None)
             yield record
     except UsageError as error:

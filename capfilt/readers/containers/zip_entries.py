@@ -25,7 +25,8 @@ THROUGH_A_ZIP = (
 def entries(
     archive: Location, files: Mapping[str, ListedFile], settings: InputSettings
 ) -> list[Entry]:
-    """As in a folder: pictures with their sidecars, or with a metadata file."""
+    """List a zip's samples as in a folder: pictures with their sidecars, or with a metadata
+    file."""
     if not (pictures := dict(pictures_among(files))):
         return []
 
@@ -44,7 +45,8 @@ def entries(
 
 
 def unreadable(archive: FileInfo, earlier: list[Shard]) -> list[Entry]:
-    """For a zip that can't be listed: entries that keep their shards, and fail when read."""
+    """Return entries for a zip that can't be listed. They keep its shards planned, and fail when
+    read."""
     keys = [entry.key for shard in earlier for entry in shard.entries]
     return [Entry(key, {"zip": zips.unlisted(archive)}, {}, "zip") for key in keys or [""]]
 
@@ -52,9 +54,12 @@ def unreadable(archive: FileInfo, earlier: list[Shard]) -> list[Entry]:
 def manifest_entries(
     table: Location, settings: InputSettings, named: Iterable[FileInfo] = ()
 ) -> list[Entry]:
-    """A row may lead into a zip. If no image is a file, the zips at hand are searched for all:
-    those `named` as inputs, and those in the folder that the paths start from. If one has the
-    table's name, it alone is."""
+    """List a manifest's samples, whose paths may lead into a zip.
+
+    If none of its images is found, they are looked for in the zips that are `named` as inputs, and
+    in those in the folder that the paths start from. If a zip has the table's name, only that one
+    is searched.
+    """
     root = Location.of(settings.image_root) if settings.image_root else table.parent
     try:
         return through_named_zips(manifest.entries(table, settings), root)

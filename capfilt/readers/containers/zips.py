@@ -27,7 +27,7 @@ ENCRYPTED = 0x1
 
 @dataclass(frozen=True)
 class Unpacked(Location):
-    """A member, for code that opens a location. Its URL only serves messages."""
+    """A zip's member, for code that opens a location. Its URL is only for messages."""
 
     data: bytes
 
@@ -45,7 +45,7 @@ def member_name(file: ListedFile) -> str | None:
 
 
 def listing(info: FileInfo) -> dict[str, ListedFile]:
-    """By path, sorted as a folder's files are, and without the hidden ones."""
+    """Return the members by path, sorted as a folder's files are, and without the hidden ones."""
     with damage_reported(info.location):
         members = opened(info).infolist()
     files = {}
@@ -63,7 +63,7 @@ def version_of(member: zipfile.ZipInfo) -> str:
 
 
 def unlisted(info: FileInfo) -> ListedFile:
-    """Stands for the members of a zip that can't be listed. To read it tells what is wrong."""
+    """Return a placeholder member for a zip that can't be listed. Reading it raises the cause."""
     return info.location.url, 0, f"{MARK}{info.version.replace(':', '-')}:"
 
 
@@ -79,7 +79,7 @@ def read(info: FileInfo, file: ListedFile, most: int) -> bytes:
 
 @lru_cache(maxsize=16)
 def opened(info: FileInfo) -> zipfile.ZipFile:
-    """It stays open, since its directory would otherwise be parsed again for each shard."""
+    """Keep the zip open, or its directory would be parsed again for each shard."""
     file = info.location.open()
     try:
         # Many tools write UTF-8 names without saying so.

@@ -23,8 +23,9 @@ def expand(pattern: str) -> Iterator[str]:
 
 
 def count(pattern: str) -> int:
-    """How many names a pattern stands for or, once that is too many, some larger number."""
-    # For the pattern and each open brace: the names of its finished choices, and of the current.
+    """Count the names that a pattern expands to. The count stops once it is over MAX_NAMES."""
+    # For the whole pattern and each open brace, count the names in its finished choices, and in its
+    # current one.
     finished, current = [0], [1]
     for token in TOKEN.finditer(pattern):
         if token[1]:

@@ -27,7 +27,8 @@ class Exclusions:
         self.matched: set[str] = set()
 
     def match(self, path: str, url: str | None = None) -> bool:
-        """`path` starts inside the input, so that `*mask*` spares a project in `/masks/`."""
+        """`path` is relative to the input, so that `*mask*` doesn't exclude a whole project in
+        `/masks/`."""
         found = [
             glob
             for glob, pattern in self.anywhere.items()
@@ -40,7 +41,7 @@ class Exclusions:
         return self.match(relative(location, root), location.url)
 
     def match_named(self, pattern: Location, info: FileInfo) -> bool:
-        """For an input, or for one of the matches of an input that is a glob."""
+        """Match an input, or one of the files that an input's glob expands to."""
         if info.location != pattern:
             return self.match_under(fixed_start(pattern), info.location)
         return self.match("" if info.is_folder else pattern.name, pattern.url)
@@ -50,7 +51,7 @@ class Exclusions:
         return [glob for glob in self.anywhere if glob not in self.matched]
 
     def warn_of_unmatched(self, members: Sequence[str]) -> None:
-        """`members` are the names that a look into the first tar has shown."""
+        """Warn of globs that matched nothing. `members` are the first names in the first tar."""
         for name in members:
             self.match(name)
         where = ", nor any of the first in its first tar" if members else ""

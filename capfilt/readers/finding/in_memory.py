@@ -96,7 +96,7 @@ def is_whole(copy: Location, count: int) -> bool:
 
 @cache
 def scratch_folder() -> Location:
-    """For work that has no run directory."""
+    """Return a temporary folder, for commands that have no run directory."""
     folder = tempfile.mkdtemp(prefix="capfilt-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Location.of(folder)

@@ -22,7 +22,8 @@ def is_zip(info: FileInfo) -> bool:
 
 
 def is_container(info: FileInfo) -> bool:
-    """Those that are read wherever they lie in a folder."""
+    """Whether it is a tar or a Parquet file of samples, which is read wherever it lies in a
+    folder."""
     name = info.location.name
     return is_tar(info) or (suffix(name) == "parquet" and not folder.is_metadata(name))
 

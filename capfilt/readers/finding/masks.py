@@ -24,8 +24,9 @@ COLOUR_CAST, MOST_COLOURS, ASPECT_TOLERANCE = 8, 64, 0.02
 
 
 def by_name(paths: Collection[str]) -> dict[str, tuple[str, str | None]]:
-    """Path -> a glob for its kind, and the picture that it seems to belong to."""
-    # What all paths start with says nothing: the whole project may lie in `masks/`.
+    """Find the paths whose names suggest a mask. Map each to a glob for its kind, and to the
+    picture that it seems to belong to."""
+    # Ignore the folders that all paths share: the whole project may lie in `masks/`.
     start = min(paths, default="")
     while start and not max(paths).startswith(f"{start}/"):
         start = start.rpartition("/")[0]
@@ -56,7 +57,8 @@ def is_certain(path: str) -> bool:
 
 
 def among(entries: Iterable[Entry], settings: ReadSettings) -> set[str]:
-    """Their paths. A name alone seldom tells: `gas_mask.jpg` may lie beside `gas.jpg`."""
+    """Return the paths of the masks among `entries`. The pixels are checked too, since a name is
+    seldom enough: `gas_mask.jpg` may lie beside `gas.jpg`."""
     pictures: dict[str, ListedFile] = {}
     described, mentioned = set[str](), set[str]()
     for entry in entries:
@@ -66,7 +68,7 @@ def among(entries: Iterable[Entry], settings: ReadSettings) -> set[str]:
                 described.add(path)
         mentioned.update(cell for cell in entry.columns.values() if isinstance(cell, str))
     named = by_name(pictures)
-    # Such as ControlNet's `conditioning_image`, in the row of another picture.
+    # Pictures that are named in another picture's row, such as ControlNet's `conditioning_image`.
     found = {p for p in pictures.keys() - described if not mentioned.isdisjoint(endings(p))}
     found |= set(filter(is_certain, named))
     kinds: dict[str, list[tuple[str, str]]] = {}
@@ -87,7 +89,7 @@ def among(entries: Iterable[Entry], settings: ReadSettings) -> set[str]:
 def looks_like_mask(
     file: ListedFile, owner: ListedFile, files: entry_files.Files, settings: ReadSettings
 ) -> bool:
-    """Grey, or a few flat colours with black; and of its picture's shape."""
+    """A mask is grey, or black and a few flat colours, and has its picture's aspect ratio."""
     if max(file[1], owner[1]) > settings.max_member_bytes:
         return False
     try:
@@ -104,5 +106,6 @@ def looks_like_mask(
 
 
 def aspect(image: Image.Image) -> float:
-    """Either way up, since a mask has no EXIF to turn it."""
+    """Return the long side over the short one, since a mask lacks the EXIF that turns its
+    picture."""
     return max(image.size) / min(image.size)

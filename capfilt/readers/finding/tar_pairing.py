@@ -49,8 +49,8 @@ class Pairing:
     def join(self, shards: list[Shard]) -> list[Shard]:
         tars = [shard for shard in shards if shard.layout == "webdataset"]
         beside = {tar: self.beside(Location(tar.url)) for tar in tars}
-        own = {table for tables in beside.values() for table in tables}
-        shared = [table for table in self.unplaced if table not in own]
+        adjacent = {table for tables in beside.values() for table in tables}
+        shared = [table for table in self.unplaced if table not in adjacent]
         chosen = {tar: self.choose(tar, beside[tar], shared) for tar in tars}
         if len(shared) == 1 and shared[0] in self.placed:
             # Only the start of each tar was seen, and the table may list what comes later.
@@ -146,14 +146,16 @@ class Pairing:
 
 
 def listing(folder: Location) -> dict[str, FileInfo]:
-    """One may be allowed to read a file, but not to list its folder."""
+    """List a folder, if that is allowed. A user may be able to read a file but not to list its
+    folder."""
     with suppress(OSError):
         return {} if folder.is_http else folder.children()
     return {}
 
 
 def first_samples(tar: Shard, settings: InputSettings) -> Iterator[Sample]:
-    """A quick look at the start. If that shows no text, a local tar may still have them later."""
+    """Yield a tar's first samples, read as a stream. A local tar is then read again by its headers,
+    since its texts may come after all of its pictures."""
     for as_stream in (True, False) if Location(tar.url).is_local else (True,):
         with suppress(ShardError, OSError):
             records = webdataset.read(tar, settings.changed(salvage=True), as_stream)
@@ -162,7 +164,7 @@ def first_samples(tar: Shard, settings: InputSettings) -> Iterator[Sample]:
 
 
 def has_text(sample: Sample) -> bool:
-    """Be it one that can't be used."""
+    """Whether a picture has a text, even an unusable one."""
     if sample.image is None:
         return False
     return bool(sample.texts or (sample.problem and fields.match(sample.fields, fields.SIDECARS)))

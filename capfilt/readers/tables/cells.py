@@ -35,9 +35,9 @@ def interpret(where: object, rows: list[Row], settings: InputSettings) -> None:
             read_literals(filled, name)
         elif is_numeric([row[name] for row in filled[: columns.ROWS_LOOKED_AT]]):
             numbers[name] = filled
-    marks = {name: marks_shown(own, name) for name, own in numbers.items()}
-    for name, own in numbers.items():
-        doubtful = [row for row in own if AMBIGUOUS.fullmatch(row[name].strip())]
+    marks = {name: marks_shown(number_rows, name) for name, number_rows in numbers.items()}
+    for name, number_rows in numbers.items():
+        doubtful = [row for row in number_rows if AMBIGUOUS.fullmatch(row[name].strip())]
         if len(marks[name]) == 1:
             settle(doubtful, name, *marks[name])
         else:
@@ -60,7 +60,7 @@ def literal(cell: str) -> Any:
     with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         if PRINTED_STRINGS.fullmatch(cell):
             return [ast.literal_eval(string) for string in STRING.findall(cell)]
-        # Through JSON, because a listing has to hold it.
+        # Pass it through JSON, since the plan's listings store it as JSON.
         value = json.loads(json.dumps(ast.literal_eval(cell.replace("}\n {", "}, {"))))
         return cell if is_too_deep(value) else value
     return cell
@@ -73,7 +73,7 @@ def is_numeric(cells: list[str]) -> bool:
 def marks_shown(rows: list[Row], name: str) -> set[str]:
     """The decimal marks of those numbers that can be read in only one way."""
     cells = {row[name].strip() for row in rows if not row[name].isdigit()}
-    return {mark for cell in cells if len(own := decimal_marks(cell)) == 1 for mark in own}
+    return {mark for cell in cells if len(marks := decimal_marks(cell)) == 1 for mark in marks}
 
 
 def settle(rows: list[Row], name: str, mark: str) -> None:

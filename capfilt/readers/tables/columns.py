@@ -35,7 +35,7 @@ def has_text_column(names: Iterable[str], settings: InputSettings) -> bool:
 
 
 def image_column(row: Mapping[str, Any], settings: InputSettings) -> str | None:
-    """By its name; or, beside a column that we know for the text, by what it holds."""
+    """Find the image column by its name or, if the text column is known, by its contents."""
     if name := fields.match(row, image_columns(settings)):
         return name
     if settings.image_field != AUTO or not has_text_column(row, settings):

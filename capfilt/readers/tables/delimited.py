@@ -35,7 +35,7 @@ class Fault(Exception):
 
 
 def read(where: object, text: str, settings: InputSettings) -> list[Row]:
-    # A text over our own limit costs its sample; over csv's, it would cost the file.
+    # Raise csv's limit: a text over it would fail the whole file, and over ours only its sample.
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
     dialect = find_dialect(where, text, settings)
     try:
@@ -103,7 +103,7 @@ def holds_rows(cell: str, separator: str) -> bool:
 
 
 def split_unquoted(text: str, dialect: Dialect) -> list[list[str]]:
-    """With quotes as plain characters. Nothing, unless each line is then plainly one row."""
+    """Split with quotes as plain characters. Return [] unless each line is then plainly one row."""
     if dialect.separator not in RARE_SEPARATORS:
         return []
     try:
@@ -116,7 +116,7 @@ def split_unquoted(text: str, dialect: Dialect) -> list[list[str]]:
 
 
 def find_dialect(where: object, text: str, settings: InputSettings) -> Dialect:
-    """The line, and the separator, under which the most field names that we know appear."""
+    """Choose the header line and the separator that give the most field names that we know."""
     lines = text[:PEEKED_CHARACTERS].split("\n")[:TITLE_LINES]
     readings = {
         Dialect(number, separator, True): next(
@@ -156,5 +156,5 @@ def is_data(cell: str) -> bool:
 
 
 def bare(cell: str) -> str:
-    """Without the separators that a URL may have of its own."""
+    """Remove the separators that are part of a URL."""
     return cell.replace(",", "").replace(";", "") if cell.startswith(("http", "data:")) else cell

@@ -49,7 +49,8 @@ def is_table(location: Location, settings: InputSettings) -> bool:
         with location.open() as file:
             source = gzip.GzipFile(fileobj=file) if is_gzip(file) else file
             start = source.read(delimited.PEEKED_CHARACTERS)
-        # A wrong --encoding is for the reading to report. Without its NULs, UTF-16 is near enough.
+        # A wrong --encoding is reported when the table is read. UTF-16 without its NULs is close
+        # enough here.
         text = start.decode(settings.encoding, "ignore").replace("\0", "").removeprefix("\ufeff")
         text = text.replace("\r\n", "\n").replace("\r", "\n")
         if is_json(location, text):

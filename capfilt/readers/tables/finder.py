@@ -19,7 +19,7 @@ class ImageFinder:
         self.pictures_by_stem = cache(self._pictures_by_stem)
 
     def __call__(self, path: str) -> FileInfo | None:
-        if "\0" in path or is_url(path):  # A manifest does not choose our hosts.
+        if "\0" in path or is_url(path):  # A manifest must not make us contact a host.
             return None
         if any(len(name) > LONGEST_NAME for name in path.split("/")):
             return None
@@ -31,7 +31,8 @@ class ImageFinder:
         return info if info and not info.is_folder else None
 
     def moved(self, path: str) -> FileInfo | None:
-        """An absolute path from another machine: the longest end of it that is under the root."""
+        """Find an absolute path from another machine, by the longest end of it that exists under
+        the root."""
         names = path.split("/") if path.startswith("/") or path[1:3] == ":/" else []
         ends = ("/".join(names[start:]) for start in range(1, len(names)))
         return next(filter(None, map(self, ends)), None)

@@ -37,7 +37,8 @@ def read(where: object, text: str, settings: InputSettings) -> list[Row]:
 
 
 def documents(where: object, text: str) -> Iterator[Any]:
-    """One, or one after another as in JSON Lines. The file's suffix is often the other's."""
+    """Yield one JSON document, or several as in JSON Lines. The suffix often names the wrong
+    one."""
     decoder, end = json.JSONDecoder(), 0
     while start := NOT_BLANK.search(text, end):
         try:
@@ -113,7 +114,8 @@ def is_list_of_rows(value: Any, settings: InputSettings) -> bool:
 
 
 def is_by_column(document: Row, settings: InputSettings) -> bool:
-    """As pandas saves a table by default, or as a list for each column."""
+    """Whether a table is saved by column, as pandas does by default, or as a list for each
+    column."""
     values = list(document.values())
     known = columns.has_text_column(document, settings)
     if not (known or fields.match(document, columns.image_columns(settings))):
@@ -132,7 +134,8 @@ def transposed(document: Row, settings: InputSettings) -> list[Row]:
 
 
 def keyed_rows(document: Row, settings: InputSettings) -> list[Row]:
-    """Each image's caption, list of captions, or object, as in kohya's metadata."""
+    """Make rows of an object that maps each image to a caption, a list of them or, as in kohya's
+    metadata, an object."""
     keys, rows = [], []
     for key, value in document.items():
         is_objects = isinstance(value, list) and value and all(type(v) is dict for v in value)
@@ -146,13 +149,14 @@ def keyed_rows(document: Row, settings: InputSettings) -> list[Row]:
 
 
 def with_keys(keys: list[Any], rows: list[Row], settings: InputSettings) -> list[Row]:
-    """Keys that are file names are the images. Others are, unless the rows name their own."""
+    """Use the keys as the rows' images. Keys that are file names yield only to `--image-field`, and
+    other keys to any image in the rows."""
     example = columns.example_of(rows[: columns.ROWS_LOOKED_AT])
     if any(map(is_image, keys[:1])):
-        names_own = bool(fields.match(example, [settings.image_field]))
+        rows_name_images = bool(fields.match(example, [settings.image_field]))
     else:
-        names_own = is_row(example, settings) or any(map(is_image, example.values()))
-    if names_own:
+        rows_name_images = is_row(example, settings) or any(map(is_image, example.values()))
+    if rows_name_images:
         return rows
     return [row | {"file_name": key} for key, row in zip(keys, rows, strict=False)]
 

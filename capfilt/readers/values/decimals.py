@@ -16,7 +16,8 @@ LONGEST_NUMBER = 40
 
 
 def as_number(value: Any) -> float | None:
-    """None unless it can be only one number. A CSV file's numbers come as text."""
+    """Return the value as a number, or None if it is none or is ambiguous. CSV numbers come as
+    text."""
     with suppress(TypeError, ValueError, OverflowError):
         return float(value)
     if isinstance(value, str) and len(value) <= LONGEST_NUMBER:
@@ -28,7 +29,7 @@ def as_number(value: Any) -> float | None:
 
 
 def decimal_marks(text: str) -> set[str]:
-    """Those with which the text would be a number."""
+    """Return the decimal marks with which the text is a valid number."""
     if not 0 < len(text) <= LONGEST_NUMBER:
         return set()
     return {mark for mark, spelling in SPELLINGS.items() if spelling.fullmatch(text)}

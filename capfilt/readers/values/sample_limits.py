@@ -20,12 +20,14 @@ TOO_MUCH_REPEATED = f"its pairs would take over {MOST_REPEATED_BYTES >> 20} MiB"
 
 
 def is_too_deep(value: Any) -> bool:
-    """Level by level, since recursion is what a deep value breaks."""
+    """Walk level by level, since a deep value would break recursion."""
     level = [value]
     for _ in range(DEEPEST_JSON + 1):
         if not (containers := [item for item in level if isinstance(item, (dict, list))]):
             return False
-        level = [v for own in containers for v in (own.values() if isinstance(own, dict) else own)]
+        level = [
+            v for node in containers for v in (node.values() if isinstance(node, dict) else node)
+        ]
     return True
 
 
@@ -34,7 +36,7 @@ def as_json(metadata: Mapping[str, Any]) -> bytes:
 
 
 def check_json(data: bytes) -> None:
-    """Before it is parsed. The commas are near enough to the number of values."""
+    """Check JSON before it is parsed. The number of commas approximates the number of values."""
     if len(data) > MOST_JSON_BYTES or data.count(b",") > MOST_JSON_VALUES:
         raise UnusableSample(JSON_TOO_LARGE)
 

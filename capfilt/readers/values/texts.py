@@ -13,7 +13,7 @@ TOO_LONG = "text over --max-text-length"
 
 
 def as_texts(values: Iterable[Any], settings: ReadSettings) -> tuple[str, ...]:
-    """The texts of some fields' values. What an earlier field has given is not given again."""
+    """Return the texts in some fields' values, without those that an earlier field has given."""
     texts: list[str] = []
     length = 0
     for value in values:
