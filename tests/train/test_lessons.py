@@ -7,6 +7,7 @@ import torch
 from transformers import BlipForConditionalGeneration, BlipImageProcessorPil
 
 import capfilt
+from capfilt.io import images
 from capfilt.settings.training import FilterTuningSettings
 from capfilt.train.filter_data.edits import falsify
 from capfilt.train.filter_data.lessons import lesson
@@ -99,7 +100,7 @@ def test_a_fused_filter_against_the_formula(tmp_path, captioner, run):
         steps = model(input_ids=tokens[None], **pixels).logits[0, :-1].log_softmax(-1)
         return steps.gather(1, tokens[1:, None])[len(prompt) :].sum().item()
 
-    picture = capfilt.images.decode(helpers.jpeg(0))
+    picture = images.decode(helpers.jpeg(0))
     ratio = log_probability(picture) - log_probability(np.full((9, 9, 3), 128, np.uint8))
     assert abs(ratio) > 0.01
     assert row["likelihood"] == pytest.approx(ratio, abs=1e-3)
