@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Serves a captioner on this machine for as long as one run takes.
 #   pipelines/served.sh MODEL INPUT... -o RUN [FLAG...]
-# It needs transformers[serving] and capfilt[openai]. PORT is 8765 unless you set it. DTYPE is
-# float32, since most CPUs are several times slower in bfloat16; on a GPU, set it to auto.
+# In the checkout, first run: pip install '.[openai]' 'transformers[serving]'
+# PORT is 8765 unless you set it.
+# DTYPE is float32, since most CPUs are several times slower in bfloat16; on a GPU, set it to auto.
 set -euo pipefail
 
 model=$1 port=${PORT:-8765}
@@ -16,5 +17,6 @@ until (: </dev/tcp/127.0.0.1/"$port") 2>/dev/null; do
   sleep 1
 done
 
-# One request at a time, since on a CPU those that wait could time out.
-capfilt run "$@" --captioner "openai:$model" --api-base "http://127.0.0.1:$port/v1" --api-concurrency 1
+# Unless the user says otherwise, one request at a time: on a CPU, those that wait could time out.
+[[ " $* " =~ \ --api-concurrency[\ =] ]] || set -- "$@" --api-concurrency 1
+capfilt run "$@" --captioner "openai:$model" --api-base "http://127.0.0.1:$port/v1"

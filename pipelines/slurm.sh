@@ -23,17 +23,23 @@ run_directory() {
     done
 }
 
+# capfilt refuses a second --device, so cuda is given only if the user named none.
+capfilt_run() {
+    [[ " $* " =~ \ --device[\ =] ]] || set -- --device cuda "$@"
+    exec capfilt run "$@"
+}
+
 case ${1:-} in
-    task) exec capfilt run --device cuda "${@:3}" --part "$SLURM_ARRAY_TASK_ID/$2" ;;
+    task) capfilt_run "${@:3}" --part "$SLURM_ARRAY_TASK_ID/$2" ;;
     select)
-        capfilt run --device cuda "${@:2}" --part 1/1 || true # A failed shard stops no other.
+        (capfilt_run "${@:2}" --part 1/1) || true # A failed shard stops no other.
         exec capfilt select "$(run_directory "${@:2}")"
         ;;
     export)
         exec capfilt export "$(run_directory "${@:3}")" \
             --part "$SLURM_ARRAY_TASK_ID/$2" --workers "${SLURM_CPUS_PER_TASK:-1}"
         ;;
-    finish) exec capfilt run --device cuda "${@:2}" ;;
+    finish) capfilt_run "${@:2}" ;;
     "" | *[!0-9]*) echo "usage: $0 PARTS INPUT... -o RUN [FLAGS]" >&2 && exit 2 ;;
 esac
 

@@ -6,32 +6,36 @@ from typing import Annotated
 import typer
 
 from capfilt.cli.console import out
+from capfilt.cli.parsing import App
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-eval_app = typer.Typer(help="Measure a model.")
-finetune_app = typer.Typer(help="Train a model on trusted pairs.")
+app = App(add_completion=False, pretty_exceptions_enable=False)
+eval_app = App(help="Measure a model.")
+finetune_app = App(help="Train a model on trusted pairs.")
 app.add_typer(eval_app, name="eval")
 app.add_typer(finetune_app, name="finetune")
 
 Inputs = Annotated[
     list[str],
     typer.Argument(
-        metavar="INPUT...", help="Tars, Parquet files, folders or manifests; globs, ranges or URLs."
+        metavar="INPUT", help="Tars, Parquet files, folders or manifests; globs, ranges or URLs."
     ),
 ]
 Run = Annotated[str, typer.Argument(metavar="RUN", help="The run directory.")]
 NewRun = Annotated[str, typer.Option("--output", "-o", metavar="RUN", help="The run directory.")]
 Config = Annotated[
-    str | None, typer.Option("--config", metavar="FILE.toml", help="A recipe. Flags override it.")
+    str | None,
+    typer.Option("--config", metavar="FILE.toml", help="Settings from a file. Flags override it."),
 ]
 Prune = Annotated[
     bool, typer.Option("--prune", help="Give up the results of inputs that are gone or damaged.")
 ]
 Limit = Annotated[
     int | None,
-    typer.Option("--limit", help="A trial of so many samples, with an estimate for all."),
+    typer.Option("--limit", metavar="N", help="Try N samples, and estimate the whole job."),
 ]
-Show = Annotated[int, typer.Option("--show", min=0, help="Print so many samples' texts and fates.")]
+Show = Annotated[
+    int, typer.Option("--show", min=0, metavar="N", help="Print what became of N samples' texts.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")]
 
 

@@ -27,7 +27,7 @@ from capfilt.settings.selecting import SelectSettings
 from capfilt.store.ownership import REPORT_FILE
 from capfilt.writers.registry import WRITERS
 
-# What the model passes take, beside their own settings.
+# The settings that `caption` and `score` both take.
 PASS = InferenceSettings, ReadSettings, WorkerSettings, CacheSettings
 
 
@@ -42,7 +42,10 @@ def run(
     show: Show = 0,
     **options: Any,
 ) -> None:
-    """Do all stages. Run it again to resume."""
+    """Caption, score, select and export a dataset.
+
+    The results go to RUN, with a report. Run the same command again to resume.
+    """
     with progress_bars() as progress:
         summary = api.run(
             inputs, output, config=config, prune=prune, limit=limit, progress=progress, **options
@@ -55,7 +58,7 @@ def run(
 def plan(
     inputs: Inputs, output: NewRun, config: Config = None, prune: Prune = False, **options: Any
 ) -> None:
-    """List the shards, and record the settings for the later stages."""
+    """List the shards, and record the run's settings."""
     views.show_status(api.plan(inputs, output, config=config, prune=prune, **options))
 
 
@@ -71,7 +74,7 @@ def caption(run: Run, config: Config = None, **options: Any) -> None:
 @app.command()
 @with_flags(ScoringSettings, *PASS)
 def score(run: Run, config: Config = None, **options: Any) -> None:
-    """Score the web texts, and the synthetic captions if there are any."""
+    """Score the web texts, and any synthetic captions."""
     with progress_bars() as progress:
         result = api.score(run, config=config, progress=progress, **options)
     end_with_status(result, unfinished=bool(result.failed or result.pending))
@@ -97,7 +100,7 @@ def export(run: Run, config: Config = None, prune: Prune = False, **options: Any
 
 @app.command()
 def report(run: Run) -> None:
-    """Write RUN/report.html: what was kept and dropped, with pictures."""
+    """Write RUN/report.html, on what was kept and dropped."""
     with progress_bars() as progress:
         summary = api.report(run, progress=progress)
     end_with_summary(summary, run, reported=True)
@@ -105,7 +108,7 @@ def report(run: Run) -> None:
 
 @app.command()
 def status(run: Run, as_json: AsJson = False) -> None:
-    """Show done, pending and failed shards, with the rate and the time left."""
+    """Show done, pending and failed shards, and the time left."""
     result = api.status(run)
     print_json(result) if as_json else views.show_status(result)
 
@@ -122,7 +125,7 @@ def verify(run: Run, as_json: AsJson = False) -> None:
 @app.command()
 @with_flags(InputSettings)
 def inspect(inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any) -> None:
-    """Show what would be read: layout, fields, first samples and problems."""
+    """Show what would be read: fields, samples and problems."""
     result = api.inspect(inputs, config=config, **options)
     print_json(result) if as_json else views.show_inspection(result)
     for error in result.errors:

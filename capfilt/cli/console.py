@@ -18,7 +18,7 @@ from capfilt.errors import UsageError
 from capfilt.progress import Progress
 from capfilt.redaction import redact_record, redacted
 
-# Users' text stays text: Rich reads no markup in it, and `plain` disarms what a terminal would.
+# Rich must read no markup in users' texts. `plain` escapes their control characters.
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
@@ -41,7 +41,7 @@ def print_traceback(error: BaseException) -> None:
 
 
 def redact_libraries_logs() -> None:
-    """Libraries have handlers of their own, and log the URLs that they retry."""
+    """Take secrets out of every log record: libraries log the URLs that they retry."""
     make_record = logging.getLogRecordFactory()
 
     def make_redacted(*arguments: Any, **options: Any) -> logging.LogRecord:
@@ -68,7 +68,7 @@ class LogToConsole(logging.Handler):
 
 
 class ProgressBars(Progress):
-    """A bar per task. In a log file, where bars can't move, a line every so often."""
+    """Shows a bar for each task. In a log file, where bars can't move, it prints lines instead."""
 
     def __init__(self, display: bars.Progress) -> None:
         self.display = display
@@ -110,7 +110,7 @@ def progress_bars() -> Iterator[Progress]:
     try:
         yield ProgressBars(display)
     except UsageError:
-        display.live.transient = True  # Workers have refused to start: that is all there is to say.
+        display.live.transient = True  # No work was done, so leave no bar above the error.
         raise
     finally:
         if display.tasks:

@@ -12,7 +12,7 @@ from typing import NoReturn
 import typer
 
 # These modules add their commands to the app.
-from capfilt.cli import checking, commands, model_commands, review_command  # noqa: F401
+from capfilt.cli import commands, device_command, model_commands, review_command  # noqa: F401
 from capfilt.cli.app import app
 from capfilt.cli.console import (
     LogToConsole,
@@ -40,7 +40,7 @@ def main() -> NoReturn:
     try:
         sys.exit(execute(sys.argv[1:]))
     except Exception as bug:
-        print_traceback(bug)  # Python's own would show the URLs in it as they are.
+        print_traceback(bug)  # Python's traceback would show secrets in URLs.
         sys.exit(1)
 
 

@@ -43,7 +43,7 @@ def pretrain(inputs: Inputs, output: Output, config: Config = None, **options: A
 def finetune_captioner(
     inputs: Inputs, output: Output, config: Config = None, **options: Any
 ) -> None:
-    """Train a captioner, on trusted pairs or on a run's corrections. Run it again to resume."""
+    """Train a captioner on trusted pairs or a run's corrections. Run it again to resume."""
     with progress_bars() as progress:
         metrics = training.finetune_captioner(
             inputs, output, config=config, progress=progress, **options
@@ -54,7 +54,7 @@ def finetune_captioner(
 @finetune_app.command("filter")
 @with_flags(EnsembleFitSettings, FilterTuningSettings)
 def finetune_filter(inputs: Inputs, output: Output, config: Config = None, **options: Any) -> None:
-    """Train a filter, or fit the ensemble to trusted pairs or a run's marks. It resumes."""
+    """Train a filter, or fit the ensemble's weights. Run it again to resume."""
     with progress_bars() as progress:
         metrics = training.finetune_filter(
             inputs, output, config=config, progress=progress, **options
@@ -70,7 +70,7 @@ def bootstrap(
     """Pretrain, fine-tune, clean, pretrain again, and compare. Run it again to resume."""
     with progress_bars() as progress:
         result = cycle.bootstrap(output, config=config, progress=progress, **options)
-    if views.speaks():
+    if views.is_first_process():
         print_json(result) if as_json else views.show_bootstrap(result)
 
 
@@ -78,16 +78,19 @@ def bootstrap(
 @with_flags(BenchSettings)
 def bench(
     inputs: Annotated[
-        list[str] | None, typer.Argument(metavar="[INPUT]...", help="Built-in photos, if none.")
+        list[str] | None, typer.Argument(metavar="INPUT", help="Built-in photos, if none.")
     ] = None,
     output: Annotated[
-        str | None, typer.Option("--output", "-o", help="A new folder to keep the timed runs in.")
+        str | None,
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="A new folder to keep the timed runs in."
+        ),
     ] = None,
     config: Config = None,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Measure images a second, beside plain transformers on the same machine."""
+    """Measure images a second, beside plain transformers."""
     with progress_bars() as progress:
         result = measuring.bench(inputs or (), output, config=config, progress=progress, **options)
     print_json(result) if as_json else views.show_benchmark(result)
@@ -110,7 +113,7 @@ def calibrate(
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Find a threshold for your data, from its own pairs and shuffled ones."""
+    """Find a threshold for your data. It compares your pairs with shuffled ones."""
     with progress_bars() as progress:
         result = measuring.calibrate(inputs, run, config=config, progress=progress, **options)
     print_json(result) if as_json else views.show_calibration(result, run)
@@ -121,7 +124,7 @@ def calibrate(
 def eval_filter(
     inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any
 ) -> None:
-    """Measure a filter's AUC and keep rates, on true texts and wrong ones."""
+    """Measure a filter on true texts and wrong ones. It gives the AUC and the share kept."""
     with progress_bars() as progress:
         result = measuring.eval_filter(inputs, config=config, progress=progress, **options)
     print_json(result) if as_json else views.show_evaluation(result)
@@ -132,7 +135,7 @@ def eval_filter(
 def eval_labels(
     inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any
 ) -> None:
-    """Measure how many wrong captions get through, from captions marked right or wrong."""
+    """Measure how many wrong captions get through. It needs captions marked right or wrong."""
     with progress_bars() as progress:
         result = measuring.eval_labels(inputs, config=config, progress=progress, **options)
     print_json(result) if as_json else views.show_labels(result)
@@ -143,7 +146,7 @@ def eval_labels(
 def eval_retrieval(
     inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any
 ) -> None:
-    """Measure a whole filter's recall of texts by image (TR), and of images by text (IR)."""
+    """Measure a filter's recall. TR finds texts by image, and IR finds images by text."""
     with progress_bars() as progress:
         result = measuring.eval_retrieval(inputs, config=config, progress=progress, **options)
     print_json(result) if as_json else views.show_retrieval(result)
@@ -169,7 +172,7 @@ def eval_pseudo_targets(
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Show the momentum model's likeliest texts for an image, and words for a mask."""
+    """Show what the momentum model would teach. These are its likeliest texts and words."""
     with progress_bars() as progress:
         result = measuring.eval_pseudo_targets(
             pretrained, inputs, config=config, progress=progress, **options

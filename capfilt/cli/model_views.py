@@ -29,22 +29,23 @@ HELD_OUT = {
 }
 
 
-def speaks() -> bool:
-    """Of the processes that `torchrun` starts, only the first does."""
+def is_first_process() -> bool:
+    """Of the processes that `torchrun` starts, only the first prints results."""
     return os.environ.get("RANK", "0") == "0"
 
 
 def show_training(metrics: dict[str, float], output: str, *roles: str) -> None:
     from capfilt.train.verdict import has_failed
 
-    if not speaks():
+    if not is_first_process():
         return
     compared = {title: name for name, title in HELD_OUT.items() if f"start_{name}" in metrics}
     hidden = ("start_", "validation_") if "validation_images" in metrics else ()
-    if own := [
+    last_step = [
         f"{name} {value:g}" for name, value in metrics.items() if not name.startswith(hidden)
-    ]:
-        out.print(", ".join(own), soft_wrap=True)
+    ]
+    if last_step:
+        out.print(", ".join(last_step), soft_wrap=True)
     if compared:
         images = f"{metrics['validation_images']:,.0f} held-out images"
         shown = table(images, "at the start", "now", numbers=[1, 2])
@@ -129,8 +130,8 @@ def show_evaluation(evaluation: "FilterEvaluation") -> None:
         auc = "" if figures.auc is None else f"{figures.auc:.4f}"
         shown.add_row(plain(kind), f"{figures.texts:,}", f"{figures.kept:.1%}", auc)
     out.print(shown, f"{evaluation.images:,} images")
-    for field, own in evaluation.pairs.items():
-        out.print(plain(f"{field}: the true text wins {own.accuracy:.1%} of {own.pairs:,} pairs"))
+    for field, wins in evaluation.pairs.items():
+        out.print(plain(f"{field}: the true text wins {wins.accuracy:.1%} of {wins.pairs:,} pairs"))
 
 
 def show_labels(evaluation: "LabelEvaluation") -> None:
@@ -138,13 +139,13 @@ def show_labels(evaluation: "LabelEvaluation") -> None:
         shown = table(
             plain(name), "count", "wrong", "mean words", "distinct words", numbers=range(1, 5)
         )
-        for title, own in (
+        for title, tally in (
             ("labelled", group.labelled),
             (f"kept at {evaluation.threshold}", group.kept),
             ("each image's best of those", group.chosen),
         ):
-            figures = f"{own.wrong:.1%}", f"{own.mean_words:.1f}", f"{own.distinct_words:,}"
-            shown.add_row(title, f"{own.captions:,}", *(figures if own.captions else ()))
+            figures = f"{tally.wrong:.1%}", f"{tally.mean_words:.1f}", f"{tally.distinct_words:,}"
+            shown.add_row(title, f"{tally.captions:,}", *(figures if tally.captions else ()))
         auc = "" if group.auc is None else f"; AUC, right against wrong, {group.auc:.3f}"
         keeping = group.chosen.captions / group.images
         out.print(shown, f"{keeping:.1%} of {group.images:,} images keep a caption{auc}")

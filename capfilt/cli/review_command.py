@@ -14,13 +14,16 @@ from capfilt.redaction import redacted
 from capfilt.reviewing.server import DEFAULT_PORT
 
 Port = Annotated[
-    int, typer.Option("--port", min=0, max=65535, help="On 127.0.0.1. 0 takes any that is free.")
+    int,
+    typer.Option(
+        "--port", min=0, max=65535, metavar="N", help="The port on 127.0.0.1; 0 takes a free one."
+    ),
 ]
 
 
 @app.command()
 def review(run: Run, port: Port = DEFAULT_PORT) -> None:
-    """Correct samples, and measure the output's error rate, in a browser."""
+    """Correct samples and audit the output, in a browser."""
     with suppress(KeyboardInterrupt), api.review(run, port=port) as served:
         forward = f"ssh -L {served.port}:127.0.0.1:{served.port}"
         out.print(f"Open {served.url}", soft_wrap=True)

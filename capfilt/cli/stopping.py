@@ -14,13 +14,16 @@ SECONDS_TO_TIDY_UP = 1.5
 
 
 def stop_on_signals() -> None:
-    """Either signal raises in the main thread, which tidies up and exits. But that thread may be
-    in compiled code, or wait for another one whose read has stalled; so a watchdog is woken too."""
+    """Make either signal raise in the main thread, which then tidies up and exits.
+
+    That thread may be stuck in compiled code, or be waiting for a read that has stalled. So the
+    signal also wakes a watchdog thread, which ends the process shortly after.
+    """
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     signals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-    # The signals that a forked child gets are its own.
+    # A signal to a forked child must not wake the parent's watchdog.
     os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
     threading.Thread(target=watch, args=(signals,), daemon=True).start()
 

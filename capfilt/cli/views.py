@@ -33,8 +33,9 @@ def table(*headers: str, numbers: Iterable[int] = ()) -> Table:
 def show_decisions(rows: Iterable[dict[str, Any]], samples: int) -> None:
     shown = table("image", "source", "text", "score", "fate", numbers=[3])
     rows = (row for row in rows if row["reason"] != PASSED_OVER)
-    for _, own in islice(groupby(rows, lambda row: (row["shard"], row["position"])), samples):
-        for index, row in enumerate(own):
+    by_sample = groupby(rows, lambda row: (row["shard"], row["position"]))
+    for _, texts in islice(by_sample, samples):
+        for index, row in enumerate(texts):
             shown.add_row(
                 "" if index else plain(row["key"], 40),
                 row["source"],

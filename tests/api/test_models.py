@@ -175,7 +175,15 @@ def test_damaged_shards_stop_no_others(tmp_path, run):
 
 @pytest.mark.parametrize("captioner", ["tests.own_models:Failing", "tests.own_models:nothing"])
 def test_tracebacks_are_shown_on_request(data, run, cli, monkeypatch, captioner):
-    arguments = "run", data, "-o", run, *BY_NAME, "--captioner", captioner
+    arguments = (
+        "run",
+        data,
+        "-o",
+        run,
+        "--filter=tests.own_models:make_filter",
+        "--captioner",
+        captioner,
+    )
     monkeypatch.delenv("CAPFILT_DEBUG", raising=False)
     assert "Traceback" not in cli(*arguments).err
     monkeypatch.setenv("CAPFILT_DEBUG", "1")

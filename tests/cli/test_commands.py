@@ -70,7 +70,8 @@ def test_a_mistake_gets_one_line_before_any_work(
         raise ConnectionError("no\nnetwork")
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", offline)
-    outcome = cli("run", data, "-o", run, *flags(models), *(a.format(**models) for a in arguments))
+    others = {name: value for name, value in models.items() if f"--{name}" not in arguments}
+    outcome = cli("run", data, "-o", run, *flags(others), *(a.format(**models) for a in arguments))
     assert (outcome.status, outcome.out, len(outcome.err.splitlines())) == (2, "", 1)
     assert message in outcome.err
     assert not (run / "work/run.json").exists()
@@ -92,8 +93,9 @@ def test_help_status_and_select_do_not_import_torch(data, run, models):
     capfilt.run(data, run, **models)
     script = (
         "import sys\nfrom capfilt.cli.main import execute\n"
-        "for arguments in ['--help'], ['run', '--help'], ['status', sys.argv[1]], "
-        "['select', sys.argv[1], '--threshold=0.1']:\n    assert execute(arguments) == 0\n"
+        "for arguments in ['--help'], ['run', '--help'], ['run', '--help-all'], "
+        "['status', sys.argv[1]], ['select', sys.argv[1], '--threshold=0.1']:\n"
+        "    assert execute(arguments) == 0\n"
         "assert not {'torch', 'transformers'} & set(sys.modules)"
     )
     done = subprocess.run(

@@ -47,14 +47,3 @@ def test_several_text_fields_last_through_a_run(shard, tmp_path, itm):
     capfilt.run(shard, run, config=recipe, human=human, filter=itm, num_captions=0, threshold=0)
     assert [row["text"] for row in decisions(run)] == ["red", "dog", "dog", "red"]
     assert capfilt.export(run).pairs_written == 4
-
-
-@pytest.mark.parametrize("flag", ["--image-field", "--caption-field", "--image-root"])
-def test_a_flag_for_one_field_refuses_two(shard, tmp_path, capsys, flag):
-    assert execute(["plan", str(shard), "-o", str(tmp_path / "run"), flag, "a", flag, "b"]) == 2
-    assert f"{flag} takes one value, not a and b" in capsys.readouterr().err
-
-
-def test_the_last_of_another_flag_counts(shard):
-    flags = ["--text-field=a", "--max-text-length=1", "--max-text-length=9"]
-    assert execute(["inspect", str(shard), *flags]) == 0

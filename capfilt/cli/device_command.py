@@ -21,7 +21,7 @@ LONGEST_PROBLEM = 300
 @app.command()
 @with_flags(DeviceCheckSettings)
 def check_device(as_json: AsJson = False, **options: Any) -> None:
-    """Check every backend on a GPU against the CPU, and time it. Prints Markdown."""
+    """Check every backend on a GPU against the CPU. Prints Markdown, with timings."""
     with progress_bars() as progress:
         result = checking.check_device(progress=progress, **options)
     print_json(result) if as_json else out.print("\n".join(markdown(result)), soft_wrap=True)
