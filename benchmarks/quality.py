@@ -27,16 +27,16 @@ CAPTIONS_EACH = 5
 @torch.inference_mode()
 def measure(options, samples, cache):
     """The margins of the true and the swapped texts, [images, 2], and the perplexity."""
-    captioner = Captioner.load(**options)
-    filter = Filter.load("builtin", **options)
+    captioner = Captioner.load(**options).backend
+    filter = Filter.load("builtin", **options).backend
     encode = Encoder(captioner.model, captioner.checkpoint, captioner.runtime, cache)
     margins, losses = [], []
     for batch in decoded_batches(samples, [encode.view], InputSettings().max_pixels, 8):
         shared = Batch(batch)
-        images, own = encode(shared), [image.sample for image in batch]
-        margins += filter.margins(images, [[s.texts[0], s.metadata["swapped"]] for s in own])
+        images, read = encode(shared), [image.sample for image in batch]
+        margins += filter.margins(images, [[s.texts[0], s.metadata["swapped"]] for s in read])
         losses += captioner.token_losses(
-            shared, [s.metadata["captions"][:CAPTIONS_EACH] for s in own]
+            shared, [s.metadata["captions"][:CAPTIONS_EACH] for s in read]
         )
     return np.array(margins), np.exp(np.mean(losses))
 

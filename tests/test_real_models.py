@@ -16,8 +16,10 @@ SAMPLES = {sample.key: sample for sample in read(ROOT / "data_samples/demo.tar")
 def test_greedy_captions_equal_those_of_transformers():
     pictures = [images.decode(SAMPLES[key].image) for key in ("chelsea", "camera", "coffee")]
     ours = Captioner.load(decoding="greedy", device="cpu")
-    processor = transformers.BlipProcessor.from_pretrained(ours.checkpoint.folder)
-    reference = transformers.BlipForConditionalGeneration.from_pretrained(ours.checkpoint.folder)
+    processor = transformers.BlipProcessor.from_pretrained(ours.backend.checkpoint.folder)
+    reference = transformers.BlipForConditionalGeneration.from_pretrained(
+        ours.backend.checkpoint.folder
+    )
     inputs = processor(pictures, ["a picture of "] * len(pictures), return_tensors="pt")
     with torch.no_grad():
         tokens = reference.generate(**inputs, min_length=10, max_length=30)

@@ -1,4 +1,4 @@
-"""The models on their own, for a program's images."""
+"""`Captioner` and `Filter`: the models outside a run, for a program's images."""
 
 import math
 import os
@@ -22,7 +22,6 @@ from capfilt.backends.base import (
 from capfilt.backends.resolve import Given, Resolver
 from capfilt.errors import UsageError
 from capfilt.io import images as image_io
-from capfilt.io.hub import ModelFiles
 from capfilt.io.images import ImageLike
 from capfilt.io.prefetch import Decoded
 from capfilt.records import SYNTHETIC, WEB, Sample, Text
@@ -42,19 +41,13 @@ Texts = str | Sequence[str | Sequence[str]]
 class LoadedModel:
     backend: Backend
 
-    def __getattr__(self, name: str) -> Any:
-        """What a backend has beside, such as BLIP's `tokenizer`."""
-        if name == "backend":
-            raise AttributeError(name)
-        return getattr(self.backend, name)
-
     def _in_batches(
         self,
         images: Sequence[ImageLike],
         work: Callable[[Batch, Sequence[int]], list[T]],
         samples: Sequence[Sample] = (),
     ) -> list[T]:
-        """`work` gets each batch, and its images' places among all."""
+        """Call `work` with each batch and the positions of its images, and join the results."""
 
         def prepared(row: int) -> Decoded:
             image = image_io.opened(images[row])
@@ -97,18 +90,11 @@ class Captioner(LoadedModel):
             raise UsageError(f"got {len(pictures)} images but fields for {len(known)}")
         samples = list(map(as_sample, range(len(pictures)), web, known))
         written = self._in_batches(pictures, lambda batch, _: self.backend.caption(batch), samples)
-        return [["" if caption.problem else caption.text for caption in own] for own in written]
+        return [["" if caption.problem else caption.text for caption in each] for each in written]
 
 
 class Filter(LoadedModel):
-    def __init__(
-        self,
-        model: Any,
-        settings: FilterSettings,
-        captioner: object = None,
-        backbone: object = None,
-    ) -> None:
-        """`backbone` is not needed: one that is loaded already is found and shared."""
+    def __init__(self, model: Any, settings: FilterSettings, captioner: object = None) -> None:
         writer = captioner.spec.name if isinstance(captioner, Captioner) else captioner
         named = {"captioner": writer} if isinstance(writer, str | os.PathLike) else {}
         self.spec: ScorerSpec = resolver("filter", model, settings, **named).scorer()
@@ -136,12 +122,12 @@ class Filter(LoadedModel):
             found = self.backend.score(
                 batch, [[Text(source, t) for t in lists[row]] for row in rows]
             )
-            return [[scores[MARGIN] for scores in own] for own in found]
+            return [[scores[MARGIN] for scores in of_image] for of_image in found]
 
         margins = self._in_batches(as_list(images), score_batch)
         return [
-            np.where(unreadable(own, self.spec.scripts), math.nan, probability(values)).tolist()
-            for own, values in zip(lists, margins, strict=True)
+            np.where(unreadable(each, self.spec.scripts), math.nan, probability(values)).tolist()
+            for each, values in zip(lists, margins, strict=True)
         ]
 
     def similarity(self, images: Images, texts: str | Sequence[str]) -> list[list[float]]:
@@ -155,7 +141,7 @@ class Filter(LoadedModel):
 
 
 def resolver(role: str, model: Any, settings: SettingsGroup, **more: Any) -> Resolver:
-    named, given = split_models({role: model.name if isinstance(model, ModelFiles) else model})
+    named, given = split_models({role: model})
     return Resolver(BackendSettings.picked_from(settings.flat() | named | more), given)
 
 
@@ -168,12 +154,12 @@ def as_list(images: Any) -> list[ImageLike]:
 
 
 def for_each_image(images: Images, texts: Texts) -> list[list[str]]:
-    """Each image's texts. Beside a single image, a plain list of texts is all that image's."""
+    """Return a list of texts for each image. A single image may come with a flat list."""
     if isinstance(texts, str) or (is_one_image(images) and all(type(t) is str for t in texts)):
         texts = [texts]  # type: ignore[list-item]
     if len(as_list(images)) != len(texts):
         raise UsageError(f"got {len(as_list(images))} images but texts for {len(texts)}")
-    return [[own] if isinstance(own, str) else list(own) for own in texts]
+    return [[item] if isinstance(item, str) else list(item) for item in texts]
 
 
 def as_sample(
@@ -184,10 +170,11 @@ def as_sample(
 
 
 def split_models(options: Mapping[str, Any]) -> tuple[dict[str, Any], Given]:
-    """The options with names in place of models, and what the names can't say.
+    """Replace the model objects in `options` by names, which a run can record.
 
-    A loaded model stands for the settings that it was loaded with. Loading by them again finds its
-    weights in memory, and a later command can resume by them.
+    Also return what a name can't hold: the user's objects, and how each loaded model runs. A loaded
+    `Captioner` or `Filter` is replaced by the settings that it was loaded with. Loading by those
+    finds its weights in memory, and lets a later command resume without the object.
     """
     named, inherited = dict(options), dict[str, Any]()
     objects, running = {}, {}
@@ -203,9 +190,9 @@ def split_models(options: Mapping[str, Any]) -> tuple[dict[str, Any], Given]:
         named[role] = spec.name
         if isinstance(spec, custom.CustomSpec) and spec.given is not None:
             objects[role] = spec.given
-        own = settings.running.flat() | {"precision": model.backend.runtime.precision}
-        running[role] = InferenceSettings.picked_from(own | dict(options))
+        as_loaded = settings.running.flat() | {"precision": model.backend.runtime.precision}
+        running[role] = InferenceSettings.picked_from(as_loaded | dict(options))
         groups = [settings.scoring] if role == "filter" else [settings.captioning, settings.server]
-        for values in (own, *(group.flat() for group in groups)):
+        for values in (as_loaded, *(group.flat() for group in groups)):
             inherited |= {name: value for name, value in values.items() if name != "extra_score"}
     return inherited | named, Given(objects, running)

@@ -21,7 +21,7 @@ def loads(monkeypatch):
     """The captioners whose weights have been read."""
     read, load = [], loading.load_caption_model
     monkeypatch.setattr(
-        loading, "load_caption_model", lambda own: read.append(own.name) or load(own)
+        loading, "load_caption_model", lambda found: read.append(found.name) or load(found)
     )
     return read
 
@@ -45,16 +45,17 @@ def test_a_loaded_backbone_is_shared(models, loads):
     options = {"device": "cpu", "image_size": 24}
     filter = Filter.load(models["filter"], **options)
     writer = Captioner.load(models["captioner"], **options)
-    assert (len(loads), writer.model.vision is filter.model.vision) == (1, True)
+    assert (len(loads), writer.backend.model.vision is filter.backend.model.vision) == (1, True)
     assert (
-        Captioner.load(models["captioner"], image_size=40).model.vision is not filter.model.vision
+        Captioner.load(models["captioner"], image_size=40).backend.model.vision
+        is not filter.backend.model.vision
     )
-    assert filter.model.vision.config.image_size == 24
+    assert filter.backend.model.vision.config.image_size == 24
 
 
 def test_a_whole_filter_is_shared(itm):
     first, second = Filter.load(itm), Filter.load(itm, itm_token="cls")
-    assert first.model is second.model
+    assert first.backend.model is second.backend.model
 
 
 def test_a_run_takes_loaded_models_and_resumes_by_their_names(
@@ -72,10 +73,8 @@ def test_a_run_takes_loaded_models_and_resumes_by_their_names(
 
 def test_each_loaded_model_keeps_its_size(data, run, captioner, itm):
     loaded = {"captioner": Captioner.load(captioner, image_size=16), "filter": Filter.load(itm)}
-    assert [own["image_size"] for own in capfilt.run(data, run, **loaded).models.values()] == [
-        16,
-        32,
-    ]
+    recorded = capfilt.run(data, run, **loaded).models.values()
+    assert [model["image_size"] for model in recorded] == [16, 32]
 
 
 def test_a_run_takes_a_users_objects(data, run):

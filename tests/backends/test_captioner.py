@@ -41,7 +41,7 @@ def test_samples_depend_on_the_seed_and_not_on_batching(captioner):
 
 @torch.inference_mode()
 def test_sparing_decoding_writes_the_same_from_fewer_rows(captioner):
-    writer = Captioner.load(captioner, temperature=0.5, min_length=0, device="cpu")
+    writer = Captioner.load(captioner, temperature=0.5, min_length=0, device="cpu").backend
     images = encode_pixels(writer.model, to_pixels(PICTURES, tiny.IMAGE_SIZE), writer.runtime)
     noise = torch.rand(len(PICTURES), 4, 30, generator=torch.Generator().manual_seed(0))
 
@@ -72,7 +72,7 @@ def test_a_cold_sample_is_the_greedy_caption(captioner):
 def test_the_prompt_its_echo_and_what_follows_the_end_are_left_out(captioner):
     words = ["a", "picture", "of", "a", "picture", "of", "a", "dog", "##s", "[SEP]", "cat"]
     tokens = [tiny.DEC, *map(tiny.VOCABULARY.index, words)]
-    assert Captioner.load(captioner).to_caption(tokens) == "a dogs"
+    assert Captioner.load(captioner).backend.to_caption(tokens) == "a dogs"
 
 
 def test_images_may_be_paths_or_bytes(captioner, tmp_path):

@@ -131,7 +131,7 @@ def test_an_image_is_encoded_once_for_all_its_captions(family, uncut, name):
     def written(count):
         options = {"decoding": "nucleus", "max_new_tokens": 4, "device": "cpu"}
         captioner, seen = Captioner.load(family(name), num_captions=count, **options), []
-        first = next(m for m in captioner.model.modules() if isinstance(m, torch.nn.Conv2d))
+        first = next(m for m in captioner.backend.model.modules() if isinstance(m, torch.nn.Conv2d))
         with first.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0]))):
             return captioner.caption(PICTURES), sum(seen)
 
@@ -146,7 +146,9 @@ def test_prompts_of_like_length_share_a_batch(family, prompts):
     captioner = Captioner.load(family("smolvlm"), prompt="{text}", max_new_tokens=1, device="cpu")
     captioner.caption(PICTURES[:1] * 8, texts)
     assert [len(own.split()) for own in prompts] == [1, 2, 3, 4, 6, 7, 8, 9]
-    square, wide = (captioner.length_of(picture(0, (width, 30)), "a")[0] for width in (30, 90))
+    square, wide = (
+        captioner.backend.length_of(picture(0, (width, 30)), "a")[0] for width in (30, 90)
+    )
     assert square > wide > 0
 
 

@@ -50,12 +50,12 @@ def test_the_largest_codes_do_not_overflow(value):
 
 def test_scores_and_logits_follow_those_of_fp32(captioner, adapter, itm):
     def margins(model, precision):
-        filter = Filter.load(model, precision=precision, device="cpu")
+        filter = Filter.load(model, precision=precision, device="cpu").backend
         pictures = SQUARES if model == adapter else PICTURES  # It knows only plain colours.
         return torch.tensor(filter.margins(filter.encode(pictures), [TEXTS] * len(pictures)))
 
     def logits(model, precision):
-        writer = Captioner.load(model, precision=precision, device="cpu")
+        writer = Captioner.load(model, precision=precision, device="cpu").backend
         tokens = writer.tokenizer.batch(TEXTS * len(PICTURES), tiny.DEC, 10)[0]
         pixels = to_pixels(PICTURES, tiny.IMAGE_SIZE)
         return writer.model(tokens, encode(writer.model, pixels, writer.runtime))
@@ -67,9 +67,9 @@ def test_scores_and_logits_follow_those_of_fp32(captioner, adapter, itm):
 
 def test_both_towers_and_the_heads_are_converted(captioner, adapter, itm):
     options = {"precision": "int8", "device": "cpu"}
-    assert onednn.linears(Captioner.load(captioner, **options).model) == {}
-    assert onednn.linears(Filter.load(adapter, **options).model) == {}
-    assert [*onednn.linears(Filter.load(itm, **options).model)] == [
+    assert onednn.linears(Captioner.load(captioner, **options).backend.model) == {}
+    assert onednn.linears(Filter.load(adapter, **options).backend.model) == {}
+    assert [*onednn.linears(Filter.load(itm, **options).backend.model)] == [
         "vision_projection",
         "text_projection",
     ]

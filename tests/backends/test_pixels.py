@@ -36,5 +36,5 @@ def test_a_huge_picture_is_not_copied_for_torch(monkeypatch):
 def test_only_a_gpu_in_16_bits_gets_the_quick_resize(captioner, device, precision, resize):
     with with_cards(A100):
         writer = Captioner.load(captioner, device=device, precision=precision)
-        assert [type(view) for view in writer.views] == [resize]
+        assert [type(view) for view in writer.backend.views] == [resize]
         assert len(writer.caption([picture(0), picture(1)])) == 2

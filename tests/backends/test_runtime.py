@@ -102,7 +102,7 @@ def test_fixed_shapes_and_rare_checks_change_no_caption(captioner, options):
     plain = Captioner.load(captioner, device="cpu", batch_size=4, **options)
     fixed = Captioner.load(captioner, device="cpu", batch_size=4, cuda_graphs=True, **options)
     expected = plain.caption(PICTURES)
-    plain.backend.rules = replace(plain.rules, check_every=12)
+    plain.backend.rules = replace(plain.backend.rules, check_every=12)
     assert fixed.caption(PICTURES) == plain.caption(PICTURES) == expected
 
 

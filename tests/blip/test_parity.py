@@ -50,14 +50,14 @@ def until_end(tokens):
 
 
 def test_pixels_equal_the_pillow_processor(captioner):
-    vision = Captioner.load(captioner, device="cpu").model.vision
+    vision = Captioner.load(captioner, device="cpu").backend.model.vision
     ours = vision.normalize(stack(to_pixels(PICTURES, tiny.IMAGE_SIZE)))
     torch.testing.assert_close(ours, processed(captioner), atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("size", [32, 16, 48])
 def test_logits(captioner, reference, size):
-    model = Captioner.load(captioner, image_size=size, device="cpu").model
+    model = Captioner.load(captioner, image_size=size, device="cpu").backend.model
     tokens = random_tokens(1).expand(len(PICTURES), -1)
     theirs = reference(processed(captioner, size), tokens, interpolate_pos_encoding=True).logits
     assert_close(model(tokens, encoded(model)), theirs)
@@ -65,7 +65,7 @@ def test_logits(captioner, reference, size):
 
 
 def test_cached_decoding_equals_uncached(captioner):
-    model = Captioner.load(captioner, device="cpu").model
+    model = Captioner.load(captioner, device="cpu").backend.model
     images, tokens = encoded(model), random_tokens(3 * len(PICTURES))
     whole = model(tokens, images)
     cache = DecodingCache(model.text.config, len(tokens), 9, images.features)
@@ -95,7 +95,8 @@ def test_tokens(captioner, reference, decoding, beams, count, min_length, max_le
     theirs = reference.generate(
         processed(captioner), prompt, num_beams=beams, num_return_sequences=count, **rules
     )
-    generated = ours.generate(encoded(ours.model), range(len(PICTURES))).flatten(0, 1)
+    blip = ours.backend
+    generated = blip.generate(encoded(blip.model), range(len(PICTURES))).flatten(0, 1)
     assert [until_end(row) for row in generated] == [until_end(row) for row in theirs]
     assert len({tuple(until_end(row)) for row in theirs}) > count, "the image has to matter"
 

@@ -31,11 +31,12 @@ def test_beam_captions_and_the_loss_of_every_reference_are_measured(captioner, t
         for m in ((f"{n}.jpg", images[n]), (f"{n}.json", {"captions": texts[n]}))
     ]
     data, losses = helpers.write_tar(tmp_path / "0.tar", members), []
+    blip = writer.backend
     for image, own in zip(images, texts, strict=True):
-        seen = encode(writer.model, to_pixels([image], 32), writer.runtime)
+        seen = encode(blip.model, to_pixels([image], 32), blip.runtime)
         for text in own:
-            tokens = writer.tokenizer.batch([f"a picture of {text}"], writer.tokenizer.dec, 40)[0]
-            logs = writer.model(tokens, seen)[0].log_softmax(-1)
+            tokens = blip.tokenizer.batch([f"a picture of {text}"], blip.tokenizer.dec, 40)[0]
+            logs = blip.model(tokens, seen)[0].log_softmax(-1)
             losses += [-logs[n - 1, tokens[0, n]].item() for n in range(4, tokens.shape[1])]
     result = json.loads(cli("eval", "caption", data, "--captioner", captioner, "--json").out)
     assert (result["images"], result["bleu4"]) == (3, pytest.approx(100))

@@ -36,7 +36,7 @@ def test_recall_equals_ranking_one_query_at_a_time(itm, tmp_path, cli, shortlist
     filter = Filter.load(itm)
     by_image = (
         filter.similarity(images, texts),
-        filter.margins(filter.encode(images), [texts] * IMAGES),
+        filter.backend.margins(filter.backend.encode(images), [texts] * IMAGES),
     )
     by_text = [list(zip(*scores, strict=True)) for scores in by_image]
     ranks = {

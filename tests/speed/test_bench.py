@@ -60,7 +60,8 @@ def test_random_weights_need_no_download_and_write_captions_of_the_forced_length
 def test_the_baseline_computes_what_capfilt_does(captioner, itm):
     writer = Captioner.load(captioner, decoding="greedy", device="cpu")
     filter = Filter.load(itm, itm_token="cls", device="cpu")
-    baseline = Baseline(writer.checkpoint, filter.backbone, writer.settings, writer.runtime)
+    blip = writer.backend
+    baseline = Baseline(blip.checkpoint, filter.backend.backbone, blip.settings, blip.runtime)
     samples = helpers.read(helpers.ROOT / "data_samples/demo.tar")[:3]
     prepared = [baseline.prepare(sample) for sample in samples]
     theirs = torch.tensor(baseline.clean(samples, prepared)).softmax(-1)[:, 1].view(2, -1).T
@@ -74,7 +75,7 @@ def test_the_baseline_computes_what_capfilt_does(captioner, itm):
 @pytest.mark.parametrize("name", ["clip", "siglip"])
 def test_the_baseline_of_a_filter_alone_finds_our_cosines(family, name):
     filter = Filter.load(family(name), device="cpu")
-    baseline = ContrastiveBaseline(filter.spec, filter.runtime)
+    baseline = ContrastiveBaseline(filter.spec, filter.backend.runtime)
     samples = helpers.read(helpers.ROOT / "data_samples/demo.tar")[:3]
     ours = [filter.similarity(sample.image, sample.texts[0])[0][0] for sample in samples]
     theirs = baseline.clean(samples, [*map(baseline.prepare, samples)])

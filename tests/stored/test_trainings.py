@@ -39,7 +39,9 @@ def test_albef_resumes_to_the_same_end(trained):
 
 def test_albef_keeps_its_text_format_when_it_is_tuned(trained):
     capfilt.finetune_filter(SQUARES, trained / "new", filter=trained / "albef", steps=1)
-    old, new = (Filter.load(trained / name).tokenizer.text_format for name in ("albef", "new"))
+    old, new = (
+        Filter.load(trained / name).backend.tokenizer.text_format for name in ("albef", "new")
+    )
     assert old == new
 
 

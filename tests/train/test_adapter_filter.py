@@ -8,8 +8,6 @@ from safetensors.torch import load_file
 import capfilt
 from capfilt import Captioner, Filter
 from capfilt.blip import finding
-from capfilt.settings.captioning import CaptionSettings
-from capfilt.settings.scoring import ScoreSettings
 from capfilt.train.filter_data.pairing import TrainingImage, pair_up
 from capfilt.train.tasks.adapter_filter import MatchTask
 from tests import tiny
@@ -56,11 +54,11 @@ def test_only_the_update_and_the_head_are_saved(adapter, captioner):
 
 def test_a_shared_backbone_changes_neither_model(captioner, adapter):
     pictures, texts = [picture(seed) for seed in range(4)], ["a red square"] * 4
-    writer = Captioner(finding.find_captioner(str(captioner)), CaptionSettings())
+    writer = Captioner.load(captioner)
     before = writer.caption(pictures)
-    sharing = Filter(finding.find_filter(str(adapter)), ScoreSettings(), writer)
-    assert sharing.model.vision is writer.model.vision
-    assert sharing.model.text.blocks[0].mlp is writer.model.text.blocks[0].mlp
+    sharing = Filter.load(adapter, captioner=writer)
+    assert sharing.backend.model.vision is writer.backend.model.vision
+    assert sharing.backend.model.text.blocks[0].mlp is writer.backend.model.text.blocks[0].mlp
     assert writer.caption(pictures) == before
     assert sharing.score(pictures, texts) == Filter.load(adapter).score(pictures, texts)
 

@@ -28,16 +28,16 @@ def open_in_transformers(kind, folder):
 def assert_same_captioner(folder):
     theirs, inputs = open_in_transformers(transformers.BlipForConditionalGeneration, folder)
     ours = Captioner.load(folder, decoding="greedy", prompt="", min_length=0, max_length=12)
-    images = ours.model.encode_images(
-        stack(to_pixels(PICTURES, ours.model.vision.config.image_size))
+    images = ours.backend.model.encode_images(
+        stack(to_pixels(PICTURES, ours.backend.model.vision.config.image_size))
     )
     mask = inputs.attention_mask.bool()
     logits = theirs(inputs.pixel_values, inputs.input_ids).logits
     torch.testing.assert_close(
-        ours.model(inputs.input_ids, images)[mask], logits[mask], atol=1e-4, rtol=0
+        ours.backend.model(inputs.input_ids, images)[mask], logits[mask], atol=1e-4, rtol=0
     )
     tokens = theirs.generate(inputs.pixel_values, max_length=12).tolist()
-    assert ours.caption(PICTURES) == [[ours.to_caption(own)] for own in tokens]
+    assert ours.caption(PICTURES) == [[ours.backend.to_caption(own)] for own in tokens]
 
 
 @torch.no_grad()
@@ -87,7 +87,10 @@ def test_albef_makes_a_filter_but_no_captioner(pretrain, squares, tmp_path):
     model = pretrain("model", architecture="albef")
     capfilt.finetune_filter(squares, tmp_path / "new", filter=model, steps=2)
     tuned = Filter.load(tmp_path / "new")
-    assert (tuned.model.is_albef, tuned.first_token) == (True, tuned.tokenizer.cls)
+    assert (tuned.backend.model.is_albef, tuned.backend.first_token) == (
+        True,
+        tuned.backend.tokenizer.cls,
+    )
     assert tuned.score(PICTURES, TEXTS) != Filter.load(model).score(PICTURES, TEXTS)
     with pytest.raises(UsageError, match="has no decoder"):
         capfilt.finetune_captioner(squares, tmp_path / "other", captioner=model)

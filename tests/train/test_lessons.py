@@ -91,7 +91,7 @@ def test_a_fused_filter_against_the_formula(tmp_path, captioner, run):
     assert [row["margin"] for row in rows] == pytest.approx(plain, abs=1e-4)
 
     model = BlipForConditionalGeneration.from_pretrained(captioner)
-    tokenizer = capfilt.Captioner.load(captioner).tokenizer
+    tokenizer = capfilt.Captioner.load(captioner).backend.tokenizer
     prompt, text = tokenizer.words(["a picture of", row["text"]])
     tokens = torch.tensor([tokenizer.dec, *prompt, *text, tokenizer.sep])
 
@@ -113,7 +113,7 @@ def test_a_fused_filter_against_the_formula(tmp_path, captioner, run):
     config = json.loads((folder / "adapter.json").read_text())
     weights = config.pop("fusion")
     helpers.write(folder / "adapter.json", json.dumps(config))
-    alone = capfilt.Filter.load(folder)
+    alone = capfilt.Filter.load(folder).backend
     [[web, written]] = alone.margins(alone.encode([picture]), [[row["text"], caption["text"]]])
     expected = weights["margin"] * web + weights["likelihood"] * ratio
     assert row["margin"] == pytest.approx(expected, abs=1e-3)

@@ -133,7 +133,8 @@ def test_a_frozen_tower_runs_once_an_image_for_all_models_on_it(squares, tmp_pat
     models = {"captioner": tmp_path / "model", "filter": tmp_path / "filter"}
     capfilt.run(squares, tmp_path / "cached", **models, **shared)
     assert sum(vit_images) == 24
-    assert Filter.load(tmp_path / "filter").encode(SQUARES).features.shape == (4, 1 + 2 * 2, 32)
+    pooled = Filter.load(tmp_path / "filter").backend
+    assert pooled.encode(SQUARES).features.shape == (4, 1 + 2 * 2, 32)
 
     capfilt.run(squares, tmp_path / "direct", **models)
     expected = [pytest.approx(row, abs=1e-2) for row in decisions(tmp_path / "direct")]

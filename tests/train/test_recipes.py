@@ -88,7 +88,7 @@ def test_albef_has_its_own_punctuation():
 def test_a_new_albef_is_trained_and_run_without_an_end_token(pretrain, trainers, squares, tmp_path):
     model = pretrain("model", architecture="albef")
     capfilt.finetune_filter(squares, tmp_path / "tuned", filter=model, steps=1)
-    loaded = [Filter.load(folder).tokenizer for folder in (model, tmp_path / "tuned")]
+    loaded = [Filter.load(folder).backend.tokenizer for folder in (model, tmp_path / "tuned")]
     for tokenizer in [trainer.task.tokenizer for trainer in trainers] + loaded:
         tokens, mask = tokenizer.batch(["A red-square?", "red " * 9], tokenizer.cls, 5)
         pieces = map(tokenizer.bert.convert_ids_to_tokens, tokens.tolist())

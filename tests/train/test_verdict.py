@@ -114,7 +114,7 @@ def test_a_captioner_of_class_names_writes_class_names(classes, captioner, itm, 
     assert max(len(row["text"].split()) for row in rows) == 1
     assert {"red", "green"} <= {row["text"] for row in rows}
     recorded, given = (
-        Captioner.load(tmp_path / "new", **own).settings
+        Captioner.load(tmp_path / "new", **own).backend.settings
         for own in ({}, {"prompt": "a", "min_length": 9})
     )
     assert (recorded.prompt, recorded.min_length, recorded.max_length) == ("a photo of", 5, 30)
@@ -129,7 +129,7 @@ def test_a_captioner_of_long_texts_has_room_for_them(captioner, tmp_path):
     ]
     data, options = helpers.write_tar(tmp_path / "0.tar", members), {"steps": 1, "max_tokens": 60}
     capfilt.finetune_captioner(data, tmp_path / "new", captioner=captioner, **options)
-    assert Captioner.load(tmp_path / "new").settings.max_length == 1 + 3 + 45 + 1
+    assert Captioner.load(tmp_path / "new").backend.settings.max_length == 1 + 3 + 45 + 1
 
 
 FUSED = {"adapter": True, "fuse_likelihood": True, "validation_share": 0.5}
@@ -174,6 +174,6 @@ def test_the_adapter_is_saved_even_if_the_fusing_fails(many, captioner, tmp_path
         return json.loads((tmp_path / "new/adapter.json").read_text())
 
     assert "fusion" not in train_and_fail()
-    assert Filter.load(tmp_path / "new").fusion is None
+    assert Filter.load(tmp_path / "new").backend.fusion is None
     train()
     assert "fusion" in train_and_fail()
