@@ -45,7 +45,7 @@ def table_of(files):
 
 
 def families(pairs, least, table):
-    """Each picture's group, or else its checksum."""
+    """Name each picture's group. A picture that is in none is named by its checksum."""
     groups = grouped(pairs, least).to_pydict()
     family = dict(zip(groups["checksum"], groups["family"], strict=True))
     return np.array([family.get(name, name) for name in table["checksum"].to_pylist()], object)
@@ -68,7 +68,7 @@ def found(photos, copies, others):
     true = zip(copies["checksum"].to_pylist(), photos["checksum"].to_pylist(), strict=True)
     hits.append([pair in matched for pair in true])
     hits.append(bits_apart(np.array(photos["phash"]), np.array(copies["phash"])) <= PHASH_BITS)
-    return [f"{np.mean(own):.1%}" for own in hits]
+    return [f"{np.mean(found):.1%}" for found in hits]
 
 
 def merged(table):
@@ -76,15 +76,15 @@ def merged(table):
     pairs, names = find_pairs([table]), table["checksum"].to_numpy()
 
     def pairs_where(values, are_close):
-        close = (np.flatnonzero(are_close(own, values[:i])) for i, own in enumerate(values))
-        return [(i, j) for i, own in enumerate(close) for j in own if names[i] != names[j]]
+        close = (np.flatnonzero(are_close(value, values[:i])) for i, value in enumerate(values))
+        return [(i, j) for i, earlier in enumerate(close) for j in earlier if names[i] != names[j]]
 
     numbered = (
         np.unique(families(pairs, least, table).astype(str), return_inverse=True)[1]
         for least in LEAST_LIKENESS.values()
     )
     by_hash = pairs_where(np.array(table["phash"]), lambda a, b: bits_apart(a, b) <= PHASH_BITS)
-    return [pairs_where(own, np.equal) for own in numbered], by_hash
+    return [pairs_where(groups, np.equal) for groups in numbered], by_hash
 
 
 def draw_sheet(table, pairs, path):

@@ -54,7 +54,9 @@ class StandIns:
         covariance = np.cov(values.T) + np.eye(values.shape[1])
         self.mixing = np.linalg.cholesky(covariance).T.astype(np.float32)
         self.thumbnails = real["thumbnail"].combine_chunks()
-        self.recompressed = [jpeg(opened(own), 50) for own in self.thumbnails.to_pylist()]
+        self.recompressed = [
+            jpeg(opened(thumbnail), 50) for thumbnail in self.thumbnails.to_pylist()
+        ]
         self.seconds = 0
 
     def tables(self, count):
@@ -71,20 +73,20 @@ class StandIns:
         copies = min(COPIES_EACH, count // 2)
         noise[:copies] = noise[count - copies :] + 0.2 * noise[:copies]
         thumbnails = self.thumbnails.take(lenders).to_pylist()
-        thumbnails[:copies] = [self.recompressed[own] for own in lenders[count - copies :]]
+        thumbnails[:copies] = [self.recompressed[lender] for lender in lenders[count - copies :]]
         vectors, sketches = np.hsplit(self.mean + noise @ self.mixing, [len(WINDOWS) * DIMENSIONS])
         vectors = VECTOR_LENGTH * unit(vectors.reshape(count, len(WINDOWS), -1))
         columns = {
             "checksum": [random.bytes(16).hex() for _ in range(count)],
-            "vectors": [own.tobytes() for own in as_bytes(vectors)],
-            "sketch": [own.tobytes() for own in as_bytes(sketches)],
+            "vectors": [vector.tobytes() for vector in as_bytes(vectors)],
+            "sketch": [sketch.tobytes() for sketch in as_bytes(sketches)],
             "thumbnail": thumbnails,
         }
         return pa.table(columns | dict.fromkeys(["content_width", "content_height"], [400] * count))
 
 
 def measure(count, prepared):
-    """In a process of its own, so that the peak of memory is this search's."""
+    """Time one search. Call it in a new process, so that the peak memory is this search's."""
     photos, copies, crowd, stand_ins = pickle.loads(prepared.read_bytes())
     hidden = [photos, copies, crowd] if crowd else [photos, copies]
 

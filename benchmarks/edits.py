@@ -35,7 +35,7 @@ def padded(image, random):
 
 
 def letterboxed(image, random):
-    """As img2dataset does by default."""
+    """Pad to a square, as img2dataset does by default."""
     return ImageOps.pad(image, (256, 256), color="white")
 
 
@@ -44,7 +44,7 @@ def mirrored(image, random):
 
 
 def banner(image, random):
-    """At the top or the bottom, over the picture or added to it."""
+    """Put a banner at the top or the bottom, over the picture or added to it."""
     height = round(image.height * random.uniform(0.08, 0.2))
     paper, ink = random.choice([("black", "white"), ("white", "black"), ("#c02020", "white")])
     strip = Image.new("RGB", (image.width, height), paper)
@@ -58,7 +58,7 @@ def banner(image, random):
 
 
 def cropped(image, random, cut=0.15, is_centred=False):
-    """Less `cut` of its width and of its height."""
+    """Crop away the share `cut` of the width and of the height."""
     x, y = (cut * (0.5 if is_centred else random.choice([0, random.random(), 1])) for _ in "xy")
     width, height = image.size
     return image.crop((x * width, y * height, (x + 1 - cut) * width, (y + 1 - cut) * height))

@@ -31,7 +31,7 @@ SETS = {"wit/dev": 5, "coco/dev": 1, FLICKR: 1}
 
 
 def margins_of(images, kinds, shuffles, options):
-    """Of each kind's texts, and of as many swaps of them as `shuffles` says for that kind."""
+    """Score each kind of text, and as many shuffles of it as `shuffles` gives for that kind."""
     settings = EvalSettings(**options)
     test_set, spec = TestSet(images, settings), Resolver(settings.to(BackendSettings)).scorer()
     texts = {
@@ -40,13 +40,16 @@ def margins_of(images, kinds, shuffles, options):
     }
     for kind, count in shuffles.items():
         swaps = [swap(texts[kind], seed) for seed in range(count)]
-        texts[f"{kind}, swapped"] = {at: sum((own[at] for own in swaps), ()) for at in texts[kind]}
+        texts[f"{kind}, swapped"] = {
+            at: sum((swapped[at] for swapped in swaps), ()) for at in texts[kind]
+        }
     return score_texts(texts, test_set, spec, SILENT)[0]
 
 
 def kept(margins):
     shares = (
-        f"{kind} {np.mean(np.array(own) >= 0):.1%} of {len(own)}" for kind, own in margins.items()
+        f"{kind} {np.mean(np.array(values) >= 0):.1%} of {len(values)}"
+        for kind, values in margins.items()
     )
     return "; ".join(shares)
 
@@ -64,7 +67,7 @@ def languages(data, options):
 
 
 def captions(data, options):
-    inputs = [data / own for own in LABELLED]
+    inputs = [data / folder for folder in LABELLED]
     result = capfilt.eval_labels(inputs, labels=LABELS, name_field="json.source", **options)
     for name, figures in result.groups.items():
         yield f"{name}: {figures}"
@@ -74,7 +77,7 @@ def shortlist(data, options):
     """`eval labels` scores every caption. This leaves out those that a `--fast` run would."""
     if options["filter"] == ENSEMBLE:
         settings = LabelEvalSettings(**options, labels=str(LABELS), name_field="json.source")
-        judged = judge_labels([data / own for own in LABELLED], settings, SILENT)
+        judged = judge_labels([data / folder for folder in LABELLED], settings, SILENT)
         yield f"eight candidates, shortlisted: {group_figures(shortlisted(judged), 0.5).chosen}"
 
 
@@ -85,11 +88,13 @@ def shortlisted(judged):
             images[one.label.image][one.label.caption] = one
     for hurdle, unknown in (BEFORE_ADAPTER, ["blip_itm"]), (BEFORE_SIGLIP, []):
         blanked = dict.fromkeys(["itc", "prior", *unknown], 0)
-        for own in images.values():
-            margins = {text: recipe.margin("blip", own[text].scores | blanked) for text in own}
+        for by_text in images.values():
+            margins = {
+                text: recipe.margin("blip", by_text[text].scores | blanked) for text in by_text
+            }
             for text in hurdle.losers(margins, wanted=1):
-                del own[text]
-    return [one for own in images.values() for one in own.values()]
+                del by_text[text]
+    return [one for by_text in images.values() for one in by_text.values()]
 
 
 PARTS = {part.__name__: part for part in (captions, shortlist, english, languages)}

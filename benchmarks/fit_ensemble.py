@@ -48,7 +48,7 @@ CAPTION_TERMS = [
 
 
 def true_and_swapped(shard, texts_of, options):
-    """(signals, whether the text is true), for as many swapped texts as true ones."""
+    """Return (signals, whether the text is true) for the true texts and as many swapped ones."""
     settings = EvalSettings(**options, limit=IMAGES)
     photos, spec = TestSet(shard, settings), Resolver(settings.to(BackendSettings)).scorer()
     true = {sample.position: tuple(texts_of(sample)) for sample in photos.samples()}
@@ -56,8 +56,8 @@ def true_and_swapped(shard, texts_of, options):
     return [
         (signals, kind == TRUE)
         for image in measured.values()
-        for kind, own in image.items()
-        for signals in own
+        for kind, of_kind in image.items()
+        for signals in of_kind
     ]
 
 
@@ -74,7 +74,10 @@ def english_texts(data, options):
 def texts_in(data, languages):
     """A function that gives a sample's captions in those languages."""
     rows = map(json.loads, (data / TRANSLATIONS).read_bytes().splitlines())
-    texts = {row["source"]: [row[own] for own in languages if row.get(own)] for row in rows}
+    texts = {
+        row["source"]: [row[language] for language in languages if row.get(language)]
+        for row in rows
+    }
     return lambda sample: texts.get(sample.metadata["source"], ())
 
 
@@ -85,7 +88,7 @@ def translations(data, languages, options):
 
 def captions(data, options):
     settings = LabelEvalSettings(**options, labels=str(LABELS), name_field="json.source")
-    judged = judge_labels([data / own for own in LABELLED], settings, SILENT)
+    judged = judge_labels([data / folder for folder in LABELLED], settings, SILENT)
     return [(one.scores, not one.label.wrong) for one in judged]
 
 
@@ -94,14 +97,18 @@ def weighed(signals, weights):
 
 
 def having(examples, terms):
-    """A text that the ensemble takes for another language lacks the built-in model's signal."""
-    return [(own, y) for own, y in examples if all(term.keys() <= own.keys() for term in terms)]
+    """Keep the examples that have every signal. Texts taken for another language lack some."""
+    return [
+        (signals, y)
+        for signals, y in examples
+        if all(term.keys() <= signals.keys() for term in terms)
+    ]
 
 
 def fit(examples, terms):
-    """By logistic regression, so that the margin is the log-odds of a text's being right."""
+    """Fit by logistic regression, so that the margin is the log-odds that a text is right."""
     examples = having(examples, terms)
-    inputs = torch.tensor([[weighed(own, term) for term in terms] for own, _ in examples])
+    inputs = torch.tensor([[weighed(signals, term) for term in terms] for signals, _ in examples])
     labels = torch.tensor([float(is_right) for _, is_right in examples])
     mean, spread = inputs.mean(0), inputs.std(0)
     with_ones = torch.cat([(inputs - mean) / spread, torch.ones(len(inputs), 1)], 1)
@@ -114,9 +121,11 @@ def fit(examples, terms):
 
 
 def fit_web_text(examples, terms):
-    """With the cut raised, if too many swapped texts would pass."""
+    """Fit the weights, and then raise the cut if too many swapped texts would pass."""
     weights = fit(examples, terms)
-    swapped = [weighed(own, weights) for own, is_true in having(examples, terms) if not is_true]
+    swapped = [
+        weighed(signals, weights) for signals, is_true in having(examples, terms) if not is_true
+    ]
     return weights | {BIAS: round(weights[BIAS] - excess(swapped), 3)}
 
 

@@ -38,8 +38,8 @@ def write_all(folder: Path) -> None:
         "60-MB-json": [PICTURE, ("x.json", "[" + "[]," * 20_000_000 + "0]")],
         "deep-json": [PICTURE, ("x.json", "[" * 100_000)],
     }
-    for name, own in members.items():
-        helpers.write_tar(folder / f"{name}.tar", [*own, *GOOD])
+    for name, oversized in members.items():
+        helpers.write_tar(folder / f"{name}.tar", [*oversized, *GOOD])
     write_sparse(folder / "5-GB-member.tar", {"x.bin": 5 * 2**30})
     many = {f"x.{n}.bin": 60 * 2**20 for n in range(30)}
     tar = write_sparse(folder / "30-members-of-60-MB.tar", many)

@@ -23,8 +23,11 @@ WARM_UP = 4
 def write_input(data: str, count: int, path: Path) -> Path:
     samples = read_dataset(open_dataset(data, InputSettings()), InputSettings())
     rows = [
-        {"jpg": own.image, "caption": own.texts[0] if number % 4 else own.metadata["swapped"]}
-        for number, own in enumerate(islice(samples, count))
+        {
+            "jpg": sample.image,
+            "caption": sample.texts[0] if number % 4 else sample.metadata["swapped"],
+        }
+        for number, sample in enumerate(islice(samples, count))
     ]
     pq.write_table(pa.Table.from_pylist(rows), path)
     return path

@@ -8,8 +8,8 @@ PANELS = (("BLIP", "mean recall"), ("BLIP", "CIDEr"), ("ALBEF", "mean recall"))
 
 def values(results, figure):
     if figure == "mean recall":
-        return [fmean(value for name, value in own.items() if "@" in name) for own in results]
-    return [own[figure] for own in results if figure in own]
+        return [fmean(value for name, value in result.items() if "@" in name) for result in results]
+    return [result[figure] for result in results if figure in result]
 
 
 def table(title, rows):
@@ -19,7 +19,8 @@ def table(title, rows):
     figures = [figure for figure in SHOWN if values(next(iter(rows.values())), figure)]
     lines = [[title, *figures], ["---", *["---:"] * len(figures)]]
     lines += [
-        [row, *(cell(values(own, figure)) for figure in figures)] for row, own in rows.items()
+        [row, *(cell(values(results, figure)) for figure in figures)]
+        for row, results in rows.items()
     ]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
@@ -31,8 +32,8 @@ def plot(results, path):
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "capfilt"})
     picture, panels = pyplot.subplots(len(PANELS), figsize=(6.5, 6), layout="constrained")
     for panel, (name, figure) in zip(panels, PANELS, strict=True):
-        for place, own in enumerate(results[name].values()):
-            seeds = values(own, figure)
+        for place, of_row in enumerate(results[name].values()):
+            seeds = values(of_row, figure)
             panel.plot(seeds, [place] * len(seeds), "o", color="tab:blue", alpha=0.6)
             panel.plot(fmean(seeds), place, "|", color="black", markersize=16)
         panel.set_yticks(range(len(results[name])), [row.replace("`", "") for row in results[name]])

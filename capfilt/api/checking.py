@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def check_device(*, progress: Progress = SILENT, **options: Any) -> "DeviceCheck":
-    """Each backend on a device, against the CPU. One that fails raises nothing: see `failed`."""
+    """Compare each backend on a device with the CPU. The result's `failed` names any that fail."""
     settings = DeviceCheckSettings.build(options)
     from capfilt.speed import device_check
 

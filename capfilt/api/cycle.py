@@ -44,20 +44,20 @@ class Bootstrap:
     """Retrieval recalls, BLEU-4 and CIDEr of the model pretrained on the data as it came."""
     after: dict[str, float]
     texts_read: dict[str, int]
-    """By source, in the cleaning."""
+    """The texts that the cleaning step judged, by source."""
     texts_kept: dict[str, int]
 
 
 class Cycle:
-    """Each step has a folder of its own, and resumes by itself."""
+    """The steps of a bootstrap. Each writes to a separate folder, and resumes from there."""
 
     def __init__(
         self, root: Location, recipe: dict[str, Any], options: Any, progress: Progress = SILENT
     ) -> None:
         self.root, self.progress = root, progress
         tables = {name: recipe[name] for name in STEPS if isinstance(recipe.get(name), dict)}
-        own = {name: value for name, value in recipe.items() if name not in tables}
-        self.settings = BootstrapSettings.build(own, options)
+        shared = {name: value for name, value in recipe.items() if name not in tables}
+        self.settings = BootstrapSettings.build(shared, options)
         if not root.is_local:
             raise UsageError(f"models load from local folders only, so -o can't be {root}")
         self.steps = {name: self.options(name, tables.get(name, {})) for name in STEPS}
@@ -75,6 +75,7 @@ class Cycle:
             )
 
     def options(self, step: str, table: dict[str, Any]) -> dict[str, Any]:
+        """Check and return a step's options. Its table overrides what the cycle passes on."""
         settings, kind = self.settings, STEPS[step]
         trusted = {"text_field": settings.human_text_field, "image_root": settings.human_image_root}
         web = {"text_field": settings.text_field}
@@ -105,7 +106,7 @@ class Cycle:
         open_dataset(self.settings.test, RetrievalEvalSettings(**self.steps["eval_retrieval"]))
 
     def pretrain(self, name: str, cleaned: str | None = None) -> None:
-        """On the trusted set, and the web data as it came or else the run `cleaned`."""
+        """Pretrain on the trusted set and the web data, or the output of the run `cleaned`."""
         options, inputs = self.steps["pretrain"], self.settings.web
         if cleaned:
             options = options | {"text_field": AUTO, "image_field": AUTO}
@@ -153,7 +154,7 @@ def bootstrap(
     progress: Progress = SILENT,
     **options: Any,
 ) -> Bootstrap:
-    """The whole cycle. Under `torchrun`, the first process alone cleans and evaluates."""
+    """Run the whole cycle. Under `torchrun`, the first process alone cleans and evaluates."""
     cycle = Cycle(Location.of(output), read_recipe(config), options, progress)
     from capfilt.evaluate.caption import require_scorers
     from capfilt.train.ranks import joined

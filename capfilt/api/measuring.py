@@ -42,12 +42,13 @@ def calibrate(
     progress: Progress = SILENT,
     **options: Any,
 ) -> "Calibration":
-    """What each threshold keeps of your data, and lets through of its shuffled pairs.
+    """Measure how many of your pairs each threshold keeps, and how many shuffled ones.
 
     With `run_dir`, it starts from that run's settings, and records the threshold there.
     """
     options, given = split_models(options)
-    # A run's recipe will do. Its seed is the captioner's.
+    # The recipe may be a run's, so ignore what only a run takes. A run's seed is the captioner's,
+    # and is not shared.
     shared = set(Settings.names()) & set(CalibrateSettings.names()) - {"seed"}
     unused = set(Settings.names()) - set(CalibrateSettings.names())
     recipe = {name: value for name, value in read_recipe(config).items() if name not in unused}
@@ -83,7 +84,7 @@ def eval_filter(
     progress: Progress = SILENT,
     **options: Any,
 ) -> "FilterEvaluation":
-    """A filter's AUC and keep rates, on true texts and wrong ones."""
+    """Measure a filter's AUC and keep rates, on true texts and wrong ones."""
     options, given = split_models(options)
     settings = EvalSettings.build(read_recipe(config), options)
     from capfilt.evaluate.filter import evaluate_filter
@@ -98,7 +99,7 @@ def eval_labels(
     progress: Progress = SILENT,
     **options: Any,
 ) -> "LabelEvaluation":
-    """How many wrong captions a filter lets through, of those that `labels` marks."""
+    """Measure how many wrong captions a filter lets through, of those that `labels` marks."""
     options, given = split_models(options)
     settings = LabelEvalSettings.build(read_recipe(config), options)
     from capfilt.evaluate.labels import evaluate_labels
@@ -113,7 +114,7 @@ def eval_retrieval(
     progress: Progress = SILENT,
     **options: Any,
 ) -> "RetrievalEvaluation":
-    """A whole filter's recall of texts by image, and of images by text."""
+    """Measure a whole filter's recall of texts by image, and of images by text."""
     options, given = split_models(options)
     settings = RetrievalEvalSettings.build(read_recipe(config), options)
     from capfilt.evaluate.retrieval import evaluate_retrieval
@@ -128,7 +129,7 @@ def eval_caption(
     progress: Progress = SILENT,
     **options: Any,
 ) -> "CaptionEvaluation":
-    """A captioner's BLEU-4, CIDEr-D and loss, with the input's texts as the references."""
+    """Measure a captioner's BLEU-4, CIDEr-D and loss, with the input's texts as references."""
     options, given = split_models(options)
     settings = CaptionEvalSettings.build(read_recipe(config), options)
     from capfilt.evaluate.caption import evaluate_captions
@@ -144,7 +145,7 @@ def eval_pseudo_targets(
     progress: Progress = SILENT,
     **options: Any,
 ) -> "list[PseudoTargets]":
-    """The momentum model's likeliest texts for an image, and words for a mask."""
+    """Find the momentum model's likeliest texts for an image, and words for a mask."""
     settings = TargetEvalSettings.build(read_recipe(config), options)
     from capfilt.evaluate.targets import pseudo_targets
 
@@ -159,7 +160,7 @@ def bench(
     progress: Progress = SILENT,
     **options: Any,
 ) -> "Benchmark":
-    """Images a second, beside plain transformers. `output` keeps the runs that were timed."""
+    """Time capfilt beside plain transformers. `output` keeps the runs that were timed."""
     options, given = split_models(options)
     settings = BenchSettings.build(read_recipe(config), options)
     from capfilt.speed.measure import benchmark

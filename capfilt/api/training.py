@@ -1,4 +1,4 @@
-"""Training. Each returns its last step's metrics, and the same call resumes one that stopped."""
+"""The training commands. Each returns its last step's metrics, and resumes if called again."""
 
 from typing import Any
 
@@ -42,7 +42,7 @@ def finetune_captioner(
 ) -> dict[str, float]:
     """Train a captioner, into a folder that `captioner` accepts.
 
-    The inputs are trusted pairs. A run directory among them stands for its corrections.
+    The inputs are trusted pairs. For a run directory among them, its corrections are the pairs.
     """
     inputs, given = list(each_of(inputs)), read_recipe(config) | options
     if runs := feedback.runs_among(inputs):
@@ -72,8 +72,8 @@ def finetune_filter(
 ) -> dict[str, float]:
     """Train a filter on trusted pairs, into a folder that `filter` accepts.
 
-    With `ensemble`, only the ensemble's weights are fitted. A run directory as the input means that
-    too, and stands for its marks.
+    With `ensemble=True`, only the ensemble's weights are fitted. If the input is a run directory,
+    they are fitted to the pairs that the user marked in that run's audit.
     """
     inputs, given = list(each_of(inputs)), read_recipe(config) | options
     if given.pop("ensemble", False) or feedback.runs_among(inputs):

@@ -1,8 +1,9 @@
 """What every command does with its flags: it refuses a second value, and has two sizes of help."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from copy import copy
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperOption
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from typer._click import Context, HelpFormatter
 
 HELP, HELP_ALL = "--help", "--help-all"
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Command(TyperCommand):
@@ -79,7 +82,7 @@ class App(typer.Typer):
     def __init__(self, **options: Any) -> None:
         super().__init__(rich_markup_mode=None, **options)
 
-    def command(self, name: str | None = None, **options: Any) -> Any:
+    def command(self, name: str | None = None, **options: Any) -> Callable[[Function], Function]:
         return super().command(name, cls=Command, **options)
 
 

@@ -85,10 +85,12 @@ class Baseline(Job):
 
     @torch.inference_mode()
     def clean(self, batch: list[Sample], prepared: list[dict[int, Tensor]]) -> list[list[float]]:
-        """The ITM logits of the web texts, then those of each round of captions."""
+        """Return the ITM logits of the web texts, then those of each round of captions."""
         device, count = self.runtime.device, self.settings.num_captions
         pixels = {
-            size: torch.cat([own[size] for own in prepared]).to(device, DTYPES[self.precision])
+            size: torch.cat([by_size[size] for by_size in prepared]).to(
+                device, DTYPES[self.precision]
+            )
             for size in prepared[0]
         }
         captions = self.caption(pixels[self.image_size])
@@ -147,8 +149,8 @@ class ContrastiveBaseline(Job):
 
     @torch.inference_mode()
     def clean(self, batch: list[Sample], prepared: list[Any]) -> list[float]:
-        """The cosines."""
-        pixels = {name: torch.cat([own[name] for own in prepared]) for name in prepared[0]}
+        """Return the cosine of each image with its web text."""
+        pixels = {name: torch.cat([image[name] for image in prepared]) for name in prepared[0]}
         tokenizer, tower = self.processor.tokenizer, self.model.config.text_config
         words = tokenizer(
             [sample.texts[0].lower() if self.is_siglip else sample.texts[0] for sample in batch],

@@ -39,23 +39,23 @@ class Exercise:
         images = [replace(self.images[row % len(self.images)]) for row in rows]
         if isinstance(self.backend, CaptionBackend):
             captions = self.backend.caption(Batch(images, rows))
-            return [Answer(own.text, [own.numbers[LOG_PROBABILITY]]) for (own,) in captions]
+            return [Answer(only.text, [only.numbers[LOG_PROBABILITY]]) for (only,) in captions]
         scores = self.backend.score(Batch(images, rows), list(map(texts_of, rows)))
-        return [Answer(None, [text[MARGIN] for text in own]) for own in scores]
+        return [Answer(None, [text[MARGIN] for text in texts]) for texts in scores]
 
     def rate(self) -> float:
-        """Images a second, for a backend that has answered once."""
+        """Return images a second. Call `answers` first, so that start-up is not timed."""
         count = len(self.images)
         if self.runtime.device.type != "cpu":
             self.answers(self.runtime.batch_size)  # A new shape has a slow first batch.
             count = TIMED_BATCHES * self.runtime.batch_size
         started = time.perf_counter()
-        self.answers(count)  # They are read on the host, so the device has finished.
+        self.answers(count)  # Reading the answers waits for the device.
         return count / (time.perf_counter() - started)
 
 
 def texts_of(row: int) -> list[Text]:
-    """A true web text and a wrong caption. The number keeps them from being known as repeats."""
+    """Return a true web text and a wrong caption. The row's number keeps caches from helping."""
     true, wrong = (CAPTIONS[(row + shift) % len(CAPTIONS)] for shift in (0, 1))
     return [Text(WEB, f"{true} {row}"), Text(SYNTHETIC, f"{row} {wrong}")]
 
@@ -67,9 +67,9 @@ def same_captions(found: list[Answer], expected: list[Answer]) -> int | None:
 
 
 def difference(found: list[Answer], expected: list[Answer]) -> float:
-    """Relative to the size of the expected numbers, or to 1 if that is less."""
-    ours, theirs = (np.array([answer.numbers for answer in own]) for own in (found, expected))
+    """Return the error relative to the size of the expected numbers, taken as at least 1."""
+    ours, theirs = (np.array([answer.numbers for answer in side]) for side in (found, expected))
     if expected[0].caption is None:
         return float(np.abs(ours - theirs).max() / max(1, np.abs(theirs).max()))
-    # After one near tie, a caption goes its own way. So the typical image counts, not the worst.
+    # One near tie can change the rest of a caption, so take the median image and not the worst.
     return float(np.median(np.abs(ours - theirs) / np.maximum(1, np.abs(theirs))))

@@ -25,7 +25,7 @@ SHARD_SIZE = 2048
 
 
 def write_shards(inputs: Inputs, settings: InputSettings, count: int, folder: Path) -> None:
-    """`count` samples, each with a readable image and one text. Too few are repeated."""
+    """Write `count` samples with a readable image and one text, repeating them if need be."""
     distinct = list(islice(from_inputs(inputs, settings) if inputs else from_photos(), count))
     if not distinct:
         raise UsageError(
@@ -38,13 +38,15 @@ def write_shards(inputs: Inputs, settings: InputSettings, count: int, folder: Pa
             TarWriter(file, encoder=False) as tar,
         ):
             for number, members in shard:
-                own = unlike_before(members, number // len(distinct))
-                tar.write({"__key__": f"{number:06d}", **own})
+                unique = made_unique(members, number // len(distinct))
+                tar.write({"__key__": f"{number:06d}", **unique})
 
 
-def unlike_before(members: Members, repeat: int) -> Members:
-    """A run would recognise a repeated file or text, and spend no time on it. Decoders ignore what
-    follows an image's end."""
+def made_unique(members: Members, repeat: int) -> Members:
+    """Append a number to a repeated image and its text, or a run would skip them as known.
+
+    The picture stays the same, since decoders ignore what follows an image's end.
+    """
     mark = f" {repeat}".encode() if repeat else b""
     return members | {name: members[name] + mark for name in ("jpg", "txt")}
 

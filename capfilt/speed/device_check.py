@@ -27,12 +27,12 @@ LEAST_SAME_CAPTIONS = 0.75
 
 @dataclass(frozen=True)
 class BackendCheck:
-    """Figures are None if it failed before it got to them."""
+    """One backend's result. A figure is None if the backend failed before it was measured."""
 
     problem: str | None = None
     fp32_difference: float | None = None
     difference: float | None = None
-    """In the precision that is checked, as are the figures below."""
+    """This figure and those below are measured in the precision that is being checked."""
     same_captions: int | None = None
     batch_size: int | None = None
     images_per_second: float | None = None
@@ -76,18 +76,18 @@ def check_device(settings: DeviceCheckSettings, progress: Progress) -> DeviceChe
 
 @dataclass(frozen=True)
 class Checker:
-    """Writes each figure down as it comes, so that a crash loses none."""
+    """Checks backends in a worker. It saves each figure at once, so that a crash loses none."""
 
     models: CheckedModels
 
     def __call__(self, seat: Seat, progress: Progress) -> Worker:
         transformers.logging.disable_progress_bar()
-        torch.backends.cudnn.allow_tf32 = False  # Or a convolution in fp32 is not quite that.
+        torch.backends.cudnn.allow_tf32 = False  # With TF32, convolutions are not true fp32.
 
         def work(job: int, upcoming: int | None = None) -> None:
             try:
                 self.check(self.models.settings.backends[job])
-            except UsageError as error:  # It would stop the other backends' checks.
+            except UsageError as error:  # A UsageError would stop the other backends' checks.
                 raise CapfiltError(describe(error)) from error
             finally:
                 progress.advance(1, 1)

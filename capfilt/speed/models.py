@@ -27,7 +27,7 @@ VISION = {
 TEXT = {"num_attention_heads": 12, "vocab_size": 30524}
 SPECIAL_TOKENS = {0: "[PAD]", 100: "[UNK]", 101: "[CLS]", 102: "[SEP]", 103: "[MASK]"}
 ADAPTER_RANK = 8
-# Those of google/siglip2-base-patch16-224 are transformers' defaults, but for this.
+# google/siglip2-base-patch16-224 has transformers' default shapes, except for its vocabulary.
 SIGLIP: dict[str, Any] = {"text_config": {"vocab_size": 256_000}, "vision_config": {}}
 
 
@@ -37,7 +37,7 @@ def save_random_captioner(folder: Path, prompt: str) -> finding.Checkpoint:
         text_config=TEXT | {"bos_token_id": tokens}, vision_config=dict(VISION)
     )
     transformers.BlipForConditionalGeneration(config).save_pretrained(folder)
-    # Any word is one token: its own if it was generated, and else [UNK].
+    # Every word is one token: a generated word is in the vocabulary, and any other is [UNK].
     words = SPECIAL_TOKENS | dict(enumerate(dict.fromkeys(prompt.split()), start=104))
     tokenizer = transformers.BertTokenizer({words.get(i, f"w{i}"): i for i in range(tokens)})
     tokenizer.save_pretrained(folder)
@@ -70,7 +70,7 @@ def save_random_ensemble(folder: Path, itm: str) -> str:
 
 
 def save_itm_twin(folder: Path, captioner: finding.Checkpoint) -> finding.Checkpoint:
-    """A separate ITM checkpoint with the captioner's towers and random heads."""
+    """Save a separate ITM checkpoint with the captioner's towers and random heads."""
     source = transformers.BlipForConditionalGeneration.from_pretrained(captioner.folder)
     with torch.device("meta"):
         twin = transformers.BlipForImageTextRetrieval(source.config)

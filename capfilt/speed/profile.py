@@ -1,4 +1,4 @@
-"""Where a batch's time goes, how much arithmetic it holds, and how much the machine could do."""
+"""Times each step of a batch, counts its arithmetic, and measures the machine's peak rate."""
 
 import time
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ def profile(
     samples: Iterator[Sample],
     max_pixels: int,
 ) -> tuple[dict[str, float], float | None]:
-    """Seconds an image for each step of one batch, with nothing overlapping; and BLIP's FLOP."""
+    """Time each step of one batch alone. Return the seconds an image, and BLIP's FLOP an image."""
     timed = Stopwatch(scorer.runtime)
     with timed("read"):
         read = list(samples)
@@ -64,13 +64,13 @@ def profile(
         scorer.score(batch, [first + second for first, second in zip(web, captions, strict=True)])
     steps = {str(name): seconds / len(read) for name, seconds in timed.seconds.items()}
     if isinstance(captioner, BlipCaptioner) and isinstance(scorer, BlipScorer):
-        texts = ([[text.text for text in own] for own in lists] for lists in (web, captions))
+        texts = ([[text.text for text in each] for each in lists] for lists in (web, captions))
         return steps, blip_flop(captioner, scorer, *texts)
     return steps, None
 
 
 def blip_flop(captioner: BlipCaptioner, filter: BlipScorer, web: Texts, captions: Texts) -> float:
-    """For one image."""
+    """Count the FLOP of captioning and scoring, for one image on average."""
     shared = filter.model.vision is captioner.model.vision
     models: list[Blip] = [captioner.model] if shared else [captioner.model, filter.model]
     written = captioner.tokenizer.batch(list(chain(*captions)), 0, captioner.rules.max_length)[1]
@@ -84,7 +84,7 @@ def blip_flop(captioner: BlipCaptioner, filter: BlipScorer, web: Texts, captions
 
 
 def image_flop(model: Blip) -> int:
-    """The ViT, and the projection of its output to the text tower's keys and values."""
+    """Count the ViT, and the projection of its output to the text tower's keys and values."""
     vision, text = model.vision.config, model.text.config
     block = 2 * vision.width * (4 * vision.width + 2 * vision.mlp_width + 2 * vision.tokens)
     return vision.tokens * (vision.layers * block + text.layers * 4 * vision.width * text.width)
@@ -97,7 +97,7 @@ def token_flop(model: Blip) -> int:
 
 @torch.inference_mode()
 def product_rate(runtime: Runtime) -> float:
-    """FLOP a second of a large matrix product in this precision, at its best."""
+    """Return the best FLOP a second that a large matrix product reaches in this precision."""
     rows, inputs, outputs = PRODUCT[runtime.scale]
     layer = nn.Linear(inputs, outputs, device=runtime.device, dtype=DTYPES[runtime.precision])
     x = layer.weight.new_empty(rows, inputs).normal_()

@@ -33,14 +33,16 @@ class PlainJob:
     image_size: int | None
     cpu_batch_sizes: tuple[int, ...]
     cpu_images: int
-    """The fewest that take a CPU long enough to time."""
+    """The fewest images that take a CPU long enough to be timed."""
     itm: str | None = None
-    """The name of its whole ITM model."""
+    """The name of the whole ITM model that the baseline runs, if it runs one."""
 
 
 def plain_job(resolver: Resolver, runtime: Runtime, scratch: Path) -> PlainJob | None:
-    """There is one for BLIP's captioner, and for CLIP or SigLIP alone. The other captioners run in
-    transformers as it is."""
+    """Return the baseline for BLIP's captioner, or for CLIP or SigLIP with no captioner.
+
+    Other captioners have none, since capfilt itself runs them in transformers.
+    """
     captioning = resolver.settings.captioning
     spec = resolver.captioner() if captioning.num_captions else None
     scorer = resolver.scorer(spec)
@@ -59,7 +61,7 @@ def plain_job(resolver: Resolver, runtime: Runtime, scratch: Path) -> PlainJob |
 
 
 class BaselineTrials(ProcessPoolExecutor):
-    """In another process, since ours has capfilt's settings of malloc and cuDNN."""
+    """Times the baseline in a new process, free of capfilt's malloc and cuDNN settings."""
 
     in_child: ClassVar[Job]
 
@@ -71,7 +73,7 @@ class BaselineTrials(ProcessPoolExecutor):
         self.usual_sizes = job.cpu_batch_sizes if self.on_cpu else GPU_BATCH_SIZES
 
     def best_of(self, sizes: Sequence[int]) -> tuple[float, int]:
-        """The best rate, and its batch size."""
+        """Try each batch size. Return the best rate, and the size that reached it."""
         self.rate_on(self.samples[:1], 1)  # Start-up is not timed.
         rate, size = max((self.rate(size), size) for size in sizes)
         if not rate:
@@ -100,5 +102,5 @@ class BaselineTrials(ProcessPoolExecutor):
     @classmethod
     def _rate(cls, samples: Sequence[Sample], batch_size: int) -> float:
         rate = cls.in_child.rate(samples, batch_size)
-        torch.cuda.empty_cache()  # The GPU is the other process's next.
+        torch.cuda.empty_cache()  # Free the GPU's memory for capfilt's timing.
         return rate

@@ -68,8 +68,10 @@ def test_the_baseline_computes_what_capfilt_does(captioner, itm):
     pictures = [sample.image for sample in samples]
     ours = filter.score(pictures, [sample.texts[0] for sample in samples])
     torch.testing.assert_close(torch.tensor(ours)[:, 0], theirs[:, 0], atol=1e-4, rtol=0)
-    captions = baseline.caption(torch.cat([own[tiny.IMAGE_SIZE] for own in prepared]))
-    assert [letters(own[0]) for own in writer.caption(pictures)] == [*map(letters, captions)]
+    captions = baseline.caption(torch.cat([by_size[tiny.IMAGE_SIZE] for by_size in prepared]))
+    assert [letters(written[0]) for written in writer.caption(pictures)] == [
+        *map(letters, captions)
+    ]
 
 
 @pytest.mark.parametrize("name", ["clip", "siglip"])

@@ -56,7 +56,7 @@ def test_wrong_answers_on_the_gpu_are_found(tiny_models, here, monkeypatch, cli)
 
     def drifting(self, *arguments):
         drift = 0.5 * (self.runtime.precision == "bf16")
-        return [[cosine + drift for cosine in own] for own in cosines(self, *arguments)]
+        return [[cosine + drift for cosine in row] for row in cosines(self, *arguments)]
 
     monkeypatch.setattr(ContrastiveScorer, "cosines", drifting)
     monkeypatch.setattr(
