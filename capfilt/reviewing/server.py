@@ -25,7 +25,7 @@ class Review:
             from capfilt.reviewing.routes import make_app
         except ModuleNotFoundError as error:
             raise UsageError(
-                f"review needs {error.name}; install the extra: pip install 'capfilt[review]'"
+                f"review needs {error.name}; in capfilt's checkout: pip install '.[review]'"
             ) from None
 
         class Quiet(WSGIRequestHandler):

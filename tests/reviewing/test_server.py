@@ -93,7 +93,7 @@ def test_a_missing_library_is_named(cli, run, monkeypatch):
     monkeypatch.delitem(sys.modules, "capfilt.reviewing.routes", raising=False)
     outcome = cli("review", run)
     assert outcome.status == 2
-    assert "review needs flask; install the extra: pip install 'capfilt[review]'" in outcome.err
+    assert "review needs flask; in capfilt's checkout: pip install '.[review]'" in outcome.err
 
 
 def test_a_run_with_nothing_to_show_is_refused(cli, data, tmp_path, models):
