@@ -111,19 +111,28 @@ def test_a_terminal_that_knows_only_ascii(tmp_path):
     assert (done.returncode, r"caf\xe9" in done.stdout) == (0, True)
 
 
-def test_make_pipeline_equals_run(data, tmp_path, models):
+def test_make_pipeline_equals_run(cli, data, tmp_path, models):
+    """make runs the installed `capfilt plan`. The later stages would each import torch anew, so a
+    stand-in records them and ends as they do after a failed shard. Then they run in-process."""
     recipe = write(tmp_path / "r.toml", "".join(f'{k} = "{v}"\n' for k, v in models.items()))
     write(data / "cut.tar", b"")
+    stand_in = f"""#!/bin/bash
+        [[ $1 == plan ]] && exec "{sys.prefix}/bin/capfilt" "$@"
+        IFS="|"; echo "$*" >> "{tmp_path}/calls"; exit 1
+    """
+    write(tmp_path / "capfilt", stand_in).chmod(0o755)
     staged = tmp_path / "it's a; `run`"
     variables = [f"INPUT={data}/*.tar", f"RUN={staged}", f"CONFIG={recipe}"]
-    environment = [f"BIN={sys.prefix}/bin", "READY="]
     done = subprocess.run(
-        ["make", "pipeline", *variables, *environment],
+        ["make", "pipeline", *variables, f"BIN={tmp_path}", "READY="],
         cwd=ROOT,
         capture_output=True,
         text=True,
         check=False,
     )
     assert "Error 1" in done.stderr, "the damaged shard is reported at the end"
+    calls = [line.split("|") for line in (tmp_path / "calls").read_text().splitlines()]
+    assert [call[0] for call in calls] == ["caption", "score", "select", "export", "report"]
+    assert [cli(*call).status for call in calls] == [1] * 5
     capfilt.run(data, tmp_path / "whole", config=recipe)
     assert helpers.results(staged) == helpers.results(tmp_path / "whole")
