@@ -27,7 +27,7 @@ class ChangedInput(ShardError):
 
 
 class ChangedWhileRead(ShardError):
-    """A remote file that was replaced during a read. No OSError, which readers take for damage."""
+    """A remote file was replaced during a read. Readers would take an OSError for damage."""
 
 
 class UnusableSample(CapfiltError):
@@ -39,6 +39,6 @@ class UnusableSample(CapfiltError):
 
 
 def describe(error: BaseException) -> str:
-    """Any error as one line, without secrets."""
+    """Return any error's message as one line, without secrets."""
     message = " ".join(redacted(str(error)).split())
     return message if isinstance(error, CapfiltError) else f"{type(error).__name__}: {message}"

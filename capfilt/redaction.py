@@ -14,17 +14,24 @@ HOST_AFTER_AT = re.compile(rf"@{KNOWN_HOST}(?:/|:\d)")
 NO_PORT = re.compile(r"[^:\[]*:(?!\d*+[.,:;)'\"]*+$)")
 
 ENCODED_URL = re.compile(r"(?i)%3A%2F%2F\S*")
-WEB_QUERY = re.compile(r"(?i)(https?://?[^\s?]*+)(\?\S*)?")
-# Also where no scheme leads up to it: a library may repeat the path alone, and a path may
-# have a space in it.
-ANY_QUERY = re.compile(r"()([?#][\w.%~-]++=\S*)")
+# A folder's name may have a few spaces in it, if its first word does not end like a file's name.
+FOLDER = r"(?:[^\s/?#]*+|[\w%-]++(?: [\w%.,()&+-]++){1,4})/"
+WEB_URL = re.compile(rf"(?i)(https?://?[^\s/?#]*+)((?:{FOLDER})*+[^\s?#]*+)([?#]\S*)?")
+# A query that no scheme leads up to: a library may repeat the path alone.
+ANY_QUERY = re.compile(r"[?#][\w.%~-]++=\S*")
 PUNCTUATION = ".,:;)]>'\""
+# The last step of a path is shown only if it is a file's name, or an API's version such as v1.
+PUBLIC_NAME = re.compile(r"(?i)[^;=]*\.[a-z][a-z0-9]{1,6}|v\d")
+LONG_WORD = re.compile(r"[\w%~+-]{12,}")
+HIDDEN = "..."
 
 
 def redacted(value: Any) -> Any:
-    """A text, or a JSON value, whose URLs have lost their `user:password@` and their query.
+    """Return a text, or a JSON value, without the secrets of its URLs.
 
-    In doubt it removes too much. So it is not for captions, nor for URLs that will be opened.
+    Every URL loses its `user:password@` and its query. A web URL also loses its folders, since a
+    token in a path can't be told from a name: `https://host/.../00.tar`. In doubt, too much is
+    removed, so this is not for captions, nor for URLs that will be opened.
     """
     if isinstance(value, dict):
         return {redacted(key): redacted(inner) for key, inner in value.items()}
@@ -34,11 +41,48 @@ def redacted(value: Any) -> Any:
         return value
     pieces = AFTER_SCHEME.split(ENCODED_URL.sub(lambda url: unquote(url[0]), value))
     pieces[2::2] = [piece[host_start(piece) :] for piece in pieces[2::2]]
-    return ANY_QUERY.sub(drop_query, WEB_QUERY.sub(drop_query, "".join(pieces)))
+    text = with_short_urls("".join(pieces))
+    return ANY_QUERY.sub(lambda query: final_punctuation(query[0]), text)
+
+
+def with_short_urls(text: str) -> str:
+    """Shorten each web URL. A server may quote a token back, so the long words that the URLs lose
+    are hidden in the rest of the text too."""
+    pieces = WEB_URL.split(text)
+    urls, lost = [], set[str]()
+    for host, path, query in zip(pieces[1::4], pieces[2::4], pieces[3::4], strict=True):
+        ending = final_punctuation(query or path)
+        path = path if query else path.removesuffix(ending)
+        urls.append(host + (shown := short_path(path)) + ending)
+        lost |= {*LONG_WORD.findall(path)} - {*LONG_WORD.findall(shown)}
+    prose = (
+        LONG_WORD.sub(lambda word: HIDDEN if word[0] in lost else word[0], piece)
+        for piece in pieces[::4]
+    )
+    return "".join(piece + url for piece, url in zip(prose, [*urls, ""], strict=True))
+
+
+def short_path(path: str) -> str:
+    folders, _, name = path.rpartition("/")
+    if not PUBLIC_NAME.fullmatch(name):
+        return f"/{HIDDEN}" if path.strip("/") else path
+    return f"/{HIDDEN}/{name}" if folders else path
+
+
+def final_punctuation(word: str) -> str:
+    """Return the marks at the end of a URL, which belong to the sentence around it."""
+    return word[len(word.rstrip(PUNCTUATION)) :]
+
+
+def public_name(url: str) -> str:
+    """Return the file's name in a web URL, or the host if the last step may be a secret."""
+    host, _, path = without_secrets(url).partition("://")[2].partition("/")
+    name = path.rpartition("/")[2]
+    return name if PUBLIC_NAME.fullmatch(name) else host
 
 
 def host_start(text: str) -> int:
-    """Where the host is in what follows `://`, even if a password's `/ ? # @` are not encoded."""
+    """Find the host in what follows `://`, even if a password's `/ ? # @` are not encoded."""
     authority = AFTER_AUTHORITY.split(text, maxsplit=1)[0]
     start = authority.rfind("@") + 1
     if ":" not in authority or HOST_AND_PORT.match(text, start):
@@ -51,14 +95,8 @@ def host_start(text: str) -> int:
     return later.start() + 1 if later else start
 
 
-def drop_query(found: re.Match[str]) -> str:
-    """The punctuation at its end belongs to the sentence."""
-    query = found[2] or ""
-    return found[1] + query[len(query.rstrip(PUNCTUATION)) :]
-
-
 def without_secrets(url: str) -> str:
-    """One whole URL, without its `user:password@` and its query. It still names the same file."""
+    """Drop a URL's `user:password@` and query. The path stays, so it names the same file."""
     scheme, separator, rest = url.partition("://")
     rest = re.sub(r"^[^/?#]*@", "", rest)
     # In a bucket, a question mark may be a wildcard, or part of a name.
@@ -73,7 +111,7 @@ def has_unencoded_password(url: str) -> bool:
 
 
 def redact_record(record: logging.LogRecord) -> bool:
-    """A logging filter that lets every record pass."""
+    """Redact a log record's message. As a logging filter, it lets every record pass."""
     message = record.getMessage()
     if (public := redacted(message)) != message:
         record.msg, record.args = public, ()

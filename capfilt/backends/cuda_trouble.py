@@ -20,7 +20,7 @@ HIDING_VALUES = {
     "CUDA_VISIBLE_DEVICES": ("", "-1", "NoDevFiles"),
     "NVIDIA_VISIBLE_DEVICES": ("none",),
 }
-BUILDS = "https://pytorch.org/get-started/locally/"
+BUILDS = "pytorch.org/get-started/locally"  # With https:// in front, messages would hide its path.
 SMI_PATIENCE_SECONDS = 10
 
 

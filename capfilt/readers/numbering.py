@@ -6,7 +6,7 @@ from dataclasses import replace
 from capfilt.io.storage import Location
 from capfilt.readers.fields import printable
 from capfilt.records import Shard
-from capfilt.redaction import redacted
+from capfilt.redaction import public_name, redacted
 
 
 def number_shards(found: Iterable[Shard], earlier: Sequence[Shard] = ()) -> list[Shard]:
@@ -27,9 +27,13 @@ def number_shards(found: Iterable[Shard], earlier: Sequence[Shard] = ()) -> list
 
 
 def possible_names(shard: Shard, index: int) -> Iterator[str]:
-    """The file's name, then with ever more of its path in front."""
+    """Yield the file's name, then that name with more and more of its folders in front.
+
+    A web URL's folders may hold a token, so there the index tells two files of one name apart.
+    """
     location = Location(shard.url)
-    steps = printable(redacted(f"{location.parent.url}/{location.name}")).split("/")
+    path = f"/{public_name(shard.url)}" if location.is_http else redacted(shard.url)
+    steps = printable(path).split("/")
     part = f"#{shard.part}" if shard.part else ""
     for depth in range(1, len(steps)):
         yield "/".join(steps[-depth:]) + part

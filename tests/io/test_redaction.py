@@ -6,6 +6,8 @@ import pytest
 
 from capfilt.errors import CapfiltError, UsageError, describe
 from capfilt.io.storage import Location
+from capfilt.readers.numbering import number_shards
+from capfilt.records import Shard
 from capfilt.redaction import redacted, without_secrets
 
 PUBLIC = "https://example.org/a.tar"
@@ -29,7 +31,7 @@ def test_a_url_loses_its_secrets(password, query, sentence):
         ("https://example.org/a.tar#access_token=x", PUBLIC),
         ("https%3A%2F%2Fme%3Apw%40example.org%2Fa.tar%3Ftoken%3Dx", PUBLIC),
         ("/cwd/https:/me:pw@example.org/a.tar?x", "/cwd/https:/example.org/a.tar"),
-        ("https://example.org/my photos/a.jpg?sig=x", "https://example.org/my photos/a.jpg"),
+        ("https://example.org/my photos/a.jpg?sig=x", "https://example.org/.../a.jpg"),
         ("retries exceeded with url: /a.tar?sig=x", "retries exceeded with url: /a.tar"),
         ("http://me:p/w@nas/a.tar", "http://nas/a.tar"),
         ("http://me:pw@[::1]:80/a@2x.jpg", "http://[::1]:80/a@2x.jpg"),
@@ -41,12 +43,50 @@ def test_other_shapes(text, public):
 
 
 @pytest.mark.parametrize(
+    ("path", "shown"),
+    [
+        ("/s/TOKEN/00.tar", "/.../00.tar"),
+        ("/s/TOKEN/{00..09}.tar.gz?sig=a/b.tar", "/.../{00..09}.tar.gz"),
+        ("/my holiday photos/TOKEN/a.parquet", "/.../a.parquet"),
+        ("/TOKEN/v1", "/.../v1"),
+        ("/s/TOKEN", "/..."),
+        ("/TOKEN/", "/..."),
+        ("/TOKEN?download=1", "/..."),
+        ("/s/eyJhbGciOi.eyJzdWIiOi.SflKxwRJSMeKKF2QT4", "/..."),
+        ("/a.tar;jsessionid=TOKEN.node1", "/..."),
+        ("/s/TOKEN/a.tar#TOKEN", "/.../a.tar"),
+        ("/", "/"),
+        ("", ""),
+    ],
+)
+@pytest.mark.parametrize("sentence", ["{}", "can't reach {} (403)", "url='{}')", "{}: gone, {}."])
+def test_a_web_url_shows_only_its_host_and_file_name(path, shown, sentence):
+    public = sentence.replace("{}", f"https://example.org{shown}")
+    assert redacted(sentence.replace("{}", f"https://example.org{path}")) == public
+    assert redacted(public) == public
+
+
+def test_a_token_that_the_server_quotes_back():
+    text = "https://example.org/{0}/v1 refuses the request (Cannot POST /{0}/v1/chat)"
+    assert redacted(text.format("k3y-of-16-digits")) == text.format("...")
+
+
+def test_shards_are_not_named_by_a_web_urls_folders():
+    paths = ["/s/ONE/00.tar", "/s/TWO/00.tar", "/s/THREE", "/s/FOUR?x=/a.tar"]
+    urls = [f"https://me:pw@example.org{path}" for path in paths] + ["s3://bucket/a/00.tar"]
+    shards = number_shards(Shard(-1, "", "webdataset", url, "") for url in urls)
+    names = ["00.tar", "00.tar@1", "example.org", "example.org@3", "a/00.tar"]
+    assert [shard.name for shard in shards] == names
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "hf://datasets/a/b@v1.0/c.tar",
         "https://example.org:8080/a@2x.jpg",
         "http://nas:9000/a@2x.jpg is gone; write to me@example.org",
-        "s3://bucket/0?.tar",
+        "s3://bucket/set/0?.tar",
+        "https://example.org/a.csv has no row for photos/a.jpg",
         "file:///data/me@example.org/a.parquet#1",
         "What is this? Answer: a dog",
     ],
@@ -56,13 +96,14 @@ def test_what_holds_no_secret_stays(text):
 
 
 @pytest.mark.parametrize(
-    "piece", ["http://", "@a.", "a:", "?a", "?", "%3A%2F", "://a:b ", ".", "@["]
+    "piece",
+    ["http://", "@a.", "a:", "?a", "?", "%3A%2F", "://a:b ", ".", "@[", "/a b", "/a.b", "a"],
 )
 def test_a_huge_text_is_no_burden(piece):
     """In quadratic time, this would take hours."""
-    text = "http://a:" + piece * 300_000
-    assert len(redacted(text)) <= len(text)
-    assert len(without_secrets(text)) <= len(text)
+    for text in (start + piece * 300_000 for start in ("http://a:", "http://a/")):
+        assert len(redacted(text)) <= len(text)
+        assert len(without_secrets(text)) <= len(text)
 
 
 def test_errors_and_log_records(caplog):
@@ -77,12 +118,12 @@ def test_errors_and_log_records(caplog):
 def test_no_secret_in_what_a_caller_catches(http, trouble):
     def intercept(request):
         if trouble == "loop" or (trouble == "signed redirect" and "Sig" not in request.path):
-            return 302, {"Location": "/other?Sig=s3cr3t"}
+            return 302, {"Location": "/s3cr3t/other?Sig=s3cr3t"}
         return int(trouble) if trouble.isdigit() else 403, {}
 
     http.intercept = intercept
-    location = Location(http.url.replace("//", "//me:s3cr3t%2F@") + "/a.tar?token=s3cr3t")
-    with pytest.raises((OSError, CapfiltError), match=r"127\.0\.0\.1:\d+/a\.tar") as caught:
+    location = Location(http.url.replace("//", "//me:s3cr3t%2F@") + "/s3cr3t/a.tar?token=s3cr3t")
+    with pytest.raises((OSError, CapfiltError), match=r"127\.0\.0\.1:\d+/\.\.\./a\.tar") as caught:
         location.open()
     assert "s3cr3t" not in "".join(traceback.format_exception(caught.value))
 
