@@ -34,7 +34,7 @@ def has_plugins() -> bool:
 
 
 def jxl_size(data: bytes) -> tuple[int, int]:
-    """From the header. The plug-in would decode a picture of any size to say how large it is."""
+    """Read the size from the header. The plug-in would decode the whole picture to tell it."""
     start = jxl_stream_start(data) + len(JXL_STREAM)
     header = int.from_bytes(data[start : start + 10], "little")
 
@@ -63,7 +63,7 @@ def jxl_stream_start(data: bytes) -> int:
 
 
 def without_metadata(png: bytes) -> bytes:
-    """Less its colour profile and texts. Pillow refuses a file in which one is over a megabyte."""
+    """Remove the colour profile and texts. Pillow refuses a PNG if one is over a megabyte."""
     return PNG_SIGNATURE + b"".join(c for c in png_chunks(png) if c[4:8] not in PNG_METADATA)
 
 

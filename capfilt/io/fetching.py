@@ -18,7 +18,10 @@ BYTES_AHEAD = 64 * 2**20
 def fetch_ahead(
     fetch: Callable[[T], Answer], items: Iterable[T], size: Callable[[T], int] = lambda item: 0
 ) -> Iterator[Answer]:
-    """Like `map`, and an error too is raised in its turn. One item alone may have any `size`."""
+    """Work like `map`, errors included, but fetch ahead on threads.
+
+    The items that are held ahead stay within BYTES_AHEAD, unless a single one is larger.
+    """
     pool, held = ThreadPoolExecutor(REQUESTS_AT_ONCE), 0
     asked: deque[tuple[Future[Answer], int]] = deque()
     try:

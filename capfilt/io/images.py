@@ -1,4 +1,4 @@
-"""Image bytes in: what a viewer would show, the model's pixels, or bytes for other trainers out."""
+"""Decodes image bytes as a viewer would, and prepares them for models and for the output."""
 
 import hashlib
 import io
@@ -71,7 +71,7 @@ BUDGET = PixelBudget(PIXELS_AT_ONCE)
 
 @contextmanager
 def decoded(data: bytes, max_pixels: int = PILLOW_MAX_PIXELS) -> Iterator[Image.Image]:
-    """The picture as viewed. For threads: it counts against the budget until the block ends."""
+    """Decode the picture. Its pixels count against the threads' budget until the block ends."""
     with as_unusable():
         (width, height), unloaded = measured(data)
         if width * height > max_pixels or max(width, height) > JPEG_MAX_SIDE:
@@ -107,7 +107,7 @@ def header(data: bytes) -> Image.Image:
 
 
 def measured(data: bytes) -> tuple[tuple[int, int], Image.Image | None]:
-    """Its size, with no pixel decoded. Also the picture, if that took opening it as it is."""
+    """Read the size without decoding. Also return the picture, if it was opened unchanged."""
     if data.startswith(codecs.PNG_SIGNATURE):
         return header(codecs.without_metadata(data)).size, None
     if codecs.plugin_format(data) == "JXL":
@@ -133,7 +133,7 @@ def opened(picture: ImageLike) -> Image.Image:
 
 
 def as_viewed(image: Image.Image) -> Image.Image:
-    """Upright, 8-bit RGB, on white; the first frame of an animation."""
+    """Make the picture upright, 8-bit RGB and on white. An animation gives its first frame."""
     image.load()
     turn = UPRIGHT.get(orientation(image) or 1)
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
@@ -173,7 +173,7 @@ class Squash:
 
 
 def within(image: Image.Image, longest: int) -> Image.Image:
-    """Shrunk to fit `longest`. A speck or a thin line, on which processors fail, is stretched."""
+    """Shrink to fit `longest`. A speck or a thin line, on which processors fail, is stretched."""
     scale = min(1, longest / max(image.size))
     least = max(LEAST_SIDE, max(image.size) * scale / GREATEST_ASPECT)
     width, height = (round(max(least, side * scale)) for side in image.size)

@@ -33,7 +33,7 @@ def is_blank(image: Image.Image) -> bool:
 
 
 def is_flat(image: Image.Image) -> bool:
-    """No pixel stands out from the grain, as a star would, and no patch is shaded, as fog is."""
+    """Whether no pixel stands out, as a star would, and no patch is shaded, as fog is."""
     for counts in np.reshape(image.histogram(), (3, 256)):
         # About a thousand pixels that stand for all, with every level that occurs among them.
         levels = np.repeat(np.arange(256), np.ceil(counts * 1000 / counts.sum()).astype(int))
@@ -72,14 +72,17 @@ def is_padded_band(image: Image.Image) -> bool:
 def sharpness(image: Image.Image) -> float:
     """How abrupt the edges are at about 224 px, from 0 to 1, whatever their contrast.
 
-    It is that of the more blurred direction, since a shaken camera smears only one.
+    The more blurred direction counts, since a shaken camera smears only one.
     """
     grey = without_borders(np.asarray(small_grey(image))).astype(np.float32)
     return min(abruptness(grey), abruptness(grey.T))
 
 
 def small_grey(image: Image.Image) -> Image.Image:
-    """Its green, which is most of the brightness. A proper resize would cost more than decoding."""
+    """Shrink the green channel, which is most of the brightness, by sampling its pixels.
+
+    A proper resize would cost more than decoding.
+    """
     scale = max(image.size) / SHARPNESS_SIDE
     if scale < 1.2:
         return image.getchannel("G")
@@ -89,12 +92,12 @@ def small_grey(image: Image.Image) -> Image.Image:
 
 
 def without_borders(grey: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Without flat margins and their inner edge, which is sharp around any padded blur."""
+    """Cut off flat margins. Their inner edge would make a blurred, padded picture seem sharp."""
     return grey[inside(np.ptp(grey, axis=1)), inside(np.ptp(grey, axis=0))]
 
 
 def inside(contrasts: NDArray[np.uint8]) -> slice:
-    """The rows or columns between the flat ones at either end, less those where JPEG rings."""
+    """Select the rows or columns between the flat margins, less those with JPEG's ringing."""
     varied = np.flatnonzero(contrasts >= FAINTEST_MARK)
     if not len(varied) or varied[0] == 0 == len(contrasts) - 1 - varied[-1]:
         return slice(None)
@@ -103,11 +106,11 @@ def inside(contrasts: NDArray[np.uint8]) -> slice:
 
 
 def abruptness(grey: NDArray[np.float32]) -> float:
-    """Going down the picture: how much the slope changes, against how much it rises and falls."""
+    """Compare how fast the brightness bends down the picture with how far it rises and falls."""
     steps = grey[1:] - grey[:-1]
     bends = (steps[1:] - steps[:-1]).ravel("K")
     rises = (grey[4:] - grey[:-4]).ravel("K")
     # Not `@`, for which BLAS would start threads of its own beside the decoding threads.
-    bend, rise = (float(np.einsum("i,i", own, own)) for own in (bends, rises))
+    bend, rise = (float(np.einsum("i,i", change, change)) for change in (bends, rises))
     # The last term is a level of noise, so that a nearly flat picture is not sharp.
     return float(np.sqrt(bend / (bend + rise + len(bends)))) if bend else 0.0

@@ -29,7 +29,7 @@ LARGEST_EXTRA = 2**17
 @dataclass(frozen=True)
 class Decoded:
     sample: Sample
-    """Without the image's bytes, and with a problem if they were no image."""
+    """The sample without its image's bytes. It has a problem if they could not be decoded."""
     checksum: str | None
     width: int | None = None
     height: int | None = None
@@ -72,7 +72,7 @@ def decoded_batches(
 def submit_ahead(
     pool: Executor, work: Callable[[T], Result], items: Iterable[T], lead: int
 ) -> Iterator[Future[Result]]:
-    """In order, and never more than `lead` items ahead of the caller."""
+    """Yield each item's future in order, submitting at most `lead` items ahead of the caller."""
     return delayed((pool.submit(work, item) for item in items), lead)
 
 
@@ -85,7 +85,7 @@ def map_ahead(
 
 
 def delayed(items: Iterable[T], lead: int) -> Iterator[T]:
-    """Each item, once `lead` more have been drawn."""
+    """Yield each item only after `lead` more have been drawn from `items`."""
     drawn: deque[T] = deque()
     for item in items:
         drawn.append(item)

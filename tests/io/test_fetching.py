@@ -64,7 +64,7 @@ def test_a_picture_over_the_limit_is_not_asked_for(photos):
     write(photos / "3.jpg", bytes(5000))
     with serve(photos) as server:
         found = pairs(f"{server.url}/list.csv", max_member_bytes=4000)
-        assert ("GET", "/3.jpg") not in {(own.command, own.path) for own in server.log}
+        assert ("GET", "/3.jpg") not in {(asked.command, asked.path) for asked in server.log}
     expected = [(jpeg(seed), (f"red {seed}",)) for seed in range(PICTURES)]
     assert found == [*expected[:3], "file over --max-member-bytes", *expected[4:]]
 

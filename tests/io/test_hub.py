@@ -19,8 +19,8 @@ def test_a_cached_file_is_known_by_its_blobs_name(tmp_path, is_shared):
     file = repository / "snapshots/commit/model.safetensors"
     file.parent.mkdir(parents=True)
     file.symlink_to(f"../../blobs/{SHA256}")
-    (own := tmp_path / "mine.safetensors").symlink_to(file)
-    assert file_digest(file) == file_digest(own) == SHA256
+    (link := tmp_path / "mine.safetensors").symlink_to(file)
+    assert file_digest(file) == file_digest(link) == SHA256
 
 
 def test_any_other_file_is_hashed(tmp_path):
