@@ -104,7 +104,7 @@ class HubHandler(Handler):
         if not folder.is_dir():
             self.reply(404, {"X-Error-Code": "EntryNotFound"})
             return
-        query = {name: own[0] for name, own in parse_qs(urlsplit(self.path).query).items()}
+        query = {name: values[0] for name, values in parse_qs(urlsplit(self.path).query).items()}
         paths = sorted(
             folder.rglob("*") if query["recursive"].lower() == "true" else folder.iterdir()
         )

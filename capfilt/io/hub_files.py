@@ -1,122 +1,110 @@
-"""The Hub's repositories as a file system. It allows few API calls, so listings are kept."""
+"""hf://, through huggingface_hub's HfFileSystem, with few calls of the Hub's rate-limited API."""
 
+import logging
 import posixpath
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
-import fsspec
+from huggingface_hub import HfFileSystem, get_session, hf_hub_url, parse_hf_uri
+from huggingface_hub.errors import HfHubHTTPError, HfUriError
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from capfilt.io.hub_requests import Details, Repository, list_tree, parse
+from capfilt.errors import UsageError
+from capfilt.io.downloads import Download
+from capfilt.io.remote import CONNECT_SECONDS, READ_SECONDS, T, status_error, with_retries
+from capfilt.io.responses import as_download, from_byte
+from capfilt.redaction import redact_record
 
 SECONDS_KEPT = 60
-# After so many, the folder that holds the latest ones is listed with all that is below it.
 FOLDERS_ONE_BY_ONE = 4
 
-
-class Tree:
-    """What has been listed of one repository."""
-
-    def __init__(self, repository: Repository) -> None:
-        self.repository = repository
-        self.folders: dict[str, dict[str, Details]] = {}
-        self.listed_singly: list[str] = []
-        self.last_listed = time.monotonic()
-
-    def entries(self, url: str, folder: str) -> dict[str, Details]:
-        """By name; none if there is no such folder. `url` is what messages name."""
-        if folder not in self.folders and self.may_hold(folder):
-            self.listed_singly.append(folder)
-            if len(self.listed_singly) <= FOLDERS_ONE_BY_ONE:
-                self.list(url, folder, whole=False)
-            else:
-                latest, self.listed_singly = self.listed_singly[-FOLDERS_ONE_BY_ONE:], []
-                self.list(url, posixpath.commonpath(latest), whole=True)
-        return self.folders.get(folder, {})
-
-    def may_hold(self, folder: str) -> bool:
-        """Whether the listings so far leave it possible that this is a folder."""
-        while folder:
-            folder, name = posixpath.split(folder)
-            if folder in self.folders:
-                return self.folders[folder].get(name, {}).get("type") == "directory"
-        return True
-
-    def list(self, url: str, folder: str, whole: bool) -> None:
-        found: dict[str, dict[str, Details]] = {folder: {}}
-        with suppress(FileNotFoundError):
-            for entry in list_tree(url, self.repository, folder, whole):
-                parent, name = posixpath.split(entry["path"])
-                is_file = entry["type"] == "file"
-                details = {"size": entry["size"], "blob_id": entry["oid"]} if is_file else {}
-                found.setdefault(parent, {})[name] = {"type": entry["type"], "size": 0} | details
-        self.folders |= found
-        self.last_listed = time.monotonic()
+logging.getLogger("huggingface_hub.utils._http").addFilter(redact_record)  # It logs each retry.
 
 
-class HubFiles(fsspec.AbstractFileSystem):  # type: ignore[misc]
-    """fsspec builds `glob` on these methods."""
+class HubFiles(HfFileSystem):
+    """The library lists, pages and retries. All threads share its listings for a minute."""
 
-    protocol = "hf"
+    cachable = False
 
     def __init__(self) -> None:
-        super().__init__()
-        self.trees: dict[Repository, Tree] = {}
-        self.lock = threading.Lock()  # Threads that ask at once wait for one listing.
+        # With more workers, the library makes Ctrl-C wait for a listing that has stalled.
+        super().__init__(max_workers=1)
+        self.lock, self.last_listed = threading.Lock(), time.monotonic()
+        self.invalidate_cache()
 
-    def forget(self) -> None:
-        self.trees = {}
+    def invalidate_cache(self, path: str | None = None) -> None:
+        super().invalidate_cache()
+        # The library's `info` would search a folder's whole listing for each file.
+        self.by_name: dict[str, dict[str, Any]] = {}
+        self.listed_singly: list[str] = []
 
-    def info(self, path: str, **_: Any) -> Details:
-        path = self._strip_protocol(path)
-        if inside := parse(f"hf://{path}")[1]:
-            details = self.entries(posixpath.dirname(path)).get(posixpath.basename(inside))
-        else:
-            details = {"type": "directory", "size": 0} if self.entries(path) else None
-        if not details:
-            raise FileNotFoundError(path)
-        return details | {"name": path}
+    def _repo_and_revision_exist(self, *_: Any, **__: Any) -> tuple[bool, None]:
+        return True, None  # Asking costs an API call, and the next request tells it anyway.
 
-    def ls(self, path: str, detail: bool = True, **_: Any) -> list[Any]:
-        path = self._strip_protocol(path)
-        found = [own | {"name": f"{path}/{name}"} for name, own in self.entries(path).items()]
-        return found if detail else [details["name"] for details in found]
+    def info(self, path: str, *_: Any, **__: Any) -> Any:
+        place = self.resolve_path(path)
+        folder, name = posixpath.split(place.unresolve())
+        if not place.path and self.entries(place.root):
+            return super().info(path)
+        if place.path and (details := self.entries(folder).get(name)):
+            return details
+        raise FileNotFoundError(path)
 
-    def find(self, path: str, maxdepth: int | None = None, **_: Any) -> dict[str, Details]:
-        """fsspec's own would leave out a folder whose listing fails, and say nothing."""
+    def ls(self, path: str, detail: bool = True, *_: Any, **__: Any) -> list[Any]:
+        found = self.entries(self.resolve_path(path).unresolve())
+        return [details if detail else details["name"] for details in found.values()]
 
-        def below(folder: str, depth: int) -> Iterator[Details]:
-            for details in self.ls(folder):
-                yield details
-                if details["type"] == "directory" and depth != maxdepth:
-                    yield from below(details["name"], depth + 1)
+    def entries(self, folder: str) -> dict[str, Any]:
+        """Return a folder's contents by name, or nothing if there is no such folder."""
+        parent, name = posixpath.split(folder)
+        if parent in self.dircache and name not in self.entries(parent):
+            return {}
+        if folder not in self.by_name:
+            found: list[Any] = []
+            with suppress(FileNotFoundError):
+                if folder not in self.dircache:
+                    self.list_ahead(folder)
+                found = super().ls(folder)
+            self.by_name[folder] = {posixpath.basename(entry["name"]): entry for entry in found}
+            self.last_listed = time.monotonic()
+        return self.by_name[folder]
 
-        return {details["name"]: details for details in below(path, 1)}
+    def list_ahead(self, folder: str) -> None:
+        """When many folders are asked for one by one, list their common parent as a whole."""
+        self.listed_singly.append(folder)
+        if len(self.listed_singly) > FOLDERS_ONE_BY_ONE:
+            parent, self.listed_singly = posixpath.commonpath(self.listed_singly[1:]), []
+            self.find(max(parent, self.resolve_path(folder).root, key=len))
 
-    def put_file(self, source: str, path: str) -> None:
-        fsspec.filesystem("hf").put_file(source, path)
-        self.forget()
+    def call(self, url: str, action: Callable[[Any], T]) -> T:
+        """Let one thread work at a time. The library retries, so a failure here is final."""
 
-    def cp_file(self, source: str, path: str) -> None:
-        self.info(source)
-        fsspec.filesystem("hf").cp_file(source, path)
-        self.forget()
+        def attempt() -> T:
+            try:
+                return action(self)
+            except HfUriError as error:
+                raise UsageError(f"{error} (the form is hf://datasets/OWNER/NAME/PATH)") from None
+            except HfHubHTTPError as error:
+                answer = error.response
+                raise status_error(url, answer.status_code, answer.headers) from None
 
-    def rm_file(self, path: str) -> None:
-        self.info(path)
-        fsspec.filesystem("hf").rm_file(path)
-        self.forget()
-
-    def entries(self, path: str) -> dict[str, Details]:
-        url = f"hf://{path}"
-        repository, folder = parse(url)
         with self.lock:
-            tree = self.trees.get(repository)
-            if not tree or time.monotonic() - tree.last_listed > SECONDS_KEPT:
-                tree = self.trees[repository] = Tree(repository)
-            return tree.entries(url, folder)
+            if time.monotonic() - self.last_listed > SECONDS_KEPT:
+                self.invalidate_cache()
+            return with_retries(url, attempt, retry=False)
 
 
-HUB = HubFiles()
+@contextmanager
+def download(url: str, offset: int) -> Iterator[Download]:
+    """The library's files list a folder to be opened, and resume without checking the ETag."""
+    uri = parse_hf_uri(url)
+    address = hf_hub_url(uri.id, uri.path_in_repo, repo_type=uri.type, revision=uri.revision)
+    headers = build_hf_headers() | from_byte(offset)
+    timeout = (CONNECT_SECONDS, READ_SECONDS, READ_SECONDS, None)
+    with get_session().stream("GET", address, headers=headers, timeout=timeout) as response:
+        yield as_download(
+            url, offset, response.status_code, response.headers, response.iter_bytes()
+        )

@@ -1,8 +1,11 @@
 """Tries a remote request again, for as long as that may help."""
 
 import logging
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from email.utils import mktime_tz, parsedate_tz
+from http.client import responses as status_names
 from typing import TypeVar
 
 from capfilt.errors import CapfiltError, describe
@@ -12,9 +15,11 @@ T = TypeVar("T")
 
 CONNECT_SECONDS, READ_SECONDS = 30, 60
 RETRY_DELAYS = (0.25, 1.0, 2.0, 5.0)
-# The Hugging Face Hub counts requests over five minutes.
-LONGEST_WAIT = 300
+LONGEST_WAIT = 300  # The Hugging Face Hub counts requests over five minutes.
 WAIT_WORTH_A_WARNING = 10
+TEMPORARY_STATUSES = (408, 425, 429)
+IF_REFUSED = "check or renew the token or password"
+IF_HUB_REFUSES = "check the name, and set HF_TOKEN if the repository is private or gated"
 
 log = logging.getLogger("capfilt")
 
@@ -37,10 +42,39 @@ class Busy(CapfiltError):
         self.wait = wait
 
 
-def with_retries(url: str, action: Callable[[], T]) -> T:
-    """Each library has its own errors; whatever the last attempt raises becomes an OSError.
-    It is not chained to the library's, whose message may hold a token."""
-    delays = list(RETRY_DELAYS)
+def status_error(url: str, status: int, headers: Mapping[str, str]) -> Exception:
+    """Return the error to raise for an HTTP status other than success."""
+    if status in (404, 410):
+        return FileNotFoundError()
+    answer = f"the server answered {status} {status_names.get(status, '')}".strip()
+    if reason := headers.get("X-Error-Message"):
+        answer += f": {reason}"
+    if status >= 500 or status in TEMPORARY_STATUSES:
+        return Busy(answer, seconds_to_wait(headers))
+    if status in (401, 403):
+        answer += f"; {IF_HUB_REFUSES if url.startswith('hf://') else IF_REFUSED}"
+    elif status == 407:
+        answer += "; check the proxy's user and password"
+    return Unreachable.at(url, answer)
+
+
+def seconds_to_wait(headers: Mapping[str, str]) -> float:
+    asked = headers.get("Retry-After", "").strip()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked):
+        return float(asked)
+    if date := parsedate_tz(asked):
+        return mktime_tz(date) - time.time()
+    # The Hub says how many requests remain (r), and when it starts to count again (t).
+    spent = re.search(r"\br=0; *t=(\d+)", headers.get("RateLimit", ""))
+    return int(spent[1]) if spent else 0
+
+
+def with_retries(url: str, action: Callable[[], T], retry: bool = True) -> T:
+    """Call `action` until it works. If no attempt does, raise an OSError that names `url`.
+
+    The library's error is not chained to it, because its message may hold a token.
+    """
+    delays = list(RETRY_DELAYS) if retry else []
     while True:
         try:
             return action()

@@ -9,6 +9,7 @@ import secrets
 import shutil
 import stat
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -17,9 +18,10 @@ from functools import cache, partial
 from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
 
 import fsspec
+from cachetools import cached
 
 from capfilt.errors import UsageError, describe
-from capfilt.io import hub_files, hub_requests, web
+from capfilt.io import web
 from capfilt.io.downloads import ResumingReader, download
 from capfilt.io.remote import with_retries
 from capfilt.redaction import without_secrets
@@ -45,9 +47,16 @@ def filesystem(protocol: str) -> Any:
         ) from error
 
 
+@cached({}, condition=threading.Condition())
+def hub_filesystem() -> Any:
+    from capfilt.io.hub_files import HubFiles  # huggingface_hub is slow to import.
+
+    return HubFiles()
+
+
 def forget_listings() -> None:
-    """What is listed from now on is up to date."""
-    hub_files.HUB.forget()
+    """Drop the Hub's listings, which are the only ones that are kept."""
+    hub_filesystem.cache_clear()
 
 
 def is_special(mode: int) -> bool:
@@ -115,11 +124,14 @@ class Location:
 
     @property
     def without_secrets(self) -> str:
-        """The URL without its `user:password@` and its query: what a renewed token leaves."""
+        """The URL without its `user:password@` and its query, to compare or to order inputs.
+
+        The path stays, and may hold a secret. To show a URL, use `redaction.redacted`.
+        """
         return self.url if self.is_local else without_secrets(self.url)
 
     def resolve(self, path: str) -> "Location":
-        """A path that starts from this folder. A URL keeps its host, and passes on its token."""
+        """Follow a relative path from this folder. A URL keeps its host and its query."""
         if self.is_local:
             return Location.of(posixpath.join(self.url, path))
         host, _, folder = self._without_query().partition("://")[2].partition("/")
@@ -206,7 +218,7 @@ class Location:
         self.write_bytes(json.dumps(value, indent=indent).encode() + b"\n")
 
     def move_to(self, target: "Location") -> None:
-        """Within one storage. The target changes at once, and is never half there."""
+        """Move the file within one storage. The target is never seen half written."""
         if not self.is_local:
             self._call(lambda fs: fs.cp_file(self.url, target.url))
         else:
@@ -237,7 +249,7 @@ class Location:
         return FileInfo(self, details["type"] == "directory", size, f"{size}:{mark}", special)
 
     def _followed(self, details: dict[str, Any]) -> FileInfo:
-        """A dead link stays in the listing, so that reading it fails and nothing goes missing."""
+        """Describe what a link points to. A dead link stays listed, so that reading it fails."""
         return (self.info() if details.get("islink") else None) or self._describe(details)
 
     def _without_query(self) -> str:
@@ -249,33 +261,33 @@ class Location:
 
     @property
     def _is_on_hub(self) -> bool:
-        return hub_requests.is_in_repository(self.url)
-
-    @property
-    def _filesystem(self) -> Any:
-        return hub_files.HUB if self._is_on_hub else filesystem(self.protocol)
+        return self.url.startswith("hf://") and not self.url.startswith("hf://buckets/")
 
     def _reader(self) -> ResumingReader:
         if self._is_on_hub:
-            download_from = partial(hub_requests.download, self.url)
+            from capfilt.io import hub_files
+
+            connect = partial(hub_files.download, self.url)
         elif self.is_http:
-            download_from = partial(web.download, self._filesystem, self.url)
+            connect = partial(web.download, filesystem(self.protocol), self.url)
         else:
-            download_from = partial(download, self._filesystem, self.url, VERSION_KEYS)
-        return ResumingReader(self.url, download_from)
+            connect = partial(download, filesystem(self.protocol), self.url, VERSION_KEYS)
+        return ResumingReader(self.url, connect)
 
     def _call(self, action: Callable[[Any], T]) -> T:
-        fs = self._filesystem
+        if self._is_on_hub:
+            return hub_filesystem().call(self.url, action)
+        fs = filesystem(self.protocol)
         return action(fs) if self.is_local else with_retries(self.url, lambda: action(fs))
 
     def _fresh(self, action: Callable[[Any], T]) -> T:
         if not (self.is_local or self._is_on_hub):
-            self._filesystem.invalidate_cache()
+            filesystem(self.protocol).invalidate_cache()
         return self._call(action)
 
 
 def for_each(action: Callable[[Location], T], locations: Sequence[Location]) -> list[T]:
-    """Many small operations. Remote ones mostly wait, so they overlap."""
+    """Apply `action` to each location. Remote requests mostly wait, so they run on threads."""
     if all(location.is_local for location in locations):
         return list(map(action, locations))
     pool = ThreadPoolExecutor(REQUESTS_AT_ONCE)

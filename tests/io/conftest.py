@@ -1,4 +1,5 @@
 import os
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +12,9 @@ from tests.servers import serve
 def pauses(monkeypatch):
     """The seconds between attempts, which are noted and not waited."""
     noted = []
-    monkeypatch.setattr(remote, "time", SimpleNamespace(sleep=noted.append))
+    clock = SimpleNamespace(sleep=noted.append, time=time.time)
+    monkeypatch.setattr(remote, "time", clock)
+    monkeypatch.setattr("huggingface_hub.utils._http.time", clock)
     return noted
 
 
@@ -19,6 +22,12 @@ def pauses(monkeypatch):
 def no_proxies(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def hub_is_offline(monkeypatch):
+    """No test reaches the real Hub. Those that have a mock of it turn this off."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
 @pytest.fixture

@@ -1,3 +1,6 @@
+import logging
+import traceback
+from unittest.mock import Mock, call
 from urllib.parse import urlsplit
 
 import huggingface_hub
@@ -11,13 +14,14 @@ from capfilt.io import hub_files
 from capfilt.io.storage import Location, forget_listings
 from tests import helpers
 from tests.helpers import jpeg, pairs, results, write
+from tests.own_models import INSTANT
 from tests.servers import hub_server
 
 SET = "hf://datasets/owner/set"
 
 
 @pytest.fixture(autouse=True)
-def hub(data, monkeypatch):
+def hub(data, monkeypatch, hub_is_offline):
     with hub_server(data) as server:
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -86,13 +90,14 @@ def test_names_and_versions_are_those_of_the_library(hub, many, revision):
     library = huggingface_hub.HfFileSystem(endpoint=hub.url, skip_instance_cache=True)
     theirs = library.glob(pattern := f"{SET}{revision}/**/*.tar", detail=True)
     assert [(info.location.url, info.version) for info in Location(pattern).glob()] == [
-        (f"hf://{name}", f"{own['size']}:{own['blob_id']}") for name, own in sorted(theirs.items())
+        (f"hf://{name}", f"{file['size']}:{file['blob_id']}")
+        for name, file in sorted(theirs.items())
     ]
 
 
-def test_a_run_equals_a_local_one(hub, data, run, tmp_path, models):
-    assert capfilt.run(SET, run, **models).complete
-    capfilt.run(data, tmp_path / "local", **models)
+def test_a_run_equals_a_local_one(hub, data, run, tmp_path):
+    assert capfilt.run(SET, run, **INSTANT).complete
+    capfilt.run(data, tmp_path / "local", **INSTANT)
     assert results(run) == results(tmp_path / "local")
     assert len(api_calls(hub)) <= 2
 
@@ -102,14 +107,15 @@ def test_only_the_page_that_was_refused_is_asked_for_again(hub, many, pauses):
     limit = (429, {"Retry-After": "30"})
     hub.intercept = lambda request: "cursor=50" in request.path and not pauses and limit
     assert len(Location(f"{SET}/train").children()) == 60
-    assert (pauses, len(api_calls(hub))) == ([30], 4)
+    assert (pauses, len(api_calls(hub))) == ([31], 4)  # The library adds a second.
 
 
 def test_a_folder_that_cannot_be_listed_is_not_left_out(hub, many):
+    Location(SET).children()
     hub.intercept = lambda request: "/train" in request.path and (500, {})
     with pytest.raises(OSError, match="500"):
         Location(f"{SET}/**/*.tar").glob()
-    assert len(api_calls(hub)) == 6
+    assert len(api_calls(hub)) == 1 + 6
 
 
 def test_a_listing_is_not_kept_for_ever(hub, data, cli, monkeypatch):
@@ -145,3 +151,31 @@ def test_a_proxy_is_used(hub, data, monkeypatch):
         monkeypatch.setenv("HTTP_PROXY", proxy.url)
         assert Location(f"{SET}/00.tar").info()
     assert (hub.requests, proxy.requests) == (0, 1)
+
+
+def test_a_move_is_a_copy_and_a_removal(monkeypatch):
+    library, root = Mock(), Location(SET)
+    monkeypatch.setattr(huggingface_hub.HfFileSystem, "cp_file", library.cp_file)
+    monkeypatch.setattr(huggingface_hub.HfFileSystem, "rm_file", library.rm_file)
+    (root / "a").move_to(root / "b")
+    assert library.mock_calls == [call.cp_file(f"{SET}/a", f"{SET}/b"), call.rm_file(f"{SET}/a")]
+
+
+def test_a_sign_in_page_is_neither_a_listing_nor_a_file(hub):
+    hub.intercept = lambda request: (200, {"Content-Type": "text/html"}, b"<html>Sign in</html>")
+    with pytest.raises(OSError, match="can't reach"):
+        Location(SET).children()
+    with pytest.raises(OSError, match="sign in"):
+        Location(f"{SET}/00.tar").open()
+
+
+@pytest.mark.parametrize("status", [403, 500])
+@pytest.mark.parametrize("use", [Location.info, Location.open])
+def test_no_secret_of_a_signed_redirect_is_shown(hub, caplog, monkeypatch, status, use):
+    monkeypatch.setattr(logging.getLogger("huggingface_hub"), "propagate", True)
+    monkeypatch.setattr(constants, "ENDPOINT", f"{hub.url}/s3cr3t")
+    hub.intercept = lambda request: (302, {"Location": f"{hub.cdn.url}/s3cr3t/a?Sig=s3cr3t"})
+    hub.cdn.intercept = lambda request: (status, {})
+    with pytest.raises(OSError, match=str(status)) as caught:
+        use(Location(f"{SET}/00.tar"))
+    assert "s3cr3t" not in "".join(traceback.format_exception(caught.value)) + caplog.text

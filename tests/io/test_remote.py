@@ -54,25 +54,24 @@ def bucket(s3_server, data):
 
 
 @pytest.fixture
-def local_results(data, tmp_path, models):
-    capfilt.run(data, tmp_path / "local", format=FORMATS, **models)
+def local_results(data, tmp_path):
+    capfilt.run(data, tmp_path / "local", format=FORMATS, **INSTANT)
     return results(tmp_path / "local")
 
 
-def test_s3_in_and_out_equals_a_local_run(
-    bucket, s3_server, local_results, models, tmp_path, vit_images
-):
-    capfilt.run(f"{bucket}/in", f"{bucket}/run", format=FORMATS, threshold=0, **models)
-    vit_images.clear()
+def test_s3_in_and_out_equals_a_local_run(bucket, s3_server, local_results, tmp_path, monkeypatch):
+    capfilt.run(f"{bucket}/in", f"{bucket}/run", format=FORMATS, threshold=0, **INSTANT)
+    for method in ("Colours.caption", "ColourFilter.score"):
+        monkeypatch.setattr(f"tests.own_models.{method}", lambda *_: pytest.fail("model work"))
     capfilt.run(f"{bucket}/in/*.tar", f"{bucket}/run", threshold=0.5)
-    assert (vit_images, capfilt.status(f"{bucket}/run").exported) == ([], 3)
+    assert capfilt.status(f"{bucket}/run").exported == 3
     s3_server.invalidate_cache()
     s3_server.get(f"{bucket}/run/", f"{tmp_path}/fetched/", recursive=True)
     assert results(tmp_path / "fetched") == local_results
 
 
-def test_a_replaced_s3_object_is_noticed(bucket, s3_server, run, models):
-    capfilt.run(f"{bucket}/in/{{00..02}}.tar", run, **models)
+def test_a_replaced_s3_object_is_noticed(bucket, s3_server, run):
+    capfilt.run(f"{bucket}/in/{{00..02}}.tar", run, **INSTANT)
     s3_server.pipe(f"{bucket}/in/01.tar", helpers.tar_bytes(helpers.sample_members(range(20, 25))))
     capfilt.run(f"{bucket}/in", run)
     assert {row["key"] for row in helpers.decisions(run) if row["shard"] == "01.tar"} == {
@@ -147,7 +146,7 @@ def test_folders_manifests_and_parquet_from_s3_and_http(bucket, s3_server, http,
 
 
 @pytest.mark.parametrize("ranges", [True, False])
-def test_http_connections_that_break_mid_shard(http, data, tmp_path, run, models, ranges):
+def test_http_connections_that_break_mid_shard(http, data, tmp_path, run, ranges):
     filler = [(f"{seed:04d}.bin", random.Random(seed).randbytes(10**6)) for seed in range(5, 10)]
     helpers.write_tar(data / "01.tar", sorted([*helpers.sample_members(range(5, 10)), *filler]))
     starts = []
@@ -158,15 +157,15 @@ def test_http_connections_that_break_mid_shard(http, data, tmp_path, run, models
         return start + 2 * 10**6 if ranges or len(starts) % 2 else None
 
     http.ranges, http.statuses, http.breaks = ranges, [503, 500, 429], breaks
-    assert capfilt.run(http.url + "/{00..02}.tar?token=a", run, threshold=0, **models).complete
+    assert capfilt.run(http.url + "/{00..02}.tar?token=a", run, threshold=0, **INSTANT).complete
     assert any(starts) == ranges
-    capfilt.run(data, tmp_path / "local", threshold=0, **models)
+    capfilt.run(data, tmp_path / "local", threshold=0, **INSTANT)
     assert results(run) == results(tmp_path / "local")
 
 
-def test_retries_are_bounded_and_a_rerun_recovers(http, local_results, run, models):
+def test_retries_are_bounded_and_a_rerun_recovers(http, local_results, run):
     http.breaks = lambda name, _: 5000 if name == "01.tar" else None
-    summary = capfilt.run(http.url + "/{00..02}.tar", run, salvage=True, format=FORMATS, **models)
+    summary = capfilt.run(http.url + "/{00..02}.tar", run, salvage=True, format=FORMATS, **INSTANT)
     assert "can't reach" in summary.shards_failed["01.tar"]
     assert (summary.samples_read, summary.shards_salvaged) == (10, {})
     assert http.requests < 60

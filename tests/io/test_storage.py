@@ -1,5 +1,4 @@
 import os
-from unittest.mock import Mock, call
 
 import pytest
 
@@ -45,11 +44,3 @@ def test_a_folder_passes_on_its_token():
     root = Location.of("https://me:pw@example.org/set/images?sig=a//b/")
     assert (root / "a.jpg").url == "https://me:pw@example.org/set/images/a.jpg?sig=a//b/"
     assert root.resolve("../../../a.jpg").url == "https://me:pw@example.org/a.jpg?sig=a//b/"
-
-
-def test_a_move_on_the_hub_is_a_copy_and_a_removal(monkeypatch):
-    client, root = Mock(), Location("hf://datasets/owner/name")
-    monkeypatch.setattr("fsspec.filesystem", lambda protocol: client)
-    monkeypatch.setattr("capfilt.io.hub_files.HubFiles.info", lambda self, path: {})
-    (root / "a").move_to(root / "b")
-    assert client.mock_calls == [call.cp_file(f"{root}/a", f"{root}/b"), call.rm_file(f"{root}/a")]

@@ -3,7 +3,6 @@ import random
 import time
 from email.utils import formatdate
 
-import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -13,6 +12,7 @@ from capfilt.errors import ChangedWhileRead
 from capfilt.io.storage import Location
 from tests import helpers
 from tests.helpers import jpeg, pairs, write
+from tests.own_models import INSTANT
 from tests.servers import digest, serve
 
 OLD, NEW = (random.Random(seed).randbytes(3 * 2**20) for seed in range(2))
@@ -89,7 +89,7 @@ def test_parquet_replaced_between_its_footer_and_its_rows(http, data):
         pq.ParquetFile(file).read()
 
 
-def test_a_change_is_not_salvaged(http, data, run, models):
+def test_a_change_is_not_salvaged(http, data, run):
     def change_and_break(name, start):
         if name == "01.tar":
             helpers.write_tar(data / name, helpers.sample_members(range(http.requests, 99)))
@@ -97,7 +97,7 @@ def test_a_change_is_not_salvaged(http, data, run, models):
         return None
 
     http.breaks = change_and_break
-    summary = capfilt.run(http.url + "/{00..02}.tar", run, salvage=True, **models)
+    summary = capfilt.run(http.url + "/{00..02}.tar", run, salvage=True, **INSTANT)
     assert "changed while it was being read" in summary.shards_failed["01.tar"]
     assert (summary.samples_read, summary.shards_salvaged) == (10, {})
 
@@ -143,7 +143,8 @@ def test_what_is_no_sign_in_page(http, name, kind, body):
 def test_retry_after(http, pauses, use, status, headers, pause):
     http.intercept = lambda request: not pauses and (status, headers)
     assert use(Location(f"{http.url}/00.tar"))
-    assert (pauses, http.requests) == ([pause], 2)
+    # After a HEAD that fails, fsspec tries GET.
+    assert (pauses, http.requests) == ([pause], 3 if use is Location.info else 2)
 
 
 def test_a_pause_past_the_limit_is_not_made(http, pauses):
@@ -156,12 +157,13 @@ def test_a_pause_past_the_limit_is_not_made(http, pauses):
 
 @pytest.mark.parametrize("marks", MARKS)
 @pytest.mark.parametrize("head", [None, (403, {}), (200, {"Content-Length": None, "ETag": "h"})])
-def test_versions_are_those_that_fsspec_gave(http, marks, head):
+def test_versions_stay_those_that_name_stored_runs(http, data, marks, head):
     http.marks = MARKS[marks]
     http.intercept = lambda request: request.command == "HEAD" and head
-    theirs = fsspec.filesystem("http").info(url := f"{http.url}/00.tar")
-    mark = theirs.get("ETag") or theirs.get("Last-Modified") or ""
-    assert Location(url).info().version == f"{theirs['size']}:{mark}"
+    contents = (data / "00.tar").read_bytes()
+    sent = (head[1] if head else {}) | http.marks(contents)
+    mark = sent.get("ETag") or sent.get("Last-Modified") or ""
+    assert Location(f"{http.url}/00.tar").info().version == f"{len(contents)}:{mark}"
 
 
 def test_an_empty_file(http, data):
