@@ -61,8 +61,11 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+# Tests start dozens of interpreters, and without cached bytecode each would compile capfilt anew.
+# A worker that runs out of tests takes some of another's, so a slow file does not end alone.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+		$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 test-gpu: $(READY)
 	$(BIN)/pytest -m gpu

@@ -16,20 +16,18 @@ CONTEXT = multiprocessing.get_context("spawn")  # forking.py turns each spawn in
 
 
 @contextmanager
-def started(target, *arguments):
-    """A process that runs the function, and is killed if it outlasts the block."""
-    child = CONTEXT.Process(target=target, args=arguments)
+def started_command(arguments, log, fault=None, at=None, limits=None):
+    """A process, which is killed if it outlasts the block. `log` gets its output, and `log`.events
+    each change that it makes to the disk."""
+    child = CONTEXT.Process(
+        target=child_main, args=([*map(str, arguments)], log, fault, at, limits)
+    )
     child.start()
     try:
         yield child
     finally:
         child.kill()
         child.join()
-
-
-def started_command(arguments, log, fault=None, at=None, limits=None):
-    """`log` gets the output, and `log`.events each change made to the disk."""
-    return started(child_main, [*map(str, arguments)], log, fault, at, limits)
 
 
 def run_child(arguments, log, fault=None, at=None, limits=None):

@@ -1,6 +1,6 @@
 """The fork server imports this once, so that no process forked from it spends seconds on imports.
 
-Import nothing else from here, and run no model: a fork would lose the threads that this starts.
+Run no model here: a fork would lose the threads that it starts.
 """
 
 import gc
@@ -8,10 +8,11 @@ import importlib
 import pkgutil
 
 import capfilt
+from capfilt.reporting import page
 from tests import forking
 
 # capfilt and its libraries import these only when they first need them.
-LATE_IMPORTS = ["jinja2", "pandas", "pytest", "torch._dynamo", "webdataset"]
+LATE_IMPORTS = ["pandas", "pydantic.main", "pytest", "torch._dynamo", "webdataset"]
 
 gc.disable()
 for module in pkgutil.walk_packages(capfilt.__path__, "capfilt."):
@@ -19,6 +20,7 @@ for module in pkgutil.walk_packages(capfilt.__path__, "capfilt."):
         importlib.import_module(module.name)
 for name in LATE_IMPORTS:
     importlib.import_module(name)
+page.template()
 gc.freeze()
 gc.enable()
 forking.take_shortcuts()

@@ -1,5 +1,4 @@
 import json
-import subprocess
 import threading
 import time
 
@@ -10,6 +9,7 @@ from capfilt import Captioner, UsageError
 from capfilt.backends import server as backend
 from capfilt.backends.answers import CUT_SHORT, EMPTY, REFUSED
 from tests import helpers
+from tests.children import started_command
 from tests.helpers import captions, jpeg, text
 from tests.servers import chat_server, completion, echo
 
@@ -174,8 +174,8 @@ def test_a_kill_loses_only_the_requests_in_flight(server, options, tmp_path, run
     data, ended = helpers.write_shards(tmp_path / "data", shards=1, each=15), threading.Event()
     server.reply = lambda r: (server.requests.index(r) < 9 or ended.wait(120)) and echo(r)
     arguments = helpers.flags(options | {"api_concurrency": 2})
-    with subprocess.Popen(helpers.command("run", data, "-o", run, *arguments)) as process:
-        while len(server.requests) < 9 + 2 and process.poll() is None:
+    with started_command(["run", data, "-o", run, *arguments], tmp_path / "log") as process:
+        while len(server.requests) < 9 + 2 and process.is_alive():
             time.sleep(0.05)
         process.kill()
     ended.set()

@@ -8,6 +8,7 @@ from urllib.parse import urlencode, urlsplit
 import pytest
 
 import capfilt
+from capfilt.reviewing import server
 from tests import helpers
 
 MARKUP = '</bdi><script>document.title="ran"</script><img src=x onerror="alert(1)">{{ 7*7 }} 100%'
@@ -84,7 +85,8 @@ class Client:
 
 
 @pytest.fixture
-def serve():
+def serve(monkeypatch):
+    monkeypatch.setattr(server, "SECONDS_BETWEEN_LOOKS", 0.005)  # Closing waits for the next look.
     with ExitStack() as servers:
         yield lambda run: Client(servers.enter_context(capfilt.review(run, port=0)).url)
 
