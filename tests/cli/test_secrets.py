@@ -149,6 +149,14 @@ def test_training(url, captioner, tmp_path, cli, command):
     assert leaks(tmp_path / "model", [outcome]) == []
 
 
+@pytest.mark.parametrize("command", ["eval filter", "calibrate"])
+def test_measuring(url, run, cli, command):
+    options = ["--filter", INSTANT["filter"], "--json"]
+    outcomes = [cli(*command.split(), url(name), *options) for name in ("00.tar", "02.tar")]
+    assert [outcome.status for outcome in outcomes] == [0, 1]
+    assert leaks(run, outcomes) == []
+
+
 @pytest.mark.parametrize("path", ["{00..02}.tar", "a.csv", "{0..1}.jpg"])
 def test_a_renewed_token_in_the_path_resumes(data, run, tmp_path, monkeypatch, path):
     for seed in range(2):

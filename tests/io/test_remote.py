@@ -1,11 +1,13 @@
 import itertools
 import random
+import threading
 
 import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from moto.server import ThreadedMotoServer
+from moto.server import create_backend_app
+from werkzeug.serving import WSGIRequestHandler, make_server
 
 import capfilt
 from capfilt import UsageError
@@ -19,13 +21,20 @@ from tests.own_models import INSTANT
 FORMATS = ["webdataset", "parquet", "folder"]
 
 
+class QuietHandler(WSGIRequestHandler):
+    def log(self, *_):
+        pass
+
+
 @pytest.fixture(scope="module")
 def s3_server(tmp_path_factory):
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
+    # Only S3: moto's whole server would search all its services for each request.
+    app = create_backend_app("s3")
+    server = make_server("127.0.0.1", 0, app, threaded=True, request_handler=QuietHandler)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     nothing = str(tmp_path_factory.mktemp("aws") / "nothing")
     environment = {
-        "AWS_ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()),
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.port}",
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_ACCESS_KEY_ID": "dummy",
         "AWS_SECRET_ACCESS_KEY": "dummy",
@@ -42,7 +51,7 @@ def s3_server(tmp_path_factory):
         s3.connect()
         assert s3.s3.meta.endpoint_url == environment["AWS_ENDPOINT_URL"]
         yield s3
-    server.stop()
+    server.shutdown()
 
 
 @pytest.fixture
@@ -59,7 +68,12 @@ def local_results(data, tmp_path):
     return results(tmp_path / "local")
 
 
-def test_s3_in_and_out_equals_a_local_run(bucket, s3_server, local_results, tmp_path, monkeypatch):
+def test_s3_in_and_out_equals_a_local_run(bucket, s3_server, tmp_path, monkeypatch):
+    for seed in range(3):  # Small shards, because each file of a folder takes many requests.
+        shard = helpers.tar_bytes(helpers.sample_members([seed]))
+        s3_server.pipe(f"{bucket}/in/0{seed}.tar", shard)
+        write(tmp_path / f"small/0{seed}.tar", shard)
+    capfilt.run(tmp_path / "small", tmp_path / "local", format=FORMATS, **INSTANT)
     capfilt.run(f"{bucket}/in", f"{bucket}/run", format=FORMATS, threshold=0, **INSTANT)
     for method in ("Colours.caption", "ColourFilter.score"):
         monkeypatch.setattr(f"tests.own_models.{method}", lambda *_: pytest.fail("model work"))
@@ -67,7 +81,8 @@ def test_s3_in_and_out_equals_a_local_run(bucket, s3_server, local_results, tmp_
     assert capfilt.status(f"{bucket}/run").exported == 3
     s3_server.invalidate_cache()
     s3_server.get(f"{bucket}/run/", f"{tmp_path}/fetched/", recursive=True)
-    assert results(tmp_path / "fetched") == local_results
+    assert results(tmp_path / "fetched") == results(tmp_path / "local")
+    assert {row["kept"] for row in helpers.decisions(tmp_path / "local")} == {True, False}
 
 
 def test_a_replaced_s3_object_is_noticed(bucket, s3_server, run):
