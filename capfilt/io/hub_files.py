@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from huggingface_hub import HfFileSystem, get_session, hf_hub_url, parse_hf_uri
-from huggingface_hub.errors import HfHubHTTPError, HfUriError
+from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HfUriError
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from capfilt.errors import UsageError
@@ -67,7 +67,8 @@ class HubFiles(HfFileSystem):
             with suppress(FileNotFoundError):
                 if folder not in self.dircache:
                     self.list_ahead(folder)
-                found = super().ls(folder)
+                # The library lists a file as its own contents.
+                found = [entry for entry in super().ls(folder) if entry["name"] != folder]
             self.by_name[folder] = {posixpath.basename(entry["name"]): entry for entry in found}
             self.last_listed = time.monotonic()
         return self.by_name[folder]
@@ -87,6 +88,8 @@ class HubFiles(HfFileSystem):
                 return action(self)
             except HfUriError as error:
                 raise UsageError(f"{error} (the form is hf://datasets/OWNER/NAME/PATH)") from None
+            except EntryNotFoundError:
+                raise FileNotFoundError from None
             except HfHubHTTPError as error:
                 answer = error.response
                 raise status_error(url, answer.status_code, answer.headers) from None

@@ -138,6 +138,7 @@ def test_a_download_resumes_unless_the_file_has_changed(hub, data):
 
 
 def test_what_is_not_there(hub):
+    assert Location(f"{SET}/00.tar").children() == {}
     with pytest.raises(UsageError, match="does not exist"):
         pairs(f"{SET}/no/such.tar")
     with pytest.raises(OSError, match=r"401.*HF_TOKEN"):
@@ -159,6 +160,9 @@ def test_a_move_is_a_copy_and_a_removal(monkeypatch):
     monkeypatch.setattr(huggingface_hub.HfFileSystem, "rm_file", library.rm_file)
     (root / "a").move_to(root / "b")
     assert library.mock_calls == [call.cp_file(f"{SET}/a", f"{SET}/b"), call.rm_file(f"{SET}/a")]
+    library.cp_file.side_effect = huggingface_hub.errors.EntryNotFoundError
+    with pytest.raises(FileNotFoundError):
+        (root / "a").move_to(root / "b")
 
 
 def test_a_sign_in_page_is_neither_a_listing_nor_a_file(hub):
