@@ -67,8 +67,9 @@ class HubFiles(HfFileSystem):
             with suppress(FileNotFoundError):
                 if folder not in self.dircache:
                     self.list_ahead(folder)
-                # The library lists a file as its own contents.
-                found = [entry for entry in super().ls(folder) if entry["name"] != folder]
+                found = super().ls(folder)
+            # The library lists a file as its own contents.
+            found = [entry for entry in found if entry["name"] != folder]
             self.by_name[folder] = {posixpath.basename(entry["name"]): entry for entry in found}
             self.last_listed = time.monotonic()
         return self.by_name[folder]
