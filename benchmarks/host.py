@@ -33,11 +33,11 @@ from capfilt.backends import base
 from capfilt.backends.blip.pixels import QuickSquash
 from capfilt.io.images import Squash
 from capfilt.io.storage import Location
-from capfilt.pipeline.annotate.passes import prepare
-from capfilt.pipeline.annotate.stage import annotate
+from capfilt.pipeline.annotate.step import annotate
+from capfilt.pipeline.resolve.step import for_models
 from capfilt.progress import SILENT
 from capfilt.records import SYNTHETIC, Text
-from capfilt.store.state import RunDir
+from capfilt.store.state import read_run
 from tests import helpers
 from tests.own_models import INSTANT
 
@@ -124,11 +124,11 @@ def host(tars: list[Path], folder: Path, resize: type[Squash] = QuickSquash) -> 
     """The stage that `run` gives to the models, in one process, with its checks and its tables."""
     shutil.rmtree(folder, ignore_errors=True)
     capfilt.plan(tars, folder, **INSTANT)
-    run = RunDir(Location.of(folder))
+    run, models = for_models(read_run(Location.of(folder)), caption=True, score=True)
     spec = InstantSpec("instant", run.settings, resize(SIDE))
-    models = replace(prepare(run, caption=True, score=True), captioner=spec, scorer=spec)
+    models = replace(models, captioner=spec, scorer=spec)
     cost = cost_of(lambda: annotate(run, models, SILENT))
-    assert len(run.scored()) == len(tars), run.failures()
+    assert len(run.scored()) == len(tars), run.failed
     return cost
 
 

@@ -22,7 +22,7 @@ from capfilt.io.storage import Location
 from capfilt.io.tables import read_table, to_bytes
 from capfilt.readers.reading import open_dataset, read_dataset
 from capfilt.settings.reading import InputSettings
-from capfilt.store.state import RunDir
+from capfilt.store.state import read_run
 from tests import helpers
 
 MEMORY_CAP = 4 * 10**9
@@ -78,7 +78,7 @@ def scored_run(data: Path, run: Path, models: list[str]) -> None:
     measure("run", data / "00000.tar", "-o", run, *models)
     (run / "report.html").unlink()  # Or every selection would bring it up to date.
     measure("plan", data, "-o", run)
-    stored = RunDir(Location.of(run))
+    stored = read_run(Location.of(run))
     for done in (stored.captions, stored.scores):
         for shard in stored.shards[1:]:
             os.link(stored.table(done, stored.shards[0]).url, stored.table(done, shard).url)
@@ -116,7 +116,7 @@ def threshold(folder: Path, models: list[str]) -> None:
 def whole_run(folder: Path, models: list[str]) -> None:
     """A tenth of the images and texts are copies: half of these of the same few, half of any."""
     scored_run(copies(folder / "data", 5000, 1000), run := folder / "run", models)
-    stored, rng = RunDir(Location.of(run)), np.random.default_rng(0)
+    stored, rng = read_run(Location.of(run)), np.random.default_rng(0)
     table = read_table(stored.table(stored.scores, stored.shards[0]))[0]
     sample, rows = table["position"].to_numpy(), len(table)
 

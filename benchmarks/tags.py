@@ -19,7 +19,7 @@ from capfilt.backends.resolve import Resolver
 from capfilt.evaluate.filter import auc
 from capfilt.io import images
 from capfilt.io.prefetch import batched
-from capfilt.pipeline.probes import Probe
+from capfilt.pipeline.tag_vectors import TagVector
 from capfilt.readers.reading import open_dataset, read_dataset
 from capfilt.settings.reading import InputSettings
 from capfilt.settings.run import BackendSettings
@@ -99,7 +99,7 @@ def main(data, half, cache):
     kinds, real = stored["kinds"], np.isin(stored["kinds"], REAL)
 
     def scores(tag):
-        return Probe.of(tag, reader, spec.is_calibrated).scores(stored["vectors"])
+        return TagVector.of(tag, reader, spec.is_calibrated).scores(stored["vectors"])
 
     print(f"{'':30}{'found':>12}{'wrongly':>12}{'AUC':>8}")
     for name, tag in SHIPPED_TAGS.items():

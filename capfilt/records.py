@@ -1,4 +1,4 @@
-"""The values that pass between stages."""
+"""The values that pass between the steps."""
 
 import hashlib
 import json
@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from capfilt.redaction import without_secrets
+
 T = TypeVar("T")
 Layout = Literal["webdataset", "parquet", "arrow", "files"]
-# Its URL, size and version. For a zip's member, see formats/containers/zips.py.
+# Its URL, size and version. For a zip's member, see readers/containers/zips.py.
 ListedFile = tuple[str, int, str]
 # Unicode's names for scripts, such as Latin or Cyrillic. None stands for all.
 Scripts = Sequence[str] | None
@@ -51,7 +53,7 @@ class Shard:
     index: int
     """Its place in the plan, which never changes. It numbers the output files."""
     name: str
-    """What users know it by. It also seeds the sampling."""
+    """What users know it by."""
     layout: Layout
     url: str
     version: str
@@ -74,6 +76,14 @@ class Shard:
     @property
     def identity(self) -> tuple[str, int, bool]:
         return self.url, self.part, self.trusted
+
+    @property
+    def order(self) -> tuple[str, str, int]:
+        """Sorts shards by their inputs alone, whereas `index` depends on which was added first.
+
+        A folder's shards are all equal in it: their samples are ordered by key.
+        """
+        return without_secrets(self.url), self.url, 0 if self.layout == "files" else self.part
 
     @property
     def stored_as(self) -> tuple[str, str]:
@@ -135,24 +145,37 @@ class ScoredText(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CleanSample:
-    """What a writer gets: an image with one kept text or, one per image, with all of them."""
+class KeptSample:
+    """An output sample, as the decisions describe it: an image with one kept text or, under
+    `--one-per-image`, with all of them."""
 
     id: str
     """Unique in the output, and free of dots."""
     image_id: str
     shard: str
-    source: Sample
-    image: bytes | None
-    suffix: str
+    key: str
+    position: int
+    checksum: str
     width: int
     height: int
     texts: tuple[ScoredText, ...]
-    name: str | None = None
-    """With `--keep-names`: its path in a folder, without a suffix."""
-    embedding: Any = None
+    """As they are written, with any trigger word."""
+    decided_text: str
+    """The main text as it stands in the decisions."""
+    name: str | None
+    """Its path in a folder, without a suffix, unless that is its id."""
+    embedding: Any
     """For the `embeddings` format: the image's vector, as a NumPy array."""
 
     @property
     def main(self) -> ScoredText:
         return self.texts[0]
+
+
+@dataclass(frozen=True)
+class CleanSample(KeptSample):
+    """What a writer gets: a kept sample, joined with the input."""
+
+    source: Sample
+    image: bytes | None
+    suffix: str

@@ -37,6 +37,20 @@ def run_child(arguments, log, fault=None, at=None, limits=None):
         return child.exitcode
 
 
+def run_parts_at_once(arguments, folder):
+    """Runs parts 1/2 and 2/2 of a command, and checks that both end well."""
+    logs = [folder / "part-1.log", folder / "part-2.log"]
+    with (
+        started_command([*arguments, "--part=1/2"], logs[0]) as first,
+        started_command([*arguments, "--part=2/2"], logs[1]) as second,
+    ):
+        for child, log in zip((first, second), logs, strict=True):
+            child.join(120)
+            assert (child.exitcode, "without --part" in log.read_text()) == (0, True), (
+                log.read_text()
+            )
+
+
 def events(log):
     return [json.loads(line) for line in Path(f"{log}.events").read_text().splitlines()]
 

@@ -20,7 +20,8 @@ from capfilt.settings.group import PathLike, flag
 from capfilt.settings.run import BackendSettings
 from capfilt.settings.scoring import ENSEMBLE
 from capfilt.settings.training import FilterTuningSettings
-from capfilt.store.state import RunDir
+from capfilt.store.run import Run
+from capfilt.store.state import existing_run
 
 if TYPE_CHECKING:
     from capfilt.train.ensemble.fitting import Fitting
@@ -31,17 +32,17 @@ FOR_CORRECTIONS = {"adapter": True, "warmup_steps": 3}
 log = logging.getLogger("capfilt")
 
 
-def as_run(given: PathLike | Dataset) -> RunDir | None:
+def as_run(given: PathLike | Dataset) -> Run | None:
     if isinstance(given, Dataset) or (root := Location.of(given)).is_http or not is_run(root):
         return None
-    return RunDir.existing(root)
+    return existing_run(root)
 
 
-def runs_among(inputs: Inputs) -> list[RunDir]:
+def runs_among(inputs: Inputs) -> list[Run]:
     return [run for own in each_of(inputs) if (run := as_run(own))]
 
 
-def captioner_defaults(run: RunDir, given: Mapping[str, Any]) -> dict[str, Any]:
+def captioner_defaults(run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     """An adapter on the run's own BLIP, at the size that it ran at."""
     if "captioner" in given:
         return FOR_CORRECTIONS
@@ -118,7 +119,7 @@ def starting_recipe(name: str, output: Location) -> recipes.Recipe:
     return recipes.read_recipe(name)
 
 
-def from_marks(run: RunDir, output: Location) -> "Fitting":
+def from_marks(run: Run, output: Location) -> "Fitting":
     from capfilt.pipeline.feedback import marked
 
     return marked(run, starting_recipe(run.applied_settings["filter"], output))

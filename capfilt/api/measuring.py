@@ -3,9 +3,11 @@
 import logging
 from typing import TYPE_CHECKING, Any
 
+from capfilt.api.cleaning import opened_with
 from capfilt.api.models import split_models
 from capfilt.io.storage import Location
-from capfilt.pipeline.plan import plan_inputs
+from capfilt.pipeline.plan.step import plan
+from capfilt.pipeline.resolve.settings import with_given
 from capfilt.progress import SILENT, Progress
 from capfilt.readers.paths import Inputs, refuse_results
 from capfilt.settings.group import PathLike
@@ -20,7 +22,6 @@ from capfilt.settings.measuring import (
 )
 from capfilt.settings.recipes import read_recipe
 from capfilt.settings.run import Settings
-from capfilt.store.opening import locked
 
 if TYPE_CHECKING:
     from capfilt.evaluate.calibrate import Calibration
@@ -60,15 +61,13 @@ def calibrate(
             inputs, CalibrateSettings.build(recipe, options), progress, given
         )
     refuse_results(inputs, Location.of(run_dir))
-    with locked(Location.of(run_dir), True, for_run) as run:
+    with opened_with(run_dir, None, for_run, create=True) as (opened, run):
         recorded = {name: value for name, value in run.settings.flat().items() if name in shared}
         settings = CalibrateSettings.build(recorded, recipe, options)
         result = calibrating.calibrate(inputs, settings, progress, given)
-        if not run.shards:
-            plan_inputs(run, inputs, prune=False)
         found: dict[str, Any] = {result.setting: result.recommended.threshold}
-        run.settings = Settings.build(run.settings.flat(), found)
-        run.save()
+        run = with_given(run, found)
+        run = opened.save(run if run.shards else plan(run, inputs))
         scored_with, now = run.scores.settings if run.scores else {}, run.settings.flat()
         if any(scored_with.get(name, now[name]) != now[name] for name in for_run):
             log.warning(

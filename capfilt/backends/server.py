@@ -144,8 +144,9 @@ class ServerCaptioner(CaptionBackend):
         """
         for image, image_seed in zip(batch.images, batch.seeds, strict=True):
             prompt = self.prompt.filled(image.sample)
+            place = batch.journal and batch.journal.shard_name, image.sample.position
             for number in range(self.settings.num_captions):
-                key = fingerprint(image.sample.position, image_seed, image.checksum, prompt, number)
+                key = fingerprint(place, image.checksum, prompt, number)
                 seed = int(fingerprint(self.settings.seed, image_seed, number), 16) % 2**31
                 yield key, image.views[self.spec.view], prompt, seed
 

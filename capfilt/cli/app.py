@@ -29,6 +29,13 @@ Config = Annotated[
 Prune = Annotated[
     bool, typer.Option("--prune", help="Give up the results of inputs that are gone or damaged.")
 ]
+DiscardEdits = Annotated[
+    bool,
+    typer.Option(
+        "--discard-edits",
+        help="Move unclear changes in RUN/folder to RUN/work/edited, and write those files again.",
+    ),
+]
 Limit = Annotated[
     int | None,
     typer.Option("--limit", metavar="N", help="Try N samples, and estimate the whole job."),

@@ -6,12 +6,24 @@ import typer
 
 from capfilt.api import cleaning as api
 from capfilt.cli import views
-from capfilt.cli.app import AsJson, Config, Inputs, Limit, NewRun, Prune, Run, Show, app
+from capfilt.cli.app import (
+    AsJson,
+    Config,
+    DiscardEdits,
+    Inputs,
+    Limit,
+    NewRun,
+    Prune,
+    Run,
+    Show,
+    app,
+)
 from capfilt.cli.console import complain, out, print_json, progress_bars
 from capfilt.cli.flags import with_flags
 from capfilt.display import plain
 from capfilt.pipeline.status import Status
 from capfilt.pipeline.summary import Summary
+from capfilt.redaction import redacted
 from capfilt.settings.captioning import (
     CandidateSettings,
     CaptionSettings,
@@ -19,12 +31,12 @@ from capfilt.settings.captioning import (
     SparingSettings,
 )
 from capfilt.settings.exporting import ExportSettings
+from capfilt.settings.layout import REPORT_FILE
 from capfilt.settings.reading import HumanSettings, InputSettings, ReadSettings
 from capfilt.settings.run import Settings
 from capfilt.settings.running import CacheSettings, InferenceSettings, WorkerSettings
 from capfilt.settings.scoring import ScoringSettings
 from capfilt.settings.selecting import SelectSettings
-from capfilt.store.ownership import REPORT_FILE
 from capfilt.writers.registry import WRITERS
 
 # The settings that `caption` and `score` both take.
@@ -39,6 +51,7 @@ def run(
     config: Config = None,
     prune: Prune = False,
     limit: Limit = None,
+    discard_edits: DiscardEdits = False,
     show: Show = 0,
     **options: Any,
 ) -> None:
@@ -48,7 +61,14 @@ def run(
     """
     with progress_bars() as progress:
         summary = api.run(
-            inputs, output, config=config, prune=prune, limit=limit, progress=progress, **options
+            inputs,
+            output,
+            config=config,
+            prune=prune,
+            limit=limit,
+            discard_edits=discard_edits,
+            progress=progress,
+            **options,
         )
     end_with_summary(summary, output, show, exported=True, reported=True)
 
@@ -91,10 +111,23 @@ def select(run: Run, config: Config = None, show: Show = 0, **options: Any) -> N
 
 @app.command()
 @with_flags(ExportSettings, HumanSettings, WorkerSettings)
-def export(run: Run, config: Config = None, prune: Prune = False, **options: Any) -> None:
+def export(
+    run: Run,
+    config: Config = None,
+    prune: Prune = False,
+    discard_edits: DiscardEdits = False,
+    **options: Any,
+) -> None:
     """Write what is kept."""
     with progress_bars() as progress:
-        summary = api.export(run, config=config, prune=prune, progress=progress, **options)
+        summary = api.export(
+            run,
+            config=config,
+            prune=prune,
+            discard_edits=discard_edits,
+            progress=progress,
+            **options,
+        )
     end_with_summary(summary, run, exported=True)
 
 
@@ -144,12 +177,13 @@ def end_with_summary(
     if show:
         views.show_decisions(api.decisions(run), show)
     views.show_summary(summary)
+    folder = redacted(run).rstrip("/")
     if part := summary.settings.get("part"):
         out.print(f"That is part {part}. When all have ended, run this again without --part.")
     elif summary.pairs_written:
         for format in summary.settings["format"]:
             out.print(
-                plain(f"{run.rstrip('/')}/{format}  {WRITERS[format].hint}".rstrip()),
+                plain(f"{folder}/{format}  {WRITERS[format].hint}".rstrip()),
                 soft_wrap=True,
             )
     elif summary.pairs_outdated and not exported:
@@ -159,7 +193,7 @@ def end_with_summary(
     if summary.complete and not (part or summary.pairs_kept):
         complain("warning", "nothing was kept; try a lower --threshold or another --policy")
     if reported and not part:
-        out.print(plain(f"{run.rstrip('/')}/{REPORT_FILE}"), soft_wrap=True)
+        out.print(plain(f"{folder}/{REPORT_FILE}"), soft_wrap=True)
     if summary.estimate:
         views.show_estimate(summary.estimate)
     is_short = exported and not part and summary.samples_lacking

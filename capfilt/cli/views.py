@@ -12,8 +12,7 @@ from capfilt.cli.console import out, pace
 from capfilt.display import clock, plain
 from capfilt.pipeline.inspect import Inspection
 from capfilt.pipeline.status import Status
-from capfilt.pipeline.summary import Summary
-from capfilt.pipeline.trial import Estimate
+from capfilt.pipeline.summary import Estimate, Summary
 from capfilt.pipeline.verify import Verification
 from capfilt.rules.reasons import PASSED_OVER
 
@@ -127,8 +126,8 @@ def show_verification(result: Verification) -> None:
         out.print(f"All is as decided: {result.pairs:,} pairs, in {result.files:,} files.")
     else:
         out.print(
-            "Remove any file that is not as it was written, unless you have edited it; "
-            "`capfilt run` mends the rest, and takes in edited sidecars."
+            "Remove any shard that is not as it was written. "
+            "`capfilt run` mends the rest, and takes in your edits to RUN/folder."
         )
 
 

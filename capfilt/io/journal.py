@@ -8,10 +8,10 @@ from capfilt.io.storage import Location, for_each
 
 
 class Journal:
-    """One shard's. Each answer is a file, since an object store can't append to one."""
+    """One shard's answers. Each is a file, since an object store can't append to one."""
 
-    def __init__(self, folder: Location, stem: str) -> None:
-        self.folder, self.prefix = folder, f"{stem}-"
+    def __init__(self, folder: Location, stem: str, shard_name: str = "") -> None:
+        self.folder, self.prefix, self.shard_name = folder, f"{stem}-", shard_name
 
     def _list(self) -> set[str]:
         return {name for name in self.folder.names() if name.startswith(self.prefix)}
@@ -23,7 +23,9 @@ class Journal:
     def recall(self, key: str) -> Any:
         """An answer that an earlier attempt at the shard was given, or None."""
         name = f"{self.prefix}{key}.json"
-        return recalled(self.folder / name, lambda own: own) if name in self._from_before else None
+        return (
+            recalled(self.folder / name, lambda read: read) if name in self._from_before else None
+        )
 
     def keep(self, key: str, answer: Any) -> None:
         (self.folder / f"{self.prefix}{key}.json").write_json(answer, indent=None)

@@ -23,7 +23,7 @@ LEASE = ".lease"
 LEASE_SECONDS = 60.0
 RENEWALS_PER_LEASE = 20
 NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
-PARTS, PRECISIONS = "work/parts", "work/precisions"
+PARTS = "work/parts"
 
 log = logging.getLogger("capfilt")
 
@@ -73,7 +73,7 @@ def renewal(file: Location) -> tuple[int, int] | None:
 
 
 def lapsed(files: list[Location]) -> dict[Location, object]:
-    """Those whose leases go unrenewed. All are watched at once, by this machine's clock."""
+    """Watch these locks for one lease's time, and return those whose holders did not renew."""
     silent: dict[Location, object] = {file: seen for file in files if (seen := renewal(file))}
     deadline = time.monotonic() + LEASE_SECONDS
     while silent and time.monotonic() < deadline:
@@ -83,24 +83,19 @@ def lapsed(files: list[Location]) -> dict[Location, object]:
 
 
 def parts_leases(root: Location) -> list[Location]:
-    return [
-        root / folder / name.removesuffix(LEASE)
-        for folder in (PARTS, PRECISIONS)
-        if root.is_local
-        for name in (root / folder).names()
-        if name.endswith(LEASE)
-    ]
+    names = (root / PARTS).names() if root.is_local else ()
+    return [root / PARTS / name.removesuffix(LEASE) for name in names if name.endswith(LEASE)]
 
 
 def remove_leases(silent: dict[Location, object]) -> None:
-    """Only for the holder of the run's lock, without which nobody takes a part's lease."""
+    """The caller must hold the run's lock, so that no part takes one of the leases meanwhile."""
     for file, seen in silent.items():
         if renewal(file) == seen:
             os.remove(file.url + LEASE)
 
 
 def outwait_killed_parts(root: Location) -> None:
-    """For a part, before its turn: the wait would keep all the others from theirs."""
+    """A part calls this before it takes the run's lock, since the wait would block the others."""
     if silent := lapsed(parts_leases(root)):
         with turn(root):
             remove_leases(silent)
@@ -123,34 +118,14 @@ def whole_run(root: Location) -> Iterator[None]:
 
 
 def turn(root: Location) -> AbstractContextManager[None]:
+    """The run's lock, which parts take one after another, each for a moment."""
     return held(root / "work/lock", busy(root), PART_PATIENCE_SECONDS)
 
 
-def running_already(root: Location) -> str:
-    return f"this --part is running in {root} already"
-
-
 def one_part(root: Location, index: int, parts: int) -> AbstractContextManager[None]:
-    return held(root / PARTS / f"{index}-of-{parts}", running_already(root))
-
-
-def part_in_precision(
-    root: Location, index: int, parts: int, precision: str
-) -> AbstractContextManager[None]:
-    """Tells the parts that start later which precision to take."""
-    return held(root / PRECISIONS / f"{precision}-{index}-of-{parts}", running_already(root))
-
-
-def first_held(folder: Location) -> str | None:
-    names = sorted(name for name in folder.names() if LEASE not in name)
-    return next((name for name in names if is_held(folder / name)), None)
+    return held(root / PARTS / f"{index}-of-{parts}", f"this --part is running in {root} already")
 
 
 def has_running_parts(root: Location) -> bool:
-    return bool(first_held(root / PARTS))
-
-
-def precision_of_parts(root: Location) -> str | None:
-    """That of the parts that are running, or about to."""
-    name = first_held(root / PRECISIONS)
-    return name and name.partition("-")[0]
+    names = (name for name in (root / PARTS).names() if LEASE not in name)
+    return any(is_held(root / PARTS / name) for name in names)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from capfilt.io.damage import DamagedFile
-from capfilt.io.storage import Location
+from capfilt.io.storage import Location, for_each
 
 GROUP_ROWS = 10_000
 GROUP_BYTES = 32 * 2**20
@@ -62,6 +62,17 @@ def read_table(location: Location) -> tuple[pa.Table, dict[str, str]]:
         raise
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise DamagedFile.at(location) from error
+
+
+def damaged_among(tables: list[Location]) -> list[Location]:
+    def is_damaged(table: Location) -> bool:
+        try:
+            read_table(table)
+        except DamagedFile:
+            return True
+        return False
+
+    return [t for t, is_bad in zip(tables, for_each(is_damaged, tables), strict=True) if is_bad]
 
 
 def iterate_rows(table: pa.Table) -> Iterator[dict[str, Any]]:

@@ -15,13 +15,14 @@ from capfilt.io.storage import Location
 from capfilt.io.tables import read_table, write_rows
 from capfilt.readers.reading import read_shard
 from capfilt.records import Shard
+from capfilt.rules.apply_corrections import NetEffect, Row
 from capfilt.rules.corrected import is_among
+from capfilt.rules.corrections import Corrections
 from capfilt.rules.scores import probability
-from capfilt.rules.wishes import Row, Wishes
 from capfilt.settings.reading import ReadSettings
 from capfilt.store.audit import read_audit
-from capfilt.store.corrections import Corrections, read_corrections
-from capfilt.store.state import RunDir
+from capfilt.store.corrections import read_corrections
+from capfilt.store.run import Run
 from capfilt.train.ensemble.examples import Example
 from capfilt.train.ensemble.fitting import Fitting
 
@@ -30,7 +31,7 @@ PAIRS = pa.schema({"image": pa.binary(), "text": pa.list_(pa.string())})
 log = logging.getLogger("capfilt")
 
 
-def save_corrected(run: RunDir, file: Location) -> None:
+def save_corrected(run: Run, file: Location) -> None:
     """As Parquet: each picture with the texts that a person has written, chosen or kept for it."""
     corrections = read_corrections(run.root)
     wanted = {
@@ -57,11 +58,11 @@ def save_corrected(run: RunDir, file: Location) -> None:
 
 
 def vouched(corrections: Corrections, checksum: str, key: str | None) -> list[str]:
-    wishes = Wishes(corrections.of(checksum, key))
-    return [] if wishes.picture == "drop" else list(wishes.kept)
+    effect = NetEffect(corrections.of(checksum, key))
+    return [] if effect.picture == "drop" else list(effect.kept)
 
 
-def pictures(run: RunDir, wanted: set[str]) -> Iterator[tuple[str, str, bytes]]:
+def pictures(run: Run, wanted: set[str]) -> Iterator[tuple[str, str, bytes]]:
     """Checksum, key and bytes. A shard whose scores show that it has none of them is not read."""
     scored = dict(run.scored())
     for shard in run.shards:
@@ -70,12 +71,10 @@ def pictures(run: RunDir, wanted: set[str]) -> Iterator[tuple[str, str, bytes]]:
             if not pc.any(is_among(table, "checksum", list(wanted))).as_py():
                 continue
         reading = of.reading if of else run.settings.to(ReadSettings)
-        yield from (own for own in pictures_of(run, shard, reading) if own[0] in wanted)
+        yield from (found for found in pictures_of(run, shard, reading) if found[0] in wanted)
 
 
-def pictures_of(
-    run: RunDir, shard: Shard, reading: ReadSettings
-) -> Iterator[tuple[str, str, bytes]]:
+def pictures_of(run: Run, shard: Shard, reading: ReadSettings) -> Iterator[tuple[str, str, bytes]]:
     try:
         for sample in read_shard(run.with_entries(shard), reading):
             if sample.image:
@@ -84,7 +83,7 @@ def pictures_of(
         log.warning("can't read all of %s: %s", shard.name, describe(error))
 
 
-def marked(run: RunDir, start: Recipe) -> Fitting:
+def marked(run: Run, start: Recipe) -> Fitting:
     """The run's marks, with the signals that it has stored. No model is needed."""
     if not (marks := read_audit(run.root).marks):
         raise UsageError(

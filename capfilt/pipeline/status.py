@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 
 from capfilt.io.damage import DamagedFile
 from capfilt.io.tables import read_table
-from capfilt.pipeline.correcting import is_corrected
 from capfilt.pipeline.export.survey import Survey
-from capfilt.pipeline.select import selected, total
 from capfilt.store.corrections import read_corrections
-from capfilt.store.state import RunDir
+from capfilt.store.decisions import selected, total
+from capfilt.store.run import Run
 
 RECENT_SHARDS = 10
 
@@ -36,13 +35,13 @@ class Status:
     """As in the summary, for the shards that are selected."""
 
 
-def status(run: RunDir) -> Status:
-    scored, failed, corrections = run.scored(), run.failures(), read_corrections(run.root)
-    selection = [own for own in selected(run) if is_corrected(own.receipt, corrections)]
-    web = [shard for shard in run.shards if not shard.trusted]
+def status(run: Run) -> Status:
+    scored, failed, corrections = run.scored(), run.failed, read_corrections(run.root)
+    selection = [one for one in selected(run) if one.is_corrected(corrections)]
+    web = run.web_shards
     output = Survey(run, selection)
     unwritten = {stem for pack in output.pending for stem in pack.inputs}
-    unwritten |= {stem for piece in output.old for stem in piece.inputs}
+    unwritten |= {stem for _, old in output.old for stem in old.inputs}
     latest = run.scores or run.captions
     done = run.having(latest, web)
     notes = []
@@ -58,7 +57,7 @@ def status(run: RunDir) -> Status:
         captioned=len(run.having(run.captions, web)),
         scored=len(scored),
         selected=len(selection),
-        exported=sum(own.shard.stem not in unwritten for own in selection),
+        exported=sum(one.shard.stem not in unwritten for one in selection),
         pending=len(run.shards) - len({shard.name for shard, _ in scored} | failed.keys()),
         failed=failed,
         samples_per_second=workers * samples / seconds if seconds else None,

@@ -1,17 +1,35 @@
 """What a run has come to: `summary.json`, and what the API returns."""
 
+import logging
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from capfilt.pipeline.audit import measured_error_rate
-from capfilt.pipeline.select import Selected, total
-from capfilt.pipeline.trial import Estimate, estimate
+from capfilt.errors import UsageError
+from capfilt.io.tables import read_table
+from capfilt.pipeline.audited import ErrorRate, error_rate, examine, present_order
 from capfilt.records import SYNTHETIC
 from capfilt.redaction import redacted
-from capfilt.rules.audited import ErrorRate
-from capfilt.store.migrations import FORMAT_VERSION
-from capfilt.store.ownership import SUMMARY_FILE, TOP
-from capfilt.store.state import RunDir
+from capfilt.settings.layout import SUMMARY_FILE
+from capfilt.store.audit import AUDIT, read_audit
+from capfilt.store.claims import TOP, Claims
+from capfilt.store.corrections import read_corrections
+from capfilt.store.decisions import Selected, total
+from capfilt.store.passes import Pass
+from capfilt.store.run import FORMAT_VERSION, Run
+
+log = logging.getLogger("capfilt")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """For the whole job, extrapolated from its trial."""
+
+    samples: int
+    pairs_kept: int
+    seconds: float | None
+    """Of captioning and scoring, for one worker like the trial's."""
+    tokens: dict[str, int] = field(default_factory=dict)
+    """As in the summary."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +59,7 @@ class Summary:
     candidates_passed_over: int = 0
     """Those of the synthetic `texts_read` that lost to a better candidate."""
     pairs_outdated: int = 0
-    """Those in the output that are of an earlier selection or input, or in a damaged file."""
+    """Those in the output that are of an earlier selection or input, or in a changed file."""
     samples_lacking: dict[str, int] = field(default_factory=dict)
     """How many lack `captions`, or `scores`, that were skipped and that the rules would now use."""
     error_rate: ErrorRate | None = None
@@ -63,15 +81,16 @@ class Summary:
         """An error rate that has not been measured is left out."""
         return {k: v for k, v in asdict(self).items() if k != "error_rate" or v}
 
-    def save(self, run: RunDir) -> None:
-        run.ledger.claim(TOP, [SUMMARY_FILE])
+    def save(self, run: Run) -> None:
+        Claims(run).claim(TOP, [SUMMARY_FILE])
         (run.root / SUMMARY_FILE).write_json(self.as_json())
 
 
 def summarize(
-    run: RunDir, selection: list[Selected], pairs_written: int = 0, pairs_outdated: int = 0
+    run: Run, selection: list[Selected], pairs_written: int = 0, pairs_outdated: int = 0
 ) -> Summary:
-    failed, kept = run.failures(), total(selection, "texts_kept")
+    part = run.settings.sharing.part
+    failed, kept = run.failed, total(selection, "texts_kept")
     return Summary(
         format_version=FORMAT_VERSION,
         samples_read=sum(selected.receipt["samples_read"] for selected in selection),
@@ -87,7 +106,8 @@ def summarize(
         shards_salvaged={
             s.shard.name: s.receipt["salvaged"] for s in selection if s.receipt["salvaged"]
         },
-        settings=redacted(dict(sorted(run.applied_settings.items()))),
+        settings=redacted(dict(sorted(run.applied_settings.items())))
+        | ({"part": part} if part else {}),
         models=redacted(run.models),
         estimate=estimate(run, selection),
         tokens=total(selection, "tokens"),
@@ -96,3 +116,43 @@ def summarize(
         samples_lacking=total(selection, "samples_lacking"),
         error_rate=measured_error_rate(run, selection),
     )
+
+
+def estimate(run: Run, selection: list[Selected]) -> Estimate | None:
+    read = sum(selected.receipt["samples_read"] for selected in selection)
+    if not (whole := run.whole_samples) or not read:
+        return None
+    kept = sum(total(selection, "texts_kept").values())
+    # One pass notes its whole time in both tables, but the scores may have been made again alone.
+    seconds = max(seconds_a_sample(run, of) for of in (run.captions, run.scores))
+    tokens = {name: round(n * whole / read) for name, n in total(selection, "tokens").items()}
+    return Estimate(whole, round(kept * whole / read), seconds * whole or None, tokens)
+
+
+def seconds_a_sample(run: Run, of: Pass | None) -> float:
+    notes = [read_table(run.table(of, shard))[1] for shard in run.having(of, run.shards) if of]
+    timed = sum(int(note["samples"]) - int(note.get("recalled", 0)) for note in notes)
+    return sum(float(note["seconds"]) for note in notes) / timed if timed else 0
+
+
+def measured_error_rate(run: Run, selection: list[Selected]) -> ErrorRate | None:
+    """As the marks of `capfilt review` measure it. Without marks, no decision is read."""
+    try:
+        audit = read_audit(run.root)
+    except UsageError as error:  # That is no reason to hold back the data.
+        log.warning("no error rate is stated: %s", error)
+        return None
+    if not audit.marks or run.settings.sharing.part:
+        return None
+    order = present_order(run, audit, read_corrections(run.root))
+    shards = [
+        examine(selected.shard.name, read_table(selected.decisions(run))[0], audit.marks, order)
+        for selected in selection
+    ]
+    if not (measured := error_rate(shards, order)) and any(shard.kept for shard in shards):
+        log.warning(
+            "no error rate is stated: the marks in %s are no random sample of what is now kept; "
+            "go on with the audit in `capfilt review`",
+            run.root / AUDIT,
+        )
+    return measured

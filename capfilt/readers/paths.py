@@ -12,8 +12,7 @@ from capfilt.io.prefetch import batched
 from capfilt.io.storage import FileInfo, Location, for_each
 from capfilt.readers.finding import braces
 from capfilt.settings.group import PathLike
-from capfilt.store.ownership import RESULTS
-from capfilt.store.state import STATE_FILE
+from capfilt.settings.layout import RESULTS, STATE, WORK
 
 LOOKED_UP_AT_ONCE = 1000
 CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
@@ -41,8 +40,8 @@ def each_of(inputs: Inputs) -> Iterator[PathLike | Dataset]:
     if isinstance(inputs, str | os.PathLike | Dataset):
         yield inputs
     elif isinstance(inputs, Collection | Iterator) and not hasattr(inputs, "columns"):
-        for own in inputs:
-            yield from each_of(own)
+        for inner in inputs:
+            yield from each_of(inner)
     else:
         raise UsageError(
             f"can't read a {type(inputs).__name__}; an input is a path, a URL or a datasets.Dataset"
@@ -50,11 +49,11 @@ def each_of(inputs: Inputs) -> Iterator[PathLike | Dataset]:
 
 
 def locations_of(inputs: Inputs) -> list[Location]:
-    return [Location.of(own) for own in each_of(inputs) if not isinstance(own, Dataset)]
+    return [Location.of(path) for path in each_of(inputs) if not isinstance(path, Dataset)]
 
 
 def datasets_of(inputs: Inputs) -> list[Dataset]:
-    return [own for own in each_of(inputs) if isinstance(own, Dataset)]
+    return [given for given in each_of(inputs) if isinstance(given, Dataset)]
 
 
 def is_hidden(name: str) -> bool:
@@ -62,13 +61,13 @@ def is_hidden(name: str) -> bool:
 
 
 def is_run(folder: Location) -> bool:
-    return (folder / STATE_FILE).info() is not None
+    return (folder / WORK / STATE).info() is not None
 
 
 def is_result(location: Location, run: Location | None) -> bool:
     if not (run and location.is_within(run)):
         return False
-    return run.is_within(location) or any(location.is_within(run / n) for n in (*RESULTS, "work"))
+    return run.is_within(location) or any(location.is_within(run / n) for n in (*RESULTS, WORK))
 
 
 def refuse_results(inputs: Inputs, run: Location) -> None:
@@ -134,7 +133,7 @@ def glob(pattern: Location, run: Location | None) -> list[FileInfo]:
 def walk(at: Location, run: Location | None, above: Sequence[Location] = ()) -> Iterator[FileInfo]:
     """Files and folders under a folder, except what is hidden and what any capfilt run wrote."""
     children = at.children()
-    if above and ((run and at.is_within(run)) or ("work" in children and is_run(at))):
+    if above and ((run and at.is_within(run)) or (WORK in children and is_run(at))):
         return
     for name, info in children.items():
         if not (is_hidden(name) or info.is_special):

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from capfilt.records import SYNTHETIC, WEB
 from capfilt.rules import reasons
-from capfilt.rules.rules import best_of_each
 from capfilt.rules.scores import Mask, Numbers, comparable, is_source, numbers
+from capfilt.rules.verdicts import best_of_each
 from capfilt.settings.selecting import SelectSettings
 
 STEPS = 100

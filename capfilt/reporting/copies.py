@@ -12,13 +12,12 @@ import pyarrow.compute as pc
 from capfilt.copies.descriptor import opened
 from capfilt.io import images
 from capfilt.io.damage import DamagedFile
-from capfilt.pipeline.copies.matching import read_all
-from capfilt.pipeline.copies.testsets import all_files
-from capfilt.pipeline.select import Selected
 from capfilt.records import evenly
 from capfilt.reporting.galleries import THUMBNAIL, Card
 from capfilt.rules import reasons
-from capfilt.store.state import RunDir
+from capfilt.store.decisions import Selected
+from capfilt.store.run import Run
+from capfilt.store.testsets import all_files, read_all
 
 PAIRS = 12
 # Pictures are read from the input, which may be remote, so only a few shards are used.
@@ -31,7 +30,7 @@ class Pair:
     matched: Card
 
 
-def near_duplicates(run: RunDir, selection: list[Selected]) -> list[Pair]:
+def near_duplicates(run: Run, selection: list[Selected]) -> list[Pair]:
     """Return some near-duplicates, on cards that have no pictures yet."""
     shards = {selected.shard.name: selected for selected in selection}
 
@@ -46,7 +45,7 @@ def near_duplicates(run: RunDir, selection: list[Selected]) -> list[Pair]:
     return [Pair(c, kept_for(c.rows[0])) for c in copies if c.rows[0]["matched_shard"] in shards]
 
 
-def test_copies(run: RunDir, selection: list[Selected]) -> list[Pair]:
+def test_copies(run: Run, selection: list[Selected]) -> list[Pair]:
     """A test picture is shown by its stored thumbnail, so its input is not read."""
     copies = dropped(run, selection, reasons.LIKE_TEST_SET)
     pictures = thumbnails(run, {card.rows[0]["matched_checksum"] for card in copies})
@@ -59,7 +58,7 @@ def test_copies(run: RunDir, selection: list[Selected]) -> list[Pair]:
     return [Pair(card, original(card)) for card in copies]
 
 
-def dropped(run: RunDir, selection: list[Selected], reason: str) -> list[Card]:
+def dropped(run: Run, selection: list[Selected], reason: str) -> list[Card]:
     """Some pictures that were dropped for that reason, each matched to another one."""
 
     def cards(of: Selected) -> Iterator[Card]:
@@ -73,7 +72,7 @@ def dropped(run: RunDir, selection: list[Selected], reason: str) -> list[Card]:
     return evenly(list({c.rows[0]["matched_checksum"]: c for c in found}.values()), PAIRS)
 
 
-def thumbnails(run: RunDir, checksums: set[str]) -> dict[str, str]:
+def thumbnails(run: Run, checksums: set[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     with suppress(DamagedFile, FileNotFoundError):
         for table in read_all(all_files(run) if checksums else ()):

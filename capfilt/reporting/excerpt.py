@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from capfilt.io.tables import iterate_rows
-from capfilt.pipeline.select import Selected
 from capfilt.records import SYNTHETIC, WEB, evenly
 from capfilt.reporting.census import checksums, occurrences
 from capfilt.rules.scores import comparable
-from capfilt.store.state import RunDir
+from capfilt.store.decisions import Selected
+from capfilt.store.run import Run
 
 MOST_SHARDS, MOST_ROWS = 50, 50_000
 SUSPECTS = 100
@@ -46,7 +46,7 @@ class Language:
 class Excerpt:
     """The first rows of shards from across the run."""
 
-    def __init__(self, run: RunDir, selection: list[Selected]) -> None:
+    def __init__(self, run: Run, selection: list[Selected]) -> None:
         self.before, self.after = Language(), Language()
         self.kept = {WEB: Language(), SYNTHETIC: Language()}
         self.found_in: dict[str, Selected] = {}
@@ -68,9 +68,7 @@ class Excerpt:
         self.common_images = [image for image, _ in images.most_common(SUSPECTS)]
         self.common_texts = [text for text, _ in texts.most_common(SUSPECTS)]
 
-    def _first_rows(
-        self, run: RunDir, shards: list[Selected]
-    ) -> Iterator[tuple[Selected, pa.Table]]:
+    def _first_rows(self, run: Run, shards: list[Selected]) -> Iterator[tuple[Selected, pa.Table]]:
         room = MOST_ROWS
         for done, selected in enumerate(shards):
             decisions = selected.contenders(run)

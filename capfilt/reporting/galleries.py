@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from capfilt.errors import CapfiltError, UnusableSample, describe
 from capfilt.io import images
 from capfilt.io.tables import iterate_rows
-from capfilt.pipeline.select import Selected
 from capfilt.readers.reading import read_shard
 from capfilt.records import EDITED, SYNTHETIC, WEB, evenly
 from capfilt.settings.selecting import SelectSettings
-from capfilt.store.state import RunDir
+from capfilt.store.decisions import Selected
+from capfilt.store.run import Run
 
 # Each gallery's title, with whether its samples keep a web text and whether they keep a caption.
 FATES = {
@@ -46,7 +46,7 @@ class Card:
         return any(row["kept"] and row["source"] == source for row in self.rows)
 
 
-def choose_cards(run: RunDir, selection: list[Selected]) -> dict[str, list[Card]]:
+def choose_cards(run: Run, selection: list[Selected]) -> dict[str, list[Card]]:
     cards = [card for of in evenly(selection, MOST_SHARDS) for card in first_cards(run, of)]
     judged = [card for card in cards if not card.keeps(EDITED)]
     chosen = {
@@ -58,13 +58,13 @@ def choose_cards(run: RunDir, selection: list[Selected]) -> dict[str, list[Card]
     return chosen | {"Near the threshold": nearest(cards, run.settings.selecting)}
 
 
-def first_cards(run: RunDir, of: Selected) -> Iterator[Card]:
+def first_cards(run: Run, of: Selected) -> Iterator[Card]:
     rows = iterate_rows(of.contenders(run))
     for _, sample_rows in islice(groupby(rows, lambda row: row["position"]), MOST_SAMPLES):
         yield Card(of, list(sample_rows))
 
 
-def card_of_image(run: RunDir, of: Selected, checksum: str) -> Card:
+def card_of_image(run: Run, of: Selected, checksum: str) -> Card:
     decisions = of.contenders(run)
     return Card(of, decisions.filter(pc.field("checksum") == checksum).slice(0, 1).to_pylist())
 
@@ -82,7 +82,7 @@ def nearest(cards: list[Card], settings: SelectSettings) -> list[Card]:
     return [card for card in sorted(cards, key=distance)[:CARDS] if distance(card) <= NEARNESS]
 
 
-def add_pictures(run: RunDir, cards: list[Card]) -> bool:
+def add_pictures(run: Run, cards: list[Card]) -> bool:
     """Give the cards their pictures, and return whether every input could be read."""
     readable = True
     for _, group in groupby(sorted(cards, key=shard_index), shard_index):

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from capfilt.display import clock, plain
 from capfilt.io.damage import parsed
 from capfilt.io.images import checksum
-from capfilt.pipeline.select import Selected
 from capfilt.pipeline.summary import Summary
 from capfilt.progress import Progress
 from capfilt.records import SYNTHETIC, WEB, fingerprint
@@ -23,8 +22,10 @@ from capfilt.reporting.copies import near_duplicates, test_copies
 from capfilt.reporting.excerpt import Excerpt
 from capfilt.reporting.galleries import add_pictures, card_of_image, choose_cards
 from capfilt.settings.group import flag
-from capfilt.store.ownership import REPORT_FILE, TOP
-from capfilt.store.state import RunDir
+from capfilt.settings.layout import REPORT_FILE
+from capfilt.store.claims import TOP, Claims
+from capfilt.store.decisions import Selected
+from capfilt.store.run import Run
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -33,8 +34,12 @@ ASSETS = Path(__file__).parent
 REPEATS_SHOWN = 12
 
 
+def has_report(run: Run) -> bool:
+    return REPORT_FILE in Claims(run)[TOP] and bool((run.root / REPORT_FILE).info())
+
+
 def write_report(
-    run: RunDir, name: str, selection: list[Selected], summary: Summary, progress: Progress
+    run: Run, name: str, selection: list[Selected], summary: Summary, progress: Progress
 ) -> None:
     """`name` is the run as the user gave it."""
     page, receipt = run.root / REPORT_FILE, run.work / "reported.json"
@@ -42,7 +47,7 @@ def write_report(
     state = fingerprint(version("capfilt"), name, asdict(summary), decisions)
     if page.info() and parsed(receipt, list) == [state, checksum(page.read_bytes())]:
         return
-    run.ledger.claim(TOP, [REPORT_FILE])
+    Claims(run).claim(TOP, [REPORT_FILE])
     receipt.remove()
     web = [selected for selected in selection if not selected.shard.trusted]
     figures, is_complete = gather(run, web, progress)
@@ -51,7 +56,7 @@ def write_report(
         receipt.write_json([state, checksum(html)])
 
 
-def gather(run: RunDir, web: list[Selected], progress: Progress) -> tuple[dict[str, Any], bool]:
+def gather(run: Run, web: list[Selected], progress: Progress) -> tuple[dict[str, Any], bool]:
     settings, excerpt = run.settings.selecting, Excerpt(run, web)
     census = Census(settings, excerpt.common_images, excerpt.common_texts)
     if web:
@@ -64,7 +69,7 @@ def gather(run: RunDir, web: list[Selected], progress: Progress) -> tuple[dict[s
         (card_of_image(run, excerpt.found_in[image], image), copies)
         for image, copies in repeated(census.image_copies)
     ]
-    cards = [card for own in galleries.values() for card in own]
+    cards = [card for gallery in galleries.values() for card in gallery]
     duplicates, excluded = near_duplicates(run, web), test_copies(run, web)
     cards += [pair.copy for pair in duplicates + excluded] + [pair.matched for pair in duplicates]
     is_complete = add_pictures(run, cards + [card for card, _ in repeated_images])

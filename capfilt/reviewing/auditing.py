@@ -6,9 +6,9 @@ from functools import partial
 from typing import cast
 
 from capfilt.errors import UsageError
+from capfilt.pipeline import audited
 from capfilt.reviewing.browsing import Json
 from capfilt.reviewing.catalog import Catalog, Outdated, Sheet, Snapshot
-from capfilt.rules import audited
 from capfilt.rules.corrected import uncorrected
 from capfilt.store.audit import Mark, Pair, changing_audit
 

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from capfilt.reviewing.catalog import Sheet, Snapshot
 from capfilt.reviewing.queries import Query, score_names
+from capfilt.rules.apply_corrections import Row
 from capfilt.rules.columns import DECISIONS
 from capfilt.rules.corrected import is_among
-from capfilt.rules.wishes import Row
 
 PAGE = 24
 Json = dict[str, Any]

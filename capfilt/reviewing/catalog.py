@@ -18,13 +18,14 @@ from capfilt.errors import UsageError
 from capfilt.io.storage import FileInfo, Location, forget_listings
 from capfilt.io.tables import iterate_rows, read_table
 from capfilt.records import Shard, fingerprint
+from capfilt.rules.apply_corrections import Row
 from capfilt.rules.corrected import corrected
-from capfilt.rules.wishes import Row
+from capfilt.rules.corrections import Correction, Corrections
+from capfilt.settings.layout import DECISIONS, PLAN, STATE
 from capfilt.store.audit import AUDIT, Audit, Mark, Pair, read_audit
-from capfilt.store.corrections import CORRECTIONS, Correction, Corrections, read_corrections
-from capfilt.store.ownership import DECISIONS
-from capfilt.store.recorded import PLAN, STATE
-from capfilt.store.state import RunDir
+from capfilt.store.corrections import CORRECTIONS, read_corrections
+from capfilt.store.run import Run
+from capfilt.store.state import existing_run
 
 T = TypeVar("T")
 
@@ -74,7 +75,7 @@ class Sheet:
 
 @dataclass(frozen=True)
 class Snapshot:
-    run: RunDir
+    run: Run
     sheets: dict[int, Sheet]
     """By the shard's index, in order."""
     corrections: Corrections
@@ -163,7 +164,7 @@ class Catalog:
         with self._lock:
             forget_listings()
             state = [root / "work" / STATE, root / "work" / PLAN]
-            run = self._unless_unchanged("run", state, RunDir.existing)
+            run = self._unless_unchanged("run", state, existing_run)
             files = (root / DECISIONS).children()
             found = [(s, file) for s in run.shards if (file := files.get(f"{s.stem}.parquet"))]
             self._sheets = {own: self._sheets.get(own) or Sheet(*own) for own in found}

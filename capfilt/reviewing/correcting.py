@@ -2,14 +2,16 @@
 
 import threading
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from capfilt.errors import UsageError
 from capfilt.reviewing.browsing import Json, Place, described, is_usable
 from capfilt.reviewing.catalog import Catalog
 from capfilt.reviewing.queries import Query
-from capfilt.rules.wishes import is_spare_copy
-from capfilt.store.corrections import Correction, add_corrections, wording
+from capfilt.rules.apply_corrections import is_spare_copy
+from capfilt.rules.corrections import Correction, wording
+from capfilt.store.corrections import add_corrections
 
 
 class Step(NamedTuple):
@@ -35,14 +37,16 @@ class Corrector:
                 (r["source"] for r in rows if about and wording(r["text"]) == about), None
             )
             try:
-                line = Correction(checksum, **said, source=source, key=key)
+                line = Correction(
+                    checksum, **said, source=source, key=key, time=datetime.now(UTC).isoformat()
+                )
             except ValueError as error:
                 raise UsageError(str(error)) from None
             # Copies share their corrections, so this would drop the one that the rules keep.
             if line.action == "drop" and is_spare_copy(rows):
                 self._steps.append(Step(place, []))
                 return self._add(place, [])
-            standing = [replace(own, key=key) for own in now.corrections.of(checksum, key)]
+            standing = [replace(earlier, key=key) for earlier in now.corrections.of(checksum, key)]
             sample = self._add(place, [line])
             self._steps.append(Step(place, [Correction(checksum, "undo", key=key), *standing]))
             return sample

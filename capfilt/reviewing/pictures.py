@@ -14,7 +14,7 @@ from capfilt.readers.reading import read_shard
 from capfilt.records import Sample, Shard
 from capfilt.reviewing.tar_index import TarIndex
 from capfilt.settings.reading import ReadSettings
-from capfilt.store.state import RunDir
+from capfilt.store.run import Run
 
 QUALITY = 88
 SHARDS_OPEN = 8
@@ -97,12 +97,12 @@ class Pictures:
         self._recent, self._lock = Recent(), threading.Lock()
         self._of_shard = lru_cache(SHARDS_OPEN)(self._open)
 
-    def _open(self, run: RunDir, shard: Shard) -> ShardPictures:
+    def _open(self, run: Run, shard: Shard) -> ShardPictures:
         scored_by = run.human if shard.trusted else run.scores
         settings = scored_by.reading if scored_by else run.settings.to(ReadSettings)
         return ShardPictures(run.with_entries(shard), settings, self._recent)
 
-    def jpeg(self, run: RunDir, shard: Shard, wanted: Wanted, side: int) -> bytes:
+    def jpeg(self, run: Run, shard: Shard, wanted: Wanted, side: int) -> bytes:
         """Return the picture as the models saw it. It is re-encoded, so no input's bytes reach a
         browser."""
         try:

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from capfilt.errors import UsageError
 from capfilt.reviewing.catalog import Said
 from capfilt.rules.corrected import is_among
+from capfilt.rules.corrections import Corrections
 from capfilt.rules.scores import Mask
 from capfilt.rules.tally import is_passed_over
-from capfilt.store.corrections import Corrections
 
 FATES = ("", "kept", "dropped", "corrected", "uncorrected", "wrong")
 SEARCHED = ("text", "original", "key", "checksum")

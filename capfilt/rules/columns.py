@@ -9,7 +9,7 @@ LACKS, CAPTIONS, SCORES = "lacks", "captions", "scores"
 # A column of scores and decisions: a web text as it was before `--clean-text`.
 ORIGINAL = "original"
 # Tables of captions and of scores, to which each model adds its own numbers. `context` stands for
-# what a caption was made from, beside the image. Format version 1 ends with `problem`.
+# what a caption was made from, beside the image.
 ANNOTATIONS = pa.schema(
     {
         "position": pa.int64(),
@@ -45,6 +45,9 @@ DECISIONS = pa.schema(
         "checksum": pa.string(),
     }
 )
+# A note in the metadata of decisions: the positions of the pictures that a rule drops whatever
+# their texts, where their rows' reasons don't show that.
+RULED_OUT = b"ruled out"
 
 
 def annotations_with(numbers: Iterable[str]) -> pa.Schema:

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from capfilt.rules.wishes import Row, Wishes
-from capfilt.store.corrections import Corrections
+from capfilt.rules.apply_corrections import NetEffect, Row
+from capfilt.rules.columns import RULED_OUT
+from capfilt.rules.corrections import Corrections
 
 # A note in the table's metadata. By a sample's position: why the rules drop each of its texts.
 OVERRULED = b"overruled"
@@ -19,14 +20,16 @@ def corrected(decisions: pa.Table, corrections: Corrections, policy: str = "both
     """`decisions` are whole samples of one shard, in order. If they have been corrected before,
     that is taken back first. A text that they lack gets a row after its picture's others."""
     decisions, overruled, changed = uncorrected(decisions), {}, []
-    for rows in samples(decisions, "checksum", list(corrections.by_picture)):
+    ruled_out = set(json.loads((decisions.schema.metadata or {}).get(RULED_OUT, "[]")))
+    here = corrections.by_picture.keys() & pc.unique(decisions["checksum"]).to_pylist()
+    for rows in samples(decisions, "checksum", list(here)):
         first = rows[0]
         is_usable = bool(first["width"])  # Only a picture that could be decoded has a size.
-        if is_usable and (lines := corrections.of(first["checksum"], first["key"])):
-            wished = Wishes(lines).applied(rows, policy)
-            if wished != rows:
+        if is_usable and (lines := corrections.of(first["checksum"], first["key"], first["shard"])):
+            result = NetEffect(lines).applied(rows, policy, first["position"] in ruled_out)
+            if result != rows:
                 overruled[first["position"]] = [row["reason"] for row in rows]
-                changed += wished
+                changed += result
     if not changed:
         return decisions
     notes = (decisions.schema.metadata or {}) | {OVERRULED: json.dumps(overruled).encode()}
@@ -34,11 +37,11 @@ def corrected(decisions: pa.Table, corrections: Corrections, policy: str = "both
 
 
 def uncorrected(decisions: pa.Table) -> pa.Table:
-    """As the rules alone had them."""
+    """Return the decisions as the rules alone made them."""
     notes = dict(decisions.schema.metadata or {})
     if OVERRULED not in notes:
         return decisions
-    overruled = {int(at): own for at, own in json.loads(notes.pop(OVERRULED)).items()}
+    overruled = {int(at): why for at, why in json.loads(notes.pop(OVERRULED)).items()}
     restored = [
         row | {"kept": reason is None, "reason": reason}
         for rows in samples(decisions, "position", list(overruled))
@@ -53,7 +56,7 @@ def is_among(table: pa.Table, column: str, values: list[Any]) -> pa.ChunkedArray
 
 def samples(table: pa.Table, column: str, values: list[Any]) -> list[list[Row]]:
     rows = table.filter(is_among(table, column, values)).to_pylist()
-    return [list(own) for _, own in groupby(rows, lambda row: row["position"])]
+    return [list(sample) for _, sample in groupby(rows, lambda row: row["position"])]
 
 
 def with_samples(table: pa.Table, rows: list[Row]) -> pa.Table:

@@ -17,6 +17,10 @@ NEAR_DUPLICATE = "near-duplicate image"
 REPEATED = "text over --max-repeats"
 OUTSIDE_FRACTION = "outside --keep-fraction"
 NOT_CHOSEN = "not chosen by the policy"
+DROPPED, REPLACED = "dropped by hand", "replaced by hand"
+
+# These drop a picture whatever its texts are. So does a bound on a number of the picture.
+ABOUT_THE_PICTURE = (TOO_SMALL, TOO_LONG, BLANK, LIKE_TEST_SET, DUPLICATE, NEAR_DUPLICATE)
 
 # Only a text that has passed the threshold gets one of these, and a later one has come further.
 AFTER_THRESHOLD = (

@@ -70,8 +70,8 @@ def with_picture_column(table: pa.Table, name: str, positions: Any, values: Any)
 
 def field_name(score: str, stored: Collection[str]) -> str | None:
     """The input's field that a score's name refers to, unless the models have `stored` it."""
-    is_own = score in ("itm", *EXTRA_SCORES, *stored)
-    return None if is_own else score.lower().removeprefix("json.")
+    is_stored = score in ("itm", *EXTRA_SCORES, *stored)
+    return None if is_stored else score.lower().removeprefix("json.")
 
 
 class Scores:

@@ -9,10 +9,9 @@ import pyarrow.compute as pc
 
 from capfilt.records import EDITED, SOURCES, TOKEN_COUNTS
 from capfilt.rules.columns import LACKS
-from capfilt.rules.reasons import AFTER_THRESHOLD, PASSED_OVER
-from capfilt.rules.rules import best_of_each
+from capfilt.rules.reasons import AFTER_THRESHOLD, DROPPED, PASSED_OVER
 from capfilt.rules.scores import Mask, is_source
-from capfilt.rules.wishes import DROPPED
+from capfilt.rules.verdicts import best_of_each
 
 
 def is_passed_over(decisions: pa.Table) -> Mask:

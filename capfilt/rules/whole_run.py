@@ -1,6 +1,6 @@
 """The rules that compare texts across shards. DuckDB applies them, on disk if need be.
 
-Ties go to the earlier shard and row, so the result is the same every time.
+Ties go by the order of the inputs (`Shard.order`), and never by which shard was planned first.
 """
 
 import tempfile
@@ -13,10 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capfilt.errors import CapfiltError, describe
+from capfilt.records import Shard
 from capfilt.rules import reasons
 from capfilt.rules.copies import MATCHED, with_matches
-from capfilt.rules.rules import Verdicts
 from capfilt.rules.scores import comparable
+from capfilt.rules.verdicts import Verdicts
 from capfilt.settings.selecting import SelectSettings
 
 # DuckDB needs some of that memory for each of its threads.
@@ -31,7 +32,8 @@ REASONS = (reasons.DUPLICATE, reasons.NEAR_DUPLICATE, reasons.REPEATED, reasons.
 
 TABLES = """
 CREATE TABLE texts (
-    shard INTEGER, line INTEGER, sample INTEGER, image UHUGEINT, text UHUGEINT,
+    shard INTEGER, line INTEGER, sample INTEGER, place INTEGER, name VARCHAR,
+    image UHUGEINT, text UHUGEINT,
     is_web BOOLEAN, is_ranked BOOLEAN, score DOUBLE,
     shard_name VARCHAR, key VARCHAR, checksum VARCHAR, area BIGINT
 );
@@ -40,8 +42,8 @@ CREATE VIEW remaining AS FROM texts ANTI JOIN drops USING (shard, line);
 """
 ADD = """
 INSERT INTO texts
-SELECT shard, line, sample, md5_number(image), md5_number(text), is_web, is_ranked, score,
-    shard_name, key, checksum, area
+SELECT shard, line, sample, place, name, md5_number(image), md5_number(text),
+    is_web, is_ranked, score, shard_name, key, checksum, area
 FROM added
 """
 # Of an image's copies, the one with the best web text stays, or else that with the best caption.
@@ -49,7 +51,7 @@ DUPLICATES = """
 WITH originals AS (
     SELECT shard, sample FROM texts
     QUALIFY row_number() OVER (
-        PARTITION BY image ORDER BY is_web DESC, score DESC, shard, line
+        PARTITION BY image ORDER BY is_web DESC, score DESC, place, name, line
     ) = 1
 )
 SELECT shard, line FROM texts ANTI JOIN originals USING (shard, sample)
@@ -72,7 +74,7 @@ CREATE TABLE matches AS WITH pictures AS (
 ), best AS (
     FROM framed QUALIFY row_number() OVER (
         PARTITION BY kin
-        ORDER BY is_web DESC, is_large DESC, is_bare DESC, score DESC, shard, sample
+        ORDER BY is_web DESC, is_large DESC, is_bare DESC, score DESC, place, name, sample
     ) = 1
 )
 SELECT copies.shard, copies.sample, copies.checksum = best.checksum AS is_same_file,
@@ -86,7 +88,7 @@ WHERE is_same_file OR NOT $same_files_only
 """
 REPEATS = """
 SELECT shard, line FROM {texts}
-QUALIFY row_number() OVER (PARTITION BY text ORDER BY score DESC, shard, line) > $most
+QUALIFY row_number() OVER (PARTITION BY text ORDER BY score DESC, place, name, line) > $most
 """
 # Only the images that have a text with too many copies need looking at, round after round.
 CROWDED = """
@@ -107,16 +109,17 @@ MOST_ROUNDS = 30
 # The cut is the last of the units, texts or images, that the fraction has room for.
 FRACTION = """
 WITH ranked AS (
-    SELECT shard, line, score, if($by_image, sample, line) AS unit FROM remaining WHERE is_ranked
+    SELECT shard, line, place, name, score, if($by_image, sample, line) AS unit
+    FROM remaining WHERE is_ranked
 ), units AS (
-    SELECT shard, unit, max(score) AS score FROM ranked GROUP BY ALL
+    SELECT place, name, unit, max(score) AS score FROM ranked GROUP BY ALL
 ), cut AS (
-    FROM units QUALIFY row_number() OVER (ORDER BY score DESC, shard, unit)
+    FROM units QUALIFY row_number() OVER (ORDER BY score DESC, place, name, unit)
         = (SELECT greatest(1, round($fraction * count(*))) FROM units)
 )
 SELECT ranked.shard, line FROM ranked, cut
-WHERE ranked.score < cut.score
-    OR ranked.score = cut.score AND (ranked.shard, ranked.unit) > (cut.shard, cut.unit)
+WHERE ranked.score < cut.score OR ranked.score = cut.score
+    AND (ranked.place, ranked.name, ranked.unit) > (cut.place, cut.name, cut.unit)
 """
 
 
@@ -132,13 +135,16 @@ class Comparison:
         self._waiting_rows = 0
         engine.execute(TABLES)
 
-    def entries(self, shard: int, verdicts: Verdicts, shard_name: str = "") -> pa.Table:
+    def entries(self, shard: Shard, place: int, verdicts: Verdicts) -> pa.Table:
+        """The shard's passing texts. `place` is the rank of its `order` among all shards'."""
         table, settings = verdicts.table, self.settings
         nothing = pa.nulls(len(table), pa.string())
         columns = {
-            "shard": np.full(len(table), shard),
+            "shard": np.full(len(table), shard.index),
             "line": np.arange(len(table)),
             "sample": verdicts.scores.sample,
+            "place": np.full(len(table), place),
+            "name": table["key"] if shard.layout == "files" else pa.repeat("", len(table)),
             "image": table["checksum"] if settings.drop_duplicates else nothing,
             "text": comparable(table["text"]) if settings.max_repeats else nothing,
             "is_web": verdicts.web,
@@ -146,7 +152,7 @@ class Comparison:
             "score": verdicts.ranking,
         }
         named = {
-            "shard_name": pa.repeat(shard_name, len(table)),
+            "shard_name": pa.repeat(shard.name, len(table)),
             "key": table["key"],
             "checksum": table["checksum"],
             "area": pc.multiply(table["width"].cast(pa.int64()), table["height"]),
@@ -162,7 +168,7 @@ class Comparison:
             self._waiting_rows += len(entries)
 
     def _insert(self) -> None:
-        """If it fails, the rows still wait, so `settle` never goes on without them."""
+        """If the insert fails, its rows keep waiting, so `settle` never goes on without them."""
         if self._waiting:
             self.engine.register("added", pa.concat_tables(self._waiting)).execute(ADD)
             self._waiting, self._waiting_rows = [], 0
@@ -191,7 +197,7 @@ class Comparison:
             self.engine.execute("CREATE TABLE matches_by_shard AS FROM matches ORDER BY shard")
 
     def _drop(self, reason: str, query: str, **values: object) -> int:
-        """Returns how many texts that were."""
+        """Drop the texts that `query` selects, and return their number."""
         rows = f"SELECT *, {REASONS.index(reason)} FROM ({query})"
         return self.engine.execute(f"INSERT INTO drops {rows}", values).fetchall()[0][0]
 

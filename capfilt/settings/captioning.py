@@ -32,6 +32,7 @@ class CaptionSettings(SettingsGroup):
     max_new_tokens: int | None = setting(
         None,
         "A longer caption is cut back to a whole sentence. 128 if unset.",
+        zero_unsets=True,
         at_least=1,
         at_most=32_768,
     )
@@ -51,7 +52,10 @@ class CaptionSettings(SettingsGroup):
         None, "BLIP: least tokens, counting the start and the prompt. 10 if unset.", at_least=0
     )
     max_length: int | None = setting(
-        None, "BLIP: most tokens, counting the start and the prompt. 30 if unset.", at_least=2
+        None,
+        "BLIP: most tokens, counting the start and the prompt. 30 if unset.",
+        zero_unsets=True,
+        at_least=2,
     )
     seed: int = setting(0, "Seeds the sampling.")
 
@@ -83,6 +87,7 @@ class CandidateSettings(SettingsGroup):
     candidates: int | None = setting(
         None,
         "Draws for each caption; the best is kept. If unset: 8 for BLIP with the ensemble, else 1.",
+        zero_unsets=True,
         at_least=1,
         at_most=MOST_CAPTIONS,
     )

@@ -26,7 +26,3 @@ class ExportSettings(SettingsGroup):
             raise UsageError("no --format to write; give at least one")
         if self.text_only and {"folder", "blip-json"} & set(self.format):
             raise UsageError("--text-only suits the webdataset, parquet and datacomp formats only")
-
-    @property
-    def has_named_files(self) -> bool:
-        return self.keep_names and "folder" in self.format

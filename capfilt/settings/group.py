@@ -21,9 +21,15 @@ T = TypeVar("T")
 Group = TypeVar("Group", bound="SettingsGroup")
 
 
-def setting(default: T, help: str, recorded: bool = True, **bounds: float) -> T:
-    """A setting that is not `recorded` says how the work is done, and holds for one command."""
-    return field(default=default, metadata={"help": help, "recorded": recorded, "bounds": bounds})
+def setting(
+    default: T, help: str, recorded: bool = True, zero_unsets: bool = False, **bounds: float
+) -> T:
+    """A setting that is not `recorded` says how the work is done, and holds for one command.
+
+    With `zero_unsets`, 0 stands for None, which neither a flag nor a recipe can spell.
+    """
+    metadata = {"help": help, "recorded": recorded, "zero_unsets": zero_unsets, "bounds": bounds}
+    return field(default=default, metadata=metadata)
 
 
 def group(kind: type[Group]) -> Group:
@@ -42,6 +48,8 @@ class SettingsGroup:
             if "group" in spec.metadata:
                 continue
             value = conform(spec.name, getattr(self, spec.name), spec.type)
+            if spec.metadata["zero_unsets"] and value == 0:
+                value = None
             for word, bound in spec.metadata["bounds"].items():
                 if value is not None and not BOUNDS[word](value, bound):
                     limit = f"{word.replace('_', ' ')} {bound}"
@@ -71,20 +79,20 @@ class SettingsGroup:
         for name in values:
             if name not in known:
                 close = difflib.get_close_matches(name, known, n=1)
-                hint = f"did you mean '{close[0]}'?" if close else "--help lists the settings"
+                hint = f"did you mean '{close[0]}'?" if close else "--help-all lists the settings"
                 raise UsageError(f"unknown setting '{name}'; {hint}")
         return cls.picked_from(values)
 
     @classmethod
     def picked_from(cls, values: Mapping[str, Any]) -> Self:
         """From those of `values` that are this group's, and else the defaults."""
-        own = {}
+        picked = {}
         for spec in fields(cls):
             if inner := spec.metadata.get("group"):
-                own[spec.name] = inner.picked_from(values)
+                picked[spec.name] = inner.picked_from(values)
             elif spec.name in values:
-                own[spec.name] = values[spec.name]
-        return cls(**own)
+                picked[spec.name] = values[spec.name]
+        return cls(**picked)
 
     @classmethod
     def displaced(cls, earlier: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from capfilt.io.images import PILLOW_MAX_PIXELS
 from capfilt.settings.group import AUTO, OneOrMore, SettingsGroup, flag, setting
 
 NO_FIELD = "none"
-# These went into the first release's fingerprints whatever their values.
-FIRST_RELEASED = (
+# These are in every fingerprint, even at their defaults. A new setting must not join them.
+ALWAYS_COUNTED = (
     *("image_field", "text_field", "encoding", "salvage", "image_root", "shard_size"),
     *("max_pixels", "max_member_bytes", "max_text_length"),
 )
@@ -51,11 +51,11 @@ class ReadSettings(SettingsGroup):
         return () if self.text_field in (AUTO, NO_FIELD) else (self.text_field,)
 
     def identity(self) -> dict[str, Any]:
-        """For fingerprints. A later setting counts only when used, and so outdates nothing."""
+        """For fingerprints. Other settings count only when used, so a new one outdates nothing."""
         return {
             spec.name: getattr(self, spec.name)
             for spec in fields(self)
-            if spec.name in FIRST_RELEASED or getattr(self, spec.name) != spec.default
+            if spec.name in ALWAYS_COUNTED or getattr(self, spec.name) != spec.default
         }
 
 

@@ -8,8 +8,6 @@ from capfilt.errors import UsageError
 from capfilt.settings.group import AUTO, SettingsGroup, setting
 
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
-# Who set a run's precision: the user, or the machine that a trial or the real job began on.
-Chooser = Literal["user", "trial", "job"]
 Engine = Literal["local", "ray"]
 
 FAST_IMAGE_SIZE = 224
@@ -27,7 +25,7 @@ class ModelSettings(SettingsGroup):
         at_least=1,
     )
     image_size: int | None = setting(
-        None, "Pixels a side; each model's own if unset.", at_least=1, at_most=2048
+        None, "Pixels a side; 0 for each model's own.", zero_unsets=True, at_least=1, at_most=2048
     )
     precision: Precision = setting("auto", "auto is fp32 on a CPU and bf16 on CUDA.")
 

@@ -40,7 +40,11 @@ class SelectSettings(ThresholdSettings):
     web_threshold: float | None = setting(None, "For web texts alone.", at_least=0, at_most=1)
     synthetic_threshold: float | None = setting(None, "For captions alone.", at_least=0, at_most=1)
     keep_fraction: float | None = setting(
-        None, "In place of a threshold: the best share of the whole run.", above=0, at_most=1
+        None,
+        "In place of a threshold: the best share of the whole run; 0 turns it off.",
+        zero_unsets=True,
+        above=0,
+        at_most=1,
     )
     best_captions: int = setting(0, "The most captions kept of an image; 0 for all.", at_least=0)
     rank_by: str = setting("itm", "The score that says which is best.")
@@ -68,15 +72,19 @@ class SelectSettings(ThresholdSettings):
         """A fraction and the thresholds make the same cut, so the later replaces the other."""
         given = {name for name, value in layer.items() if value is not None}
         neither = {"web_threshold": None, "synthetic_threshold": None, "keep_fraction": None}
-        if given & {"keep_fraction", "threshold"}:
+        if layer.get("keep_fraction") or "threshold" in given:
             return neither | {"threshold": 0.0}
-        if given & neither.keys() and earlier.get("keep_fraction"):
+        if not earlier.get("keep_fraction"):
+            return {}
+        if given & {"web_threshold", "synthetic_threshold"}:
             return neither | {"threshold": cls.threshold}
+        if "keep_fraction" in layer:  # It is turned off, so the threshold that it zeroed returns.
+            return {"threshold": earlier.get("threshold") or cls.threshold}
         return {}
 
     def threshold_for(self, source: str) -> float:
-        own = getattr(self, f"{source}_threshold")
-        return self.threshold if own is None else own
+        for_source = getattr(self, f"{source}_threshold")
+        return self.threshold if for_source is None else for_source
 
     @property
     def bounds(self) -> list[Bound]:
@@ -95,8 +103,9 @@ class SelectSettings(ThresholdSettings):
 
     @property
     def wants_every_caption(self) -> bool:
-        """Whether a caption may be kept, or move the cut, though its image's web text passes."""
-        is_stand_in = self.policy == "web-else-synthetic" and not self.keep_fraction
+        """Whether a caption may be of use though its image's web text passes on its own."""
+        may_drop_it_later = self.keep_fraction or self.max_repeats
+        is_stand_in = self.policy == "web-else-synthetic" and not may_drop_it_later
         return not (is_stand_in or self.policy == "web")
 
     @property

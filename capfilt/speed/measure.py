@@ -19,9 +19,12 @@ from capfilt.backends.runtime import Runtime
 from capfilt.errors import CapfiltError, UsageError, describe
 from capfilt.executors.local import run_here
 from capfilt.io.storage import Location
-from capfilt.pipeline.annotate.passes import prepare
+from capfilt.pipeline.annotate.gate import Gate
+from capfilt.pipeline.annotate.task import Task
 from capfilt.pipeline.annotate.worker import Annotator
-from capfilt.pipeline.plan import plan_inputs
+from capfilt.pipeline.plan.step import plan
+from capfilt.pipeline.resolve.settings import with_given
+from capfilt.pipeline.resolve.step import for_models
 from capfilt.progress import Progress
 from capfilt.readers.paths import Inputs
 from capfilt.readers.reading import read_dataset
@@ -36,7 +39,7 @@ from capfilt.speed.baseline import precision_of
 from capfilt.speed.data import write_shards
 from capfilt.speed.profile import product_rate, profile
 from capfilt.speed.trials import BaselineTrials, PlainJob, plain_job
-from capfilt.store.opening import locked
+from capfilt.store.opening import open_run
 
 SAMPLES = {"cpu": 32, "cuda": 8192}
 # A batch is decoded until its longest caption ends, which with the real weights is about here.
@@ -164,17 +167,16 @@ def time_setup(
 ) -> SetupTiming:
     options = settings.to(CaptionerSettings).flat() | settings.to(FilterSettings).flat()
     options |= settings.to(CandidateSettings).flat()
-    with locked(Location.of(root), True, options) as run:
-        plan_inputs(run, data, prune=False)
-        found = prepare(run, caption=True, score=True, given=given)
-        run.save()
-        assert run.scores
-        worker = Annotator(run, run.scores, found, Progress())
+    with open_run(Location.of(root), True, options) as opened:
+        run = plan(with_given(opened.recorded, options), data)
+        run, models = for_models(run, caption=True, score=True, given=given)
+        run = opened.save(run)
+        worker = Annotator(Task(run, models, Gate(run, frozenset())), Progress())
         captioner, scorer, runtime = worker.captioner, worker.scorer, worker.runtime
         assert scorer
 
         def profile_batch(batch: Sequence[int]) -> tuple[dict[str, float], float | None]:
-            samples = islice(read_dataset(run.shards, run.settings.reading), len(batch))
+            samples = islice(read_dataset(list(run.shards), run.settings.reading), len(batch))
             return profile(captioner, scorer, samples, run.settings.reading.max_pixels)
 
         # The first batch is start-up: the filter encodes its grey, and a GPU meets new shapes.

@@ -1,1 +1,1 @@
-"""The run directory: what is stored, what counts as done, and who may work in it."""
+"""The run directory: what is stored in it, and how (docs/run-directory.md)."""

@@ -35,7 +35,7 @@ class Mark:
     """Whether only a correction kept the pair then."""
 
     def __post_init__(self) -> None:
-        if not all(type(getattr(self, own.name)) is own.type for own in fields(self)):
+        if not all(type(getattr(self, spec.name)) is spec.type for spec in fields(self)):
             raise TypeError("a value is of the wrong kind")
         if not re.fullmatch("[0-9a-f]{32}", self.checksum):
             raise ValueError("a checksum is not one")

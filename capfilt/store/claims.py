@@ -1,88 +1,62 @@
-"""How a stage takes up a run directory: as the whole job, or as one part of many."""
+"""Tells capfilt's files in RUN from the user's, which are never overwritten or removed."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from collections.abc import Collection, Iterable
 
 from capfilt.errors import UsageError
-from capfilt.io import locks
-from capfilt.records import Shard
-from capfilt.store.state import RunDir
+from capfilt.io.storage import Location
+from capfilt.settings.layout import DECISIONS, REPORT_FILE, SUMMARY_FILE
+from capfilt.store.run import Run
+from capfilt.store.work_files import as_json
 
-log = logging.getLogger("capfilt")
-
-
-@contextmanager
-def as_whole(run: RunDir) -> Iterator[None]:
-    run.save()
-    run.remove_unfinished()
-    yield
-    run.remove_unfinished()
+CLAIMS = "claims.json"
+TOP = "."
 
 
-@contextmanager
-def as_part(run: RunDir) -> Iterator[None]:
-    """Leaves `run` with this part's shards alone, so it must not be saved again."""
-    index, parts = run.settings.sharing.share
-    with ExitStack() as claim:
-        with locks.turn(run.root):
-            check_agreement(run, RunDir(run.root))
-            claim.enter_context(locks.one_part(run.root, index, parts))
-            run.save()
-        run.shards = [s for s in run.shards if s.index % parts == index and not s.trusted]
-        try:
-            yield
-        except UsageError:
-            with locks.turn(run.root):
-                claim.close()
-                if not (run.has_new_tables or locks.has_running_parts(run.root)):
-                    run.files.undo()
-            raise
+class Claims:
+    """The names that capfilt has taken in each folder of RUN.
+
+    A name is claimed while it is free, and before its file is written. So a file stays known as
+    capfilt's even if its receipt is lost. An output shard's files are claimed by their stems,
+    since a picture's suffix is known only once it is written.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        stored = run.files.read_with_spare(CLAIMS, lambda by: {k: set(v) for k, v in by.items()})
+        self._stored = stored is not None
+        self._names = stored or {}
+        if stored is None and run.files.names("receipts"):  # They are lost, and not just unwritten.
+            decisions = {f"{shard.stem}.parquet" for shard in run.shards}
+            self._names = {TOP: {SUMMARY_FILE, REPORT_FILE}, DECISIONS: decisions}
+
+    def __getitem__(self, folder: str) -> set[str]:
+        return self._names.get(folder, set())
+
+    def require_free(self, folder: str, names: Iterable[str]) -> None:
+        if unclaimed := set(names) - self[folder]:
+            place = self.run.root if folder == TOP else self.run.root / folder
+            if (info := place.info()) and not info.is_folder:
+                raise in_the_way(place)
+            if taken := unclaimed & place.names():
+                raise in_the_way(place / min(taken))
+
+    def claim(self, folder: str, names: Collection[str]) -> None:
+        self.require_free(folder, names)
+        self.settle(folder, {*names, *self[folder]})
+
+    def settle(self, folder: str, names: Iterable[str]) -> None:
+        """Claim these names, and give up all others in the folder."""
+        if (claimed := {*names}) != self[folder] or not self._stored:
+            self._names[folder], self._stored = claimed, True
+            self.save()
+
+    def save(self) -> None:
+        stored = {folder: sorted(names) for folder, names in sorted(self._names.items()) if names}
+        self.run.files.write_with_spare(CLAIMS, as_json(stored))
 
 
-@contextmanager
-def as_export_part(run: RunDir) -> Iterator[None]:
-    """Records the settings, so that the whole export which follows wants what the parts staged."""
-    with ExitStack() as claim:
-        with locks.turn(run.root):
-            theirs = RunDir(run.root)
-            if disagree(run, theirs):
-                raise UsageError(
-                    f"a part can't change the shards of {run.root}; give any new --human to "
-                    "`capfilt plan`, and run `capfilt select`, before the parts start"
-                )
-            differs = run.settings.exporting != theirs.settings.exporting
-            if differs and locks.has_running_parts(run.root):
-                raise UsageError(
-                    f"other parts are working in {run.root} with other settings; "
-                    "give all parts the same command"
-                )
-            claim.enter_context(locks.one_part(run.root, *run.settings.sharing.share))
-            run.save()
-        yield
-
-
-def check_agreement(ours: RunDir, theirs: RunDir) -> None:
-    if not disagree(ours, theirs):
-        return
-    if locks.has_running_parts(ours.root):
-        raise UsageError(
-            f"other parts are working in {ours.root} on other inputs, models or settings; "
-            "give all parts the same command, with --precision if their machines differ"
-        )
-    done, still = ({shard for shard, _ in run.scored()} for run in (theirs, ours))
-    if undone := done - still:
-        log.warning("this part's settings leave %d finished shards to do again", len(undone))
-
-
-def bare(run: RunDir) -> list[Shard]:
-    return [replace(shard, is_pruned=False) for shard in run.shards]
-
-
-def disagree(ours: RunDir, theirs: RunDir) -> bool:
-    passes = ((ours.captions, theirs.captions), (ours.scores, theirs.scores))
-    return bare(ours) != bare(theirs) or any(
-        one and other and (one.fingerprint, one.reading) != (other.fingerprint, other.reading)
-        for one, other in passes
+def in_the_way(file: Location) -> UsageError:
+    return UsageError(
+        f"{file} would be overwritten, and capfilt did not write it; "
+        "move it, or give -o a new folder"
     )

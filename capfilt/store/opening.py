@@ -1,98 +1,193 @@
 """How a command takes up a run directory, and leaves it as it was if the command is refused."""
 
+import logging
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from capfilt.errors import UsageError
 from capfilt.io import locks
-from capfilt.io.storage import Location, forget_listings
-from capfilt.settings.group import AUTO
+from capfilt.io.storage import UNFINISHED, Location, forget_listings
+from capfilt.settings.layout import PLAN, RESULTS, STATE, WORK
 from capfilt.settings.run import Settings
-from capfilt.settings.running import Chooser
-from capfilt.store.ownership import check_free
-from capfilt.store.recorded import is_run
-from capfilt.store.state import RunDir
+from capfilt.store import upgrade
+from capfilt.store.claims import CLAIMS, Claims, in_the_way
+from capfilt.store.run import Run, listing
+from capfilt.store.state import existing_run, is_capfilts, is_run, read_run, write_run
 
-# What each holds until its command ends. A run travels to workers, so it can't carry locks itself.
-_open_runs: WeakKeyDictionary[RunDir, ExitStack] = WeakKeyDictionary()
+WORK_NAMES = (
+    *(STATE, PLAN, CLAIMS, "listings", "errors", "captions", "scores", "pictures", "copies"),
+    *("tags", "human", "answers", "receipts", "staged", "edited", "reported.json"),
+)
+
+log = logging.getLogger("capfilt")
+
+
+class OpenRun:
+    """A run directory that a command holds. What it saves is provisional until `commit`."""
+
+    def __init__(self, recorded: Run, part: str, locks_held: ExitStack) -> None:
+        self.recorded = recorded
+        """The run as the last command left it."""
+        self._part, self._part_lock = part, locks_held.enter_context(ExitStack())
+        self._saved: Run | None = None
+        self._tables_before: set[str] = set()
+        self.is_committed = False
+
+    def save(self, run: Run) -> Run:
+        """Record the run. A part must be in its `turn`, and is refused if others disagree."""
+        if self._part:
+            require_agreement(run, read_run(run.root))
+            self._part_lock.enter_context(locks.one_part(run.root, *run.settings.sharing.share))
+        else:
+            remove_unfinished(run)
+        run.files.begin()
+        Claims(run).save()
+        self._saved = write_run(run)
+        self._tables_before = table_names(run)
+        return self._saved
+
+    @contextmanager
+    def turn(self) -> Iterator[Run]:
+        """Keeps other parts from saving meanwhile, and gives the run as they have left it."""
+        if not self._part:
+            yield self.recorded
+            return
+        with locks.turn(self.recorded.root):
+            yield read_run(self.recorded.root)
+
+    def commit(self) -> None:
+        """From here on, a refusal takes nothing back."""
+        if (run := self._saved) and not (self.is_committed or self._part):
+            upgrade.remove_leftovers(run)
+            remove_unfinished(run)
+            for name in (run.work / "listings").names() - listed_names(run):
+                (run.work / "listings" / name).remove()
+        self.recorded.files.commit()
+        self.is_committed = True
+
+    def take_back(self) -> None:
+        """Model work is too dear to give up, so the settings that made any stay on record."""
+        if self.is_committed or not (run := self._saved):
+            return
+        with self.turn():
+            if self._part:
+                self._part_lock.close()
+            if table_names(run) - self._tables_before:
+                if not self._part:
+                    write_run(run.with_settings(**self.recorded.settings.selecting.flat()))
+                self.is_committed = True
+            elif not locks.has_running_parts(run.root):
+                run.files.undo()
 
 
 @contextmanager
-def locked(root: Location, create: bool, *overrides: Mapping[str, Any]) -> Iterator[RunDir]:
-    """The run, locked, with the given settings laid over the recorded ones. A `--part` takes its
-    own locks later, so that other parts can work beside it."""
+def open_run(root: Location, create: bool, *given: Mapping[str, Any]) -> Iterator[OpenRun]:
+    """Lock the run. A `--part` among the `given` settings works beside other parts."""
     if root.is_http:
         raise UsageError(f"can't write to {root}; give a folder or an s3:// path as the run")
     forget_listings()
-    given = {name: value for layer in overrides for name, value in layer.items()}
-    if not is_run(root):
-        check_free(root) if create else RunDir.existing(root)
-        Settings.build(*overrides)
-    absent = [folder for folder in (root / "work", root) if root.is_local and not folder.info()]
-    copies = (root / "work/inputs").names()
-    with ExitStack() as stack:
-        if given.get("part"):
+    if is_new := not is_run(root):
+        require_empty(root) if create else existing_run(root)
+        Settings.build(*given)  # A mistake in them must leave no folder behind.
+    work = root / WORK
+    absent = [folder for folder in (work, root) if root.is_local and not folder.info()]
+    dataset_copies = (work / "inputs").names()
+    part = next((layer["part"] for layer in reversed(given) if "part" in layer), "")
+    with ExitStack() as locks_held:
+        if part:
             locks.outwait_killed_parts(root)
         else:
-            stack.enter_context(locks.whole_run(root))
-        run = RunDir(root) if create else RunDir.existing(root)
-        run.warn_of_losses()
-        before, _open_runs[run] = run.settings, stack
-        lay_over(run, given, overrides)
+            locks_held.enter_context(locks.whole_run(root))
+        opened = OpenRun(read_run(root) if create else existing_run(root), part, locks_held)
+        for name in opened.recorded.lost:
+            log.warning(
+                "%s is damaged or missing, and is made again from this command", work / name
+            )
         try:
-            yield run
+            yield opened
         except UsageError:
-            if not given.get("part"):
-                take_back(run, before, absent, copies)
+            opened.take_back()
+            if not (part or opened.is_committed):
+                for name in (work / "inputs").names() - dataset_copies:
+                    (work / "inputs" / name).remove()
+                remove_folders(absent if is_new else [])
             raise
+        opened.commit()
 
 
-def hold_while_open(run: RunDir, lock: AbstractContextManager[None]) -> None:
-    _open_runs[run].enter_context(lock)
+def require_empty(root: Location) -> None:
+    """A new run must need no name that a file of the user's has."""
+    if (info := root.info()) and not info.is_folder:
+        raise UsageError(f"{root} is a file; give -o a folder")
+    work = root / WORK
+    taken = [root / name for name in sorted(root.names().intersection(RESULTS))]
+    if (info := work.info()) and not info.is_folder:
+        taken.append(work)
+    elif not is_capfilts(work):
+        taken += [
+            info.location
+            for name, info in work.children().items()
+            if name in WORK_NAMES or (name == "lock" and info.size)  # Locking empties the file.
+        ]
+    if taken:
+        raise in_the_way(taken[0])
 
 
-def lay_over(run: RunDir, given: dict[str, Any], overrides: Sequence[Mapping[str, Any]]) -> None:
-    """Gives the run this command's settings, and notes whether the user has set the precision."""
-    recorded = run.settings.flat()
-    chooser: Chooser | None = run.precision_chooser or presumed_chooser(run)
-    if given.get("fast", recorded["fast"]) != recorded["fast"]:  # --fast chooses these anew.
-        recorded["image_size"] = None
-        if chooser != "user":
-            recorded["precision"], chooser = AUTO, None
-    run.settings = Settings.build(recorded, *overrides)
-    if given.get("precision", AUTO) != AUTO:
-        chooser = "user"
-    elif chooser != "user":  # A recipe's "auto" must not undo a choice that work is stored in.
-        run.settings = run.settings.changed(precision=recorded["precision"])
-    run.precision_chooser = None if run.settings.running.precision == AUTO else chooser
-
-
-def presumed_chooser(run: RunDir) -> Chooser:
-    """Earlier releases kept no note. A machine chose only for a pass, and int8 only for --fast."""
-    running = run.settings.running
-    used = [of.settings.get("precision") for of in (run.captions, run.scores) if of]
-    if running.precision not in used or (running.precision == "int8" and not running.fast):
-        return "user"
-    return "trial" if run.is_trial else "job"
-
-
-def take_back(run: RunDir, before: Settings, absent: list[Location], copies: set[str]) -> None:
-    """The command began with the settings `before`, without the folders `absent`, and with those
-    `copies` of datasets. Model work is too dear to give up, so its settings stay on record."""
-    if run.has_new_tables:
-        rules = before.selecting.flat()
-        run.settings = run.settings.changed(**rules)
-        run.save()
+def require_agreement(ours: Run, theirs: Run) -> None:
+    """Parts that work at the same time must have the same shards, passes and outputs."""
+    if is_same_job(ours, theirs):
         return
-    run.files.undo()
-    for name in (run.work / "inputs").names() - copies:
-        (run.work / "inputs" / name).remove()
-    if run.work in absent and not run.exists:
-        shutil.rmtree(run.work.url, ignore_errors=True)
-        if run.root in absent:
-            with suppress(OSError):
-                os.rmdir(run.root.url)
+    if locks.has_running_parts(ours.root):
+        raise UsageError(
+            f"other parts are working in {ours.root} on other inputs, models or settings; "
+            "give all parts the same command"
+        )
+    done, still_done = ({shard for shard, _ in run.scored()} for run in (theirs, ours))
+    if undone := done - still_done:
+        log.warning("this part's settings leave %d finished shards to do again", len(undone))
+
+
+def is_same_job(ours: Run, theirs: Run) -> bool:
+    passes = ((ours.captions, theirs.captions), (ours.scores, theirs.scores))
+    return (
+        has_same_shards(ours, theirs)
+        and ours.settings.exporting == theirs.settings.exporting
+        and all(
+            (a.fingerprint, a.reading) == (b.fingerprint, b.reading) for a, b in passes if a and b
+        )
+    )
+
+
+def has_same_shards(ours: Run, theirs: Run) -> bool:
+    one, other = ([replace(s, is_pruned=False) for s in run.shards] for run in (ours, theirs))
+    return one == other
+
+
+def table_names(run: Run) -> set[str]:
+    passes = filter(None, (run.captions, run.scores))
+    return {f"{of.kind}/{name}" for of in passes for name in run.folder(of).names()}
+
+
+def listed_names(run: Run) -> set[str]:
+    return {listing(shard).rpartition("/")[2] for shard in run.shards}
+
+
+def remove_unfinished(run: Run) -> None:
+    """Remove what killed workers have left. The caller must have the run to itself."""
+    for folder in (run.root, run.work, *map(run.folder, run.passes)):
+        for name in folder.names():
+            if name.startswith(UNFINISHED):
+                (folder / name).remove()
+
+
+def remove_folders(created: list[Location]) -> None:
+    """Those that a refused command has created: RUN/work and, if that was all it held, RUN."""
+    for folder in created[:1]:
+        shutil.rmtree(folder.url, ignore_errors=True)
+    for folder in created[1:]:
+        with suppress(OSError):
+            os.rmdir(folder.url)

@@ -10,7 +10,7 @@ from capfilt.settings.reading import ReadSettings
 
 @dataclass(frozen=True)
 class Pass:
-    """Its results stay on disk when another takes its place."""
+    """A pass's tables stay on disk when the run goes on to another pass."""
 
     kind: Literal["captions", "scores", "pictures", "human"]
     fingerprint: str
@@ -20,7 +20,7 @@ class Pass:
     columns: list[str] = field(default_factory=list)
     """The numbers that its model adds to each text, beside a filter's margin."""
     scripts: Scripts = None
-    """Those that its filter reads."""
+    """The scripts that its filter can read."""
 
     @cached_property
     def reading(self) -> ReadSettings:

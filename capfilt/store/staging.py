@@ -1,20 +1,18 @@
-"""New results are written aside, and take the place of old ones only when they are whole."""
+"""New output is written aside, and takes the place of the old only when it is whole."""
 
 import logging
 import os
-from codecs import BOM_UTF8
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import BinaryIO
 
-from capfilt.io.damage import parsed, report_damage
-from capfilt.io.images import checksum
 from capfilt.io.storage import Location, for_each
-from capfilt.store.ownership import subfolders
-from capfilt.store.receipts import Receipt, ResultFolder, file_checksum, stream_checksum
+from capfilt.store.outputs import OutputFolder, Receipt, files_under, subfolders
+from capfilt.store.run import Run
+from capfilt.store.stamps import UNKNOWN, Stamp, file_checksum, stream_checksum
+from capfilt.store.work_files import sealed, unsealed
 
-EDITABLE = (".txt", ".md")
 LONGEST_NAME = 60  # In characters, of up to four bytes.
 
 log = logging.getLogger("capfilt")
@@ -40,132 +38,107 @@ class Checksummed(Location):
 
 
 class Staging:
-    """One result folder's. A swap is noted before it begins, so after a kill it can be finished."""
+    """One format's. A swap is noted before it begins, so that it can be finished after a kill."""
 
-    def __init__(self, results: ResultFolder, work: Location) -> None:
-        self.results, own = results, work / "staged" / results.folder.name
-        self._checksums: dict[str, str] = {}
-        self.staged = ResultFolder(
-            Checksummed((own / "files").url, self._checksums),
-            Checksummed((own / "receipts").url, self._checksums),
+    def __init__(self, run: Run, format: str) -> None:
+        self.run, self.format, self.output = run, format, OutputFolder.of(run, format)
+        self.folder = Checksummed((run.work / "staged" / format / "files").url)
+        """Where the format's writer writes."""
+        self.staged = OutputFolder(self.folder, run.files, f"staged/{format}/receipts")
+        self._note = f"staged/{format}/swap.json"
+
+    def stamps(self, names: Iterable[str]) -> dict[str, Stamp]:
+        """For files that have just been written to `folder`."""
+        return stamps_in(
+            self.folder, {n: self.folder.checksums.pop((self.folder / n).url) for n in names}
         )
-        self._note = own / "swap.json"
-        self._edited = work / "edited" / results.folder.name
-
-    def stamp(self, id: str, receipt: Receipt) -> Receipt:
-        """The receipt of a piece that has just been written to `staged`."""
-        names = [*receipt["files"], self.staged.fragment(id).name]
-        urls = {name: self.staged.locate(name).url for name in names}
-        checksums = {n: self._checksums[url] for n, url in urls.items() if url in self._checksums}
-        self._checksums.clear()
-        return self.staged.stamp(receipt, checksums)
 
     def keep_only(self, ids: Iterable[str]) -> dict[str, Receipt]:
-        """Returns those of these pieces that are staged and whole, and removes all else."""
-        kept = self.staged.look("touched").whole(ids)
-        self.staged.tidy(kept)
-        wanted = {name for receipt in kept.values() for name in receipt["files"]}
-        remove(self.staged.folder, set(files_under(self.staged.folder)) - wanted)
+        """Return the receipts of those of these that are staged and whole. Remove all else."""
+        contents = self.staged.look("touched")
+        kept = {id: receipt for id in ids if (receipt := contents.whole(id))}
+        self.staged.keep_receipts(kept)
+        wanted = {name for receipt in kept.values() for name in receipt.files}
+        remove(self.folder, set(files_under(self.folder)) - wanted)
         return kept
 
-    def swap(self, new: dict[str, Receipt], old: dict[str, Receipt]) -> None:
-        edits = self._spare_edits(new.values(), old.values())
-        new, edited = {id: with_edits(receipt, edits) for id, receipt in new.items()}, list(edits)
-        gone = {id: receipt["files"] for id, receipt in old.items()}
-        self._note.write_json([new, gone, edited], indent=None)
-        self._move_in(new, gone, edited)
-        self._note.remove()
+    def swap(self, new: Collection[Receipt], old: Collection[Receipt]) -> None:
+        """Put staged output shards in the place of old ones."""
+        leaving = {receipt.id: receipt.files for receipt in old}
+        self.run.files.write(self._note, sealed([[receipt.id for receipt in new], leaving]))
+        self._move_in(new, leaving)
 
     @property
     def is_mid_swap(self) -> bool:
-        return bool(self._note.info())
+        return bool((self.run.work / self._note).info())
 
     def finish_swap(self) -> None:
-        """If one was cut short. Should its files have been damaged since, it is given up."""
-        note = parsed(self._note, lambda note: (dict(note[0]), dict(note[1]), list(note[2])))
-        if note and all(map(self._is_at_hand, note[0].values())):
-            self._move_in(*note)
-        if self.is_mid_swap:
-            self._note.remove()
+        """Finish a swap that a kill cut short, or give it up if its files have been damaged."""
+        if not self.is_mid_swap:
+            return
+        if note := self.run.files.read(self._note, unsealed):
+            new = [receipt for id in note[0] if (receipt := self.staged.receipt(id))]
+            if len(new) == len(note[0]) and all(map(self._is_at_hand, new)):
+                leaving = {id: {k: Stamp(*v) for k, v in by.items()} for id, by in note[1].items()}
+                self._move_in(new, leaving)
+        (self.run.work / self._note).remove()
 
     def _is_at_hand(self, receipt: Receipt) -> bool:
-        """Whether each of its files is whole, be it still staged or in its place."""
-        for name, written in receipt["checksums"].items():
-            staged, placed = self.staged.locate(name), self.results.locate(name)
-            is_staged = staged.info() and name not in receipt.get("before_edits", ())
-            file = staged if is_staged else placed
-            if not file.info() or file_checksum(file) != written:
-                return False
-        return True
+        """Whether each of its files is whole, be it still staged or already in its place."""
+        return all(
+            stamp.fits((self.folder / name).info() or (self.output.folder / name).info())
+            for name, stamp in receipt.files.items()
+        )
 
-    def _move_in(
-        self, new: dict[str, Receipt], gone: dict[str, list[str]], edited: list[str]
-    ) -> None:
-        def move(source: Location) -> None:
-            with suppress(FileNotFoundError):  # It was moved before a kill.
-                source.move_to(targets[source])
+    def _move_in(self, new: Collection[Receipt], leaving: dict[str, dict[str, Stamp]]) -> None:
+        old = {name: stamp for files in leaving.values() for name, stamp in files.items()}
+        arriving = {name: stamp for receipt in new for name, stamp in receipt.files.items()}
+        names = {self.output.folder / name: name for name in sorted({*old, *arriving})}
 
-        for id in gone:
-            self.results.forget(id)
-        arriving = {name for receipt in new.values() for name in receipt["checksums"]}
-        moving = sorted(arriving.difference(edited))
-        targets = {self.staged.locate(name): self.results.locate(name) for name in moving}
-        for_each(move, list(targets))
-        remove(self.results.folder, {name for names in gone.values() for name in names} - arriving)
-        for id, receipt in new.items():
-            self.results.record(id, self.results.stamp(receipt, receipt["checksums"]))
+        def replace_file(target: Location) -> None:
+            name, present = names[target], target.info()
+            was, becomes = old.get(name, UNKNOWN), arriving.get(name, UNKNOWN)
+            if present and not was.fits(present) and not becomes.fits(present, "bytes"):
+                set_aside(self.run, self.format, name)
+            if name in arriving:
+                with suppress(FileNotFoundError):  # It was moved before a kill.
+                    (self.folder / name).move_to(target)
 
-    def _spare_edits(self, new: Iterable[Receipt], old: Collection[Receipt]) -> dict[str, str]:
-        """For the edits that have not been `taken` in as corrections, such as a card's. The file
-        stays, unless capfilt has something new to say in it. Then a copy is kept. Returns the
-        checksums of those that stay."""
-        fresh, written, staying = editable(new), editable(old), {}
-        taken = {name: own["checksum"] for r in old for name, own in r.get("taken", {}).items()}
-        for name, original in written.items():
-            if not (file := self.results.folder / name).info():
-                continue
-            if checksum(data := file.read_bytes()) in (original, fresh.get(name), taken.get(name)):
-                continue
-            is_cut = name in fresh and (self.staged.folder / name).read_bytes().startswith(data)
-            is_empty = not data.removeprefix(BOM_UTF8).strip()
-            if is_cut or is_empty or b"\0" in data:
-                report_damage(file)
-            elif fresh.get(name) == original:
-                log.warning("%s has been edited, and stays as it is", file)
-                staying[name] = checksum(data)
-                continue
-            if not is_empty:
-                (
-                    copy := self._edited / f"{checksum(data)[:8]}-{file.name[-LONGEST_NAME:]}"
-                ).write_bytes(data)
-                log.warning("in case you edited %s, its last version is kept as %s", file, copy)
-        return staying
+        # No receipt may describe files that are being replaced, or they would look edited.
+        self.output.forget(leaving)
+        for_each(replace_file, list(names))
+        remove(self.output.folder, old.keys() - arriving.keys())
+        for receipt in new:
+            checksums = {name: stamp.checksum for name, stamp in receipt.files.items()}
+            placed = replace(receipt, files=stamps_in(self.output.folder, checksums))
+            self.output.record(placed, self.staged.rows(receipt.id))
+        (self.run.work / self._note).remove()
+        self.staged.forget(receipt.id for receipt in new)
 
 
-def files_under(folder: Location) -> Iterator[str]:
-    for name, info in folder.children().items():
-        if info.is_folder:
-            yield from (f"{name}/{own}" for own in files_under(info.location))
-        else:
-            yield name
+def set_aside(run: Run, format: str, name: str) -> None:
+    """Move an output file to work/edited. A person or a disk has changed it, so it is not
+    capfilt's to destroy."""
+    file = run.root / format / name
+    if (info := file.info()) and info.size:
+        copy = kept_copy(run, format, file)
+        file.move_to(copy)
+        log.warning("%s is damaged or edited, and has been moved to %s", file, copy)
+
+
+def kept_copy(run: Run, format: str, file: Location) -> Location:
+    return run.work / "edited" / format / f"{file_checksum(file)[:8]}-{file.name[-LONGEST_NAME:]}"
+
+
+def stamps_in(folder: Location, checksums: dict[str, str]) -> dict[str, Stamp]:
+    files = {folder / name: checksum for name, checksum in checksums.items()}
+    stamps = for_each(lambda file: Stamp.of(file, files[file]), list(files))
+    return dict(zip(checksums, stamps, strict=True))
 
 
 def remove(folder: Location, names: Collection[str]) -> None:
-    """Subfolders that this leaves empty go too."""
+    """Remove these files, and the subfolders that this leaves empty."""
     for_each(Location.remove, [folder / name for name in sorted(names)])
     for subfolder in reversed(subfolders(names)) if folder.is_local else ():
         with suppress(OSError):
             os.rmdir((folder / subfolder).url)
-
-
-def editable(receipts: Iterable[Receipt]) -> dict[str, str]:
-    """Name -> the checksum of what capfilt wrote."""
-    checksums = (own.get("checksums", {}) | own.get("before_edits", {}) for own in receipts)
-    return {name: own[name] for own in checksums for name in own if name.endswith(EDITABLE)}
-
-
-def with_edits(receipt: Receipt, edited: dict[str, str]) -> Receipt:
-    written = receipt["checksums"]
-    if not (own := {name: edited[name] for name in written if name in edited}):
-        return receipt
-    return receipt | {"checksums": written | own, "before_edits": {n: written[n] for n in own}}

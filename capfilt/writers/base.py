@@ -8,33 +8,42 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from capfilt.io.storage import Location
-from capfilt.records import EDITED, CleanSample
+from capfilt.records import EDITED, CleanSample, KeptSample
 from capfilt.settings.exporting import ExportSettings
 
 Add = Callable[[CleanSample], None]
+# A sample's id and its text.
+Pair = tuple[str, str]
+
+CARD = "README.md"
 
 
 @dataclass(frozen=True)
 class OutputShard:
-    """One writer's output for one output shard."""
+    """One output shard in one format. The writer fills in `files`, `rows` and `notes`."""
 
     name: str
-    fragment: Location
-    """Where it may leave its rows of a file that covers all output shards."""
-    files: list[str]
-    """Filled in by the writer."""
     samples: int
+    files: list[str] = field(default_factory=list)
+    rows: list[str] = field(default_factory=list)
+    """Its lines of a list that covers all output shards. They are kept in its receipt."""
     notes: dict[str, Any] = field(default_factory=dict)
-    """What the writer adds to the receipt."""
+    """Anything else that its receipt should say."""
 
 
 @dataclass(frozen=True)
 class Writer(ABC):
+    """A format. It writes with `Location.publish` or `write_bytes`, so that files appear whole."""
+
     folder: Location
     settings: ExportSettings
     text_slots: Mapping[str, int]
     """With one sample per image: how many text fields each source gets."""
 
+    suffixes: ClassVar[tuple[str, ...]]
+    """Those of the files that `open` writes."""
+    lists: ClassVar[tuple[str, ...]] = ()
+    """The names of the files that `finish` writes."""
     needs_images: ClassVar[bool] = True
     hint: ClassVar[str] = ""
     """What a user should be told at the end of an export."""
@@ -43,13 +52,24 @@ class Writer(ABC):
     def open(self, output: OutputShard) -> AbstractContextManager[Add]:
         """Write an output shard, which is published only if the block ends well."""
 
-    def finish(self, outputs: list[OutputShard]) -> list[str]:
-        """Write the files that cover all output shards, and name them."""
-        return []
+    @abstractmethod
+    def read_back(self, output: OutputShard) -> Iterable[Pair]:
+        """What a trainer finds in an output shard. `verify` compares that with `pairs_of`."""
 
     @abstractmethod
     def instructions(self, outputs: list[OutputShard]) -> str:
         """How to load the data, in Markdown."""
+
+    def pairs_of(self, sample: KeptSample) -> list[Pair]:
+        return [(sample.id, sample.main.text)]
+
+    @classmethod
+    def stems(cls, shard: str, samples: Iterable[KeptSample]) -> Iterable[str]:
+        """The names of an output shard's files, without their suffixes."""
+        return [shard]
+
+    def finish(self, outputs: list[OutputShard], rows: Iterable[str]) -> None:  # noqa: B027
+        """Write the `lists`, from all output shards and their rows."""
 
     def card_header(self) -> str:
         """YAML for the dataset card."""
@@ -60,9 +80,9 @@ class Writer(ABC):
         the first few. That is why the source's metadata, which varies, is one JSON string."""
         fields = {
             "id": sample.id,
-            "key": sample.source.key,
+            "key": sample.key,
             "shard": sample.shard,
-            "position": sample.source.position,
+            "position": sample.position,
             "text": sample.main.text,
             "source": sample.main.source,
             "itm": unscored if sample.main.itm is None else sample.main.itm,
@@ -71,8 +91,8 @@ class Writer(ABC):
             "metadata": json.dumps(sample.source.metadata, default=str),
         }
         for source, slot, ending in self.slots():
-            own = [text for text in sample.texts if text.source == source]
-            text, _, itm = own[slot] if slot < len(own) else ("", source, None)
+            texts = [text for text in sample.texts if text.source == source]
+            text, _, itm = texts[slot] if slot < len(texts) else ("", source, None)
             fields[f"{source}_text{ending}"] = text
             fields[f"{source}_itm{ending}"] = unscored if itm is None else itm
         # A trainer that reads only these two fields must see a person's text as well.
@@ -86,9 +106,9 @@ class Writer(ABC):
             for slot in range(count):
                 yield source, slot, f"_{slot + 1}" if slot else ""
 
-    def describe_as_json(self, sample: CleanSample, **first: str) -> bytes:
+    def describe_as_json(self, sample: CleanSample, **first: str) -> str:
         # A null in the first samples would leave `datasets` with no type for the field.
-        return json.dumps(first | self.describe(sample, unscored=-1.0), ensure_ascii=False).encode()
+        return json.dumps(first | self.describe(sample, unscored=-1.0), ensure_ascii=False)
 
 
 def data_files(pattern: str) -> str:

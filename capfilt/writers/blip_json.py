@@ -1,16 +1,20 @@
 """What BLIP and ALBEF pretrain from: image files, and one JSON array with a row per pair."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from capfilt.records import CleanSample
-from capfilt.writers.base import Add, OutputShard, Writer
+from capfilt.readers.grouping import stem
+from capfilt.records import CleanSample, KeptSample
+from capfilt.writers.base import Add, OutputShard, Pair, Writer
 
 ANNOTATIONS = "annotations.json"
 
 
 class BlipJsonWriter(Writer):
+    suffixes = ("jpg", "png", "webp")
+    lists = (ANNOTATIONS,)
+
     @contextmanager
     def open(self, output: OutputShard) -> Iterator[Add]:
         def add(sample: CleanSample) -> None:
@@ -19,21 +23,26 @@ class BlipJsonWriter(Writer):
                 (self.folder / image).write_bytes(sample.image or b"")
                 output.files.append(image)
             for text in sample.texts:
-                rows.write(json.dumps({"image": image, "caption": text.text}).encode() + b"\n")
+                output.rows.append(json.dumps({"image": image, "caption": text.text}))
 
-        with output.fragment.publish() as rows:
-            yield add
+        yield add
 
-    def finish(self, outputs: list[OutputShard]) -> list[str]:
+    @classmethod
+    def stems(cls, shard: str, samples: Iterable[KeptSample]) -> Iterable[str]:
+        return (sample.image_id for sample in samples)
+
+    def pairs_of(self, sample: KeptSample) -> list[Pair]:
+        return [(sample.image_id, text.text) for text in sample.texts]
+
+    def read_back(self, output: OutputShard) -> list[Pair]:
+        return [(stem(row["image"]), row["caption"]) for row in map(json.loads, output.rows)]
+
+    def finish(self, outputs: list[OutputShard], rows: Iterable[str]) -> None:
         with (self.folder / ANNOTATIONS).publish() as array:
             array.write(b"[")
-            separator = b"\n"
-            for output in outputs:
-                for row in output.fragment.read_bytes().splitlines():
-                    array.write(separator + row)
-                    separator = b",\n"
+            for number, row in enumerate(rows):
+                array.write((b",\n" if number else b"\n") + row.encode())
             array.write(b"\n]\n")
-        return [ANNOTATIONS]
 
     def instructions(self, outputs: list[OutputShard]) -> str:
         return (

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from capfilt.io.tables import write_rows
-from capfilt.records import CleanSample
-from capfilt.writers.base import Add, OutputShard, Writer, data_files
+from capfilt.readers.parquet import opened
+from capfilt.records import CleanSample, KeptSample
+from capfilt.writers.base import Add, OutputShard, Pair, Writer, data_files
 
 # Stored as float16, which faiss and many readers of Parquet don't take.
 SCHEMA = pa.schema(
@@ -21,26 +22,31 @@ SCHEMA = pa.schema(
 )
 
 
-def is_first_of_image(id: str, image_id: str) -> bool:
-    return id in (image_id, f"{image_id}_0")
-
-
 class EmbeddingsWriter(Writer):
+    suffixes = ("parquet",)
     needs_images = False
 
     @contextmanager
     def open(self, output: OutputShard) -> Iterator[Add]:
         def add(sample: CleanSample) -> None:
-            if sample.embedding is not None and is_first_of_image(sample.id, sample.image_id):
-                row = {"id": sample.id, "key": sample.source.key, "shard": sample.shard}
+            if self.pairs_of(sample):
+                row = {"id": sample.id, "key": sample.key, "shard": sample.shard}
                 vector = sample.embedding.astype("float32")
-                rows.add(row | {"position": sample.source.position, "embedding": vector})
+                rows.add(row | {"position": sample.position, "embedding": vector})
                 output.notes["samples"] += 1
 
         output.notes["samples"] = 0
         output.files.append(f"{output.name}.parquet")
         with write_rows(self.folder / output.files[0], SCHEMA) as rows:
             yield add
+
+    def pairs_of(self, sample: KeptSample) -> list[Pair]:
+        is_first_of_image = sample.id in (sample.image_id, f"{sample.image_id}_0")
+        return [(sample.id, "")] if is_first_of_image and sample.embedding is not None else []
+
+    def read_back(self, output: OutputShard) -> list[Pair]:
+        with opened(self.folder / output.files[0]) as file:
+            return [(id, "") for id in file.read(["id"])["id"].to_pylist()]
 
     def card_header(self) -> str:
         return data_files("*.parquet")

@@ -1,14 +1,29 @@
 """A folder of pictures, each with its text in a sidecar, and one `metadata.jsonl` for all."""
 
-import shutil
-from collections.abc import Iterator
+import json
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
-from capfilt.io import images
 from capfilt.readers.folder import METADATA
 from capfilt.readers.grouping import stem
-from capfilt.records import CleanSample
-from capfilt.writers.base import Add, OutputShard, Writer
+from capfilt.records import CleanSample, KeptSample
+from capfilt.writers.base import Add, OutputShard, Pair, Writer
+
+
+class FolderPair(NamedTuple):
+    """What a receipt says of a picture and its sidecar, so that a change to them has one meaning
+    however the input and the settings have changed since."""
+
+    file: str
+    id: str
+    checksum: str
+    """The picture's, in the input."""
+    key: str
+    shard: str
+    source: str
+    text: str
+    """As in the decisions, without the trigger word."""
 
 
 def sidecar(text: str) -> bytes:
@@ -19,10 +34,10 @@ def image_name(sample: CleanSample) -> str:
     """A name that is kept also keeps the spelling of its suffix, if that is true of the bytes."""
     if sample.name is None:
         return f"{sample.id}.{sample.suffix}"
-    own = sample.source.key.rpartition(".")[2]
-    is_true = own.lower().replace("jpeg", "jpg") == sample.suffix
-    is_read_by_kohya = own.islower() or own.isupper()
-    return f"{sample.name}.{own if is_true and is_read_by_kohya else sample.suffix}"
+    spelling = sample.key.rpartition(".")[2]
+    is_true = spelling.lower().replace("jpeg", "jpg") == sample.suffix
+    is_read_by_kohya = spelling.islower() or spelling.isupper()
+    return f"{sample.name}.{spelling if is_true and is_read_by_kohya else sample.suffix}"
 
 
 def sidecar_name(image: str) -> str:
@@ -33,6 +48,8 @@ class FolderWriter(Writer):
     """Unless told to keep names, it names files by number. `datasets` would take a "test" or "dev"
     in a name for a split."""
 
+    suffixes = ("jpg", "jpeg", "png", "webp", "txt")
+    lists = (METADATA,)
     hint = "(for kohya's trainers, pass --caption_extension=.txt)"
 
     @contextmanager
@@ -41,22 +58,25 @@ class FolderWriter(Writer):
             text = sidecar_name(image := image_name(sample))
             (self.folder / image).write_bytes(sample.image or b"")
             (self.folder / text).write_bytes(sidecar(sample.main.text))
-            rows.write(self.describe_as_json(sample, file_name=image) + b"\n")
             output.files.extend((image, text))
-            pictures.append(images.checksum(sample.source.image or b""))
+            output.rows.append(self.describe_as_json(sample, file_name=image))
+            origin = sample.checksum, sample.key, sample.shard, sample.main.source
+            pairs.append(FolderPair(image, sample.id, *origin, sample.decided_text))
 
-        # These say what an edit of a sidecar means, however the input and settings change.
-        pictures: list[str] = []
-        output.notes.update(pictures=pictures, trigger=self.settings.trigger)
-        with output.fragment.publish() as rows:
-            yield add
+        pairs: list[FolderPair] = []
+        output.notes.update(pairs=pairs, trigger=self.settings.trigger)
+        yield add
 
-    def finish(self, outputs: list[OutputShard]) -> list[str]:
+    @classmethod
+    def stems(cls, shard: str, samples: Iterable[KeptSample]) -> Iterable[str]:
+        return (sample.name or sample.id for sample in samples)
+
+    def read_back(self, output: OutputShard) -> list[Pair]:
+        return [(row["id"], row["text"]) for row in map(json.loads, output.rows)]
+
+    def finish(self, outputs: list[OutputShard], rows: Iterable[str]) -> None:
         with (self.folder / METADATA).publish() as metadata:
-            for output in outputs:
-                with output.fragment.open() as rows:
-                    shutil.copyfileobj(rows, metadata)
-        return [METADATA]
+            metadata.writelines(f"{row}\n".encode() for row in rows)
 
     def instructions(self, outputs: list[OutputShard]) -> str:
         files = 'data_files="**"' if self.settings.keep_names else 'data_dir="."'

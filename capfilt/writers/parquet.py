@@ -7,12 +7,14 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from capfilt.io.tables import write_rows
-from capfilt.readers.parquet import FILE
+from capfilt.readers.parquet import FILE, opened
 from capfilt.records import CleanSample
-from capfilt.writers.base import Add, OutputShard, Writer, data_files
+from capfilt.writers.base import Add, OutputShard, Pair, Writer, data_files
 
 
 class ParquetWriter(Writer):
+    suffixes = ("parquet",)
+
     @contextmanager
     def open(self, output: OutputShard) -> Iterator[Add]:
         def add(sample: CleanSample) -> None:
@@ -28,6 +30,10 @@ class ParquetWriter(Writer):
         output.files.append(f"{output.name}.parquet")
         with write_rows(self.folder / output.files[0], self.schema()) as rows:
             yield add
+
+    def read_back(self, output: OutputShard) -> list[Pair]:
+        with opened(self.folder / output.files[0]) as file:
+            return [(row["id"], row["text"]) for row in file.read(["id", "text"]).to_pylist()]
 
     def schema(self) -> pa.Schema:
         text, number, size = pa.string(), pa.float64(), pa.int32()

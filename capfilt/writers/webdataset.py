@@ -2,18 +2,24 @@
 
 import io
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import groupby
 
+from capfilt.readers import tar
 from capfilt.readers.containers.member_names import safe_names
+from capfilt.readers.grouping import stem, suffix
 from capfilt.records import CleanSample
-from capfilt.writers.base import Add, OutputShard, Writer, data_files
+from capfilt.writers.base import Add, OutputShard, Pair, Writer, data_files
 
 SIZES = "sizes.json"
+LONGEST_TEXT = 2**24
 
 
 class WebDatasetWriter(Writer):
+    suffixes = ("tar",)
+    lists = (SIZES,)
+
     @contextmanager
     def open(self, output: OutputShard) -> Iterator[Add]:
         def add(sample: CleanSample) -> None:
@@ -31,16 +37,21 @@ class WebDatasetWriter(Writer):
             yield add
 
     def members(self, sample: CleanSample) -> dict[str, bytes]:
-        members = {"txt": sample.main.text.encode(), "json": self.describe_as_json(sample)}
+        members = {"txt": sample.main.text.encode(), "json": self.describe_as_json(sample).encode()}
         if sample.image is not None:
             extras = sample.source.extras
             members |= {safe: extras[name] for name, safe in safe_names(extras).items()}
             members["jpg"] = sample.image
         return members
 
-    def finish(self, outputs: list[OutputShard]) -> list[str]:
+    def read_back(self, output: OutputShard) -> Iterator[Pair]:
+        with (self.folder / output.files[0]).open() as file:
+            for member in tar.members(file, LONGEST_TEXT):
+                if suffix(member.name) == "txt" and "." not in stem(member.name):
+                    yield stem(member.name), (member.data or b"").decode()
+
+    def finish(self, outputs: list[OutputShard], rows: Iterable[str]) -> None:
         (self.folder / SIZES).write_json({output.files[0]: output.samples for output in outputs})
-        return [SIZES]
 
     def card_header(self) -> str:
         return data_files("*.tar")

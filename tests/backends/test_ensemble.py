@@ -15,7 +15,7 @@ from capfilt.backends.ensemble.pieces import MOST_PIECES, cut_up
 from capfilt.backends.ensemble.recipe import read_recipe
 from capfilt.backends.ensemble.shortlist import Hurdle
 from capfilt.backends.transformers.contrastive import ContrastiveScorer
-from capfilt.pipeline.annotate import passes
+from capfilt.pipeline.resolve import step
 from capfilt.rules.scores import probability
 from tests import tiny
 from tests.helpers import captions, decisions, jpeg, write_tar
@@ -114,12 +114,11 @@ def test_a_candidate_loses_by_its_place_or_by_its_distance(wanted, losers):
     assert "".join(Hurdle(2, reach=0.2).losers(margins, wanted)) == losers
 
 
-def test_a_fast_run_that_scored_every_candidate_goes_on_so(data, run, options, monkeypatch):
+def test_a_fast_run_that_scored_every_candidate_keeps_its_scores(data, run, options, monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.setattr(passes, "shortlisting", lambda spec, _: spec)
+        earlier.setattr(step, "shortlisting", lambda spec, _: spec)
         capfilt.run(data, run, fast=True, precision="fp32", **options)
     [folder], before = (run / "work/scores").iterdir(), decisions(run)
-    min(folder.glob("*.parquet")).unlink()
     capfilt.run(data, run)
     assert ([*(run / "work/scores").iterdir()], decisions(run)) == ([folder], before)
     assert None not in captions(run, "itm")

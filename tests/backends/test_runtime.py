@@ -13,9 +13,10 @@ from capfilt.backends.runtime import Runtime
 from capfilt.blip.huggingface import load_caption_model
 from capfilt.blip.vit import VisionTower
 from capfilt.executors import Seat
-from capfilt.pipeline.annotate import dispatch, results
-from capfilt.pipeline.annotate.passes import Models
-from capfilt.pipeline.annotate.worker import ShardWork
+from capfilt.pipeline.annotate import dispatch, shard_reading
+from capfilt.pipeline.annotate.cascade import Cascade
+from capfilt.pipeline.annotate.task import Task
+from capfilt.pipeline.models import Models
 from capfilt.settings.run import Settings
 from capfilt.settings.running import InferenceSettings
 from tests import tiny
@@ -61,8 +62,8 @@ def test_there_is_a_worker_per_gpu(two_gpus, monkeypatch, options, devices):
     monkeypatch.setattr(dispatch, "run_in_processes", seat_all)
     monkeypatch.setattr(dispatch, "Annotator", lambda *arguments, workers: arguments[-1])
     monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
-    run = SimpleNamespace(settings=Settings.build(options), precision_chooser=None)
-    assert dispatch.dispatch(run, None, Models(), [], None) == devices
+    run = SimpleNamespace(settings=Settings.build(options), chosen=())
+    assert dispatch.dispatch(Task(run, Models(), None), [], None) == devices
 
 
 @pytest.mark.parametrize(
@@ -144,17 +145,17 @@ def test_batches_halve_when_memory_runs_out(data, tmp_path, models, monkeypatch,
 
 def test_the_next_shard_is_opened_while_this_one_runs(data, run, models, monkeypatch):
     opened = [threading.Event() for _ in range(3)]
-    read_shard, annotate, in_time = results.read_shard, ShardWork.annotate, []
+    read_shard, annotate, in_time = shard_reading.read_shard, Cascade.annotate, []
 
     def reading(shard, *arguments):
         opened[shard.index].set()
         return read_shard(shard, *arguments)
 
     def waiting(self, *arguments):
-        in_time.extend(event.wait(30) for event in opened[self.shard.index + 1 :][:1])
+        in_time.extend(event.wait(30) for event in opened[len(in_time) + 1 :][:1])
         return annotate(self, *arguments)
 
-    monkeypatch.setattr(results, "read_shard", reading)
-    monkeypatch.setattr(ShardWork, "annotate", waiting)
+    monkeypatch.setattr(shard_reading, "read_shard", reading)
+    monkeypatch.setattr(Cascade, "annotate", waiting)
     assert capfilt.run(data, run, **models).complete
     assert in_time == [True, True]

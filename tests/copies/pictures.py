@@ -9,7 +9,7 @@ from PIL import Image
 from benchmarks.edits import jpeg
 from capfilt.copies.descriptor import describe
 from capfilt.io.images import checksum, decode
-from capfilt.pipeline.copies.testsets import SCHEMA
+from capfilt.pipeline.annotate.testsets import SCHEMA
 
 
 def photo(seed, size=(240, 180)):

@@ -8,14 +8,14 @@ from benchmarks import edits
 from capfilt.copies import descriptor
 from capfilt.copies.groups import grouped
 from capfilt.copies.search import MATCHES, Originals
-from capfilt.pipeline.copies import stored
+from capfilt.store import copies
 from tests.copies.pictures import edited, photo, table
 
 V1 = Path(__file__).parent / "v1"
 
 
 def test_the_fixtures_are_of_the_current_versions():
-    assert (descriptor.VERSION, stored.FORMAT_VERSION) == (1, 1)
+    assert (descriptor.VERSION, copies.FORMAT_VERSION) == (1, 1)
 
 
 def test_stored_descriptions_match_new_ones():

@@ -10,7 +10,7 @@ import capfilt
 from capfilt.errors import UsageError
 from capfilt.executors import ray
 from capfilt.pipeline.annotate import dispatch
-from capfilt.pipeline.export.writing import Order
+from capfilt.pipeline.export.worker import Order
 from capfilt.progress import Progress
 from tests import helpers
 from tests.executors.toys import Saboteur, Toy

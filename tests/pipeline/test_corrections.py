@@ -13,7 +13,8 @@ from capfilt import UsageError
 from capfilt.io import locks
 from capfilt.io.images import checksum
 from capfilt.io.storage import Location
-from capfilt.store.corrections import Correction, add_corrections, read_corrections
+from capfilt.rules.corrections import Correction
+from capfilt.store.corrections import add_corrections, read_corrections
 from tests import helpers
 from tests.helpers import ROOT, decisions, jpeg, results, snapshot, tar_samples, text, write
 from tests.own_models import INSTANT
@@ -64,9 +65,21 @@ def test_version_1_reads_the_same_from_any_editor(run, data):
     assert (run / "corrections.jsonl").read_bytes().startswith(data)
 
 
+def test_version_2(run):
+    write(run / "corrections.jsonl", (ROOT / "tests/stored/corrections-v2.jsonl").read_bytes())
+    edit, rename, drop = read_corrections(Location.of(run)).lines
+    assert edit == Correction("a" * 32, "edit", "mine", "a dog", "web", "a.jpg", True, "photos")
+    assert rename.names == ("20_dog/b.jpg", "20_dog/b_2.jpg")
+    assert (drop.action, drop.time) == ("drop", "2026-12-30T10:00:00+00:00")
+
+
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [
+        (b'{"checksum": "SUM", "action": "rename", "names": "a.jpg"}', "must be a list"),
+        (b'{"checksum": "SUM", "action": "rename", "names": [null]}', "in quotes"),
+        (b'{"checksum": "SUM", "action": "drop", "only": true}', 'needs a "key"'),
+        (b'{"checksum": "SUM", "action": "drop", "time": "today"}', "isoformat"),
         (b'{"checksum": "SUM", "action": "drop"', "not JSON"),
         (b'{"checksum": "SUM", "action": "delete"}', "must be one of drop"),
         (b'{"checksum": "SUM", "action": "drop", "txt": "a"}', '"txt" is none of'),
@@ -75,7 +88,7 @@ def test_version_1_reads_the_same_from_any_editor(run, data):
         (b'{"checksum": "SUM", "action": "write", "text": 1}', "in quotes"),
         (b'{"checksum": "SUM", "action": "write", "text": "caf\xe9"}', "UTF-8"),
         (b'{"key": "a.jpg", "action": "drop"}', "32 hex digits"),
-        (b'{"format_version": 2}', "upgrade"),
+        (b'{"format_version": 3}', "upgrade"),
         (b"[]", "one JSON object"),
     ],
 )
@@ -148,7 +161,6 @@ def test_the_first_edit_adds_no_field_to_the_other_shards(data, run):
     "change",
     [
         {"threshold": 1},
-        {"min_side": 100},
         {"keep_fraction": 0.01, "max_repeats": 1, "drop_duplicates": True},
         {"captioner": f"{__name__}:Shapes"},
         {"num_captions": 0},

@@ -9,13 +9,13 @@ import pytest
 import capfilt
 from capfilt.backends.transformers.contrastive import ContrastiveScorer
 from capfilt.io.storage import Location
-from capfilt.store.state import RunDir
+from capfilt.store.state import existing_run
 from tests import helpers
 from tests.own_models import INSTANT
 
 
 def tables(run, name):
-    state = RunDir.existing(Location.of(run))
+    state = existing_run(Location.of(run))
     return [run / state.table(state.pictures[name], shard).url for shard in state.shards]
 
 

@@ -141,7 +141,7 @@ def test_an_input_that_still_reads_but_holds_less(data, run, name, harm, lost, r
     before = snapshot(run, "webdataset/*.tar")
     harm(data / name)
     if receipts == "lost":
-        shutil.rmtree(run / "work/exported")
+        shutil.rmtree(run / "work/receipts/webdataset")
     for _ in range(2):
         (cause,) = capfilt.run(data, run).shards_failed.values()
         assert cause.startswith(f"{lost} that were readable")
@@ -165,14 +165,14 @@ def test_a_refused_export_selects_nothing(data, run, tmp_path):
     assert snapshot(run) == before
 
 
-def test_a_file_in_the_way_of_a_new_selection_stays(data, run):
+def test_a_file_in_the_way_of_a_new_selection_stays(data, run, caplog):
     capfilt.run(data, run, policy="best", **ALL)
     mine = [
         write(run / name, "mine") for name in ("folder/00001_000000_1.txt", "parquet/00007.parquet")
     ]
     assert "did not write it" in capfilt.export(run, policy="both").shards_failed["01.tar"]
-    with pytest.raises(capfilt.CapfiltError, match=r"00007\.parquet would be overwritten"):
-        capfilt.export(run, repack=2)
+    assert not capfilt.export(run, repack=2).complete
+    assert "00007.parquet would be overwritten" in caplog.text
     assert {file.read_text() for file in mine} == {"mine"}
 
 
@@ -286,7 +286,7 @@ def test_files_of_the_users_among_the_results_stay(data, run):
     names += [
         "folder/00077_000000_0.txt",
         "folder/00001_000099_0.jpg",
-        "work/selected/notes.json",
+        "work/receipts/folder/notes.json",
         "work/notes.txt",
     ]
     for name in names:

@@ -3,14 +3,16 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 
 import capfilt
 from capfilt import UsageError
 from capfilt.io.storage import Location
-from capfilt.store.receipts import file_checksum
-from capfilt.store.state import RunDir
+from capfilt.store.outputs import OutputFolder
+from capfilt.store.stamps import Stamp, file_checksum
+from capfilt.store.state import read_run
 from tests import helpers
 from tests.helpers import cut, jpeg, results, snapshot, write
 from tests.own_models import INSTANT
@@ -18,12 +20,16 @@ from tests.own_models import INSTANT
 FORMATS = ["webdataset", "parquet", "folder", "blip-json", "datacomp"]
 OUTPUTS = [
     *("webdataset/00001.tar", "webdataset/sizes.json", "parquet/00001.parquet"),
-    *("folder/00001_*.jpg", "folder/metadata.jsonl", "blip-json/annotations.json"),
-    *("datacomp/uids.npy", "decisions/00001.parquet"),
-    *(f"work/exported/{format}/00001-*.rows" for format in FORMATS[2:]),
-    *("work/exported/folder/00001-*.json", "work/exported/parquet/index-*", "work/selected/00001*"),
+    *("blip-json/00001_*.jpg", "blip-json/annotations.json", "datacomp/uids.npy"),
+    *(f"work/receipts/{format}/00001-*" for format in FORMATS),
+    *(
+        "decisions/00001.parquet",
+        "work/receipts/parquet/index.json",
+        "work/receipts/decisions.json",
+    ),
 ]
-SIDECARS, TEXTS = "folder/00001_*.txt", ["parquet/README.md"]
+# A person may have changed a bit of these, but not cut them: see test_edits.py.
+EDITABLE = ["folder/00001_*.jpg", "folder/metadata.jsonl", "parquet/README.md"]
 TABLES = ["work/scores/*/00001-*", "work/captions/*/00001-*"]
 STATE = ["work/run.json", "work/plan.json"]
 
@@ -45,11 +51,6 @@ def run(sound, tmp_path):
     return shutil.copytree(sound, tmp_path / "run")
 
 
-def cut_within_a_word(file):
-    """A sidecar that has lost whole words has been edited."""
-    cut(file, 2)
-
-
 def flip(file):
     data = bytearray(file.read_bytes())
     data[min(len(data) // 2, 700)] ^= 1
@@ -58,9 +59,8 @@ def flip(file):
 
 @pytest.mark.parametrize(
     ("pattern", "harm"),
-    [(pattern, cut) for pattern in OUTPUTS + TEXTS + TABLES + STATE]
-    + [(pattern, flip) for pattern in OUTPUTS]
-    + [(SIDECARS, cut_within_a_word)],
+    [(pattern, cut) for pattern in OUTPUTS + EDITABLE + TABLES + STATE]
+    + [(pattern, flip) for pattern in OUTPUTS],
 )
 def test_verify_names_it_and_run_makes_it_again(cli, inputs, sound, run, pattern, harm):
     harm(file := min(run.glob(pattern)))
@@ -108,9 +108,9 @@ def test_verify_finds_damage_that_left_size_and_time_alone(cli, inputs, sound, r
 
 def test_verify_compares_with_the_decisions_too(run):
     shutil.copy(run / "webdataset/00000.tar", tar := run / "webdataset/00001.tar")
-    output = RunDir(Location.of(run)).output("webdataset")
-    id, receipt = next((i, r) for i, r in output.read_receipts().items() if i[:5] == "00001")
-    output.record(id, output.stamp(receipt, {tar.name: file_checksum(Location.of(tar))}))
+    output, file = OutputFolder.of(read_run(Location.of(run)), "webdataset"), Location.of(tar)
+    files = {tar.name: Stamp.of(file, file_checksum(file))}
+    output.record(replace(output.receipt(output.ids()[1]), files=files))
     assert list(capfilt.verify(run).problems.values()) == ["does not hold what the decisions keep"]
 
 
@@ -130,7 +130,7 @@ def test_a_damaged_shard_whose_input_is_cut_leaves_the_lists_alone(tmp_path):
     data, run = helpers.write_shards(tmp_path / "data"), tmp_path / "own"
     capfilt.run(data, run, threshold=0, format="folder", **INSTANT)
     before = snapshot(run, "folder/*")
-    cut(next(run.glob("work/exported/folder/00001-*.rows")))
+    cut(next(run.glob("work/receipts/folder/00001-*")))
     cut(data / "01.tar", 5000)
     assert not capfilt.export(run).complete
     assert snapshot(run, "folder/*") == before
@@ -145,6 +145,7 @@ def test_with_the_spare_lost_too_the_first_command_mends_it(inputs, sound, run, 
     tables = {path: path.stat().st_mtime_ns for path in run.glob("work/scores/*/*")}
     capfilt.run(inputs, run, threshold=0, format=FORMATS, **INSTANT)
     assert results(run) == results(sound)
+    assert len(tables) == 3
     assert tables == {path: path.stat().st_mtime_ns for path in run.glob("work/scores/*/*")}
 
 
@@ -169,16 +170,16 @@ def test_a_lost_plan_is_not_made_from_fewer_inputs(inputs, run):
         capfilt.run(inputs / "02.tar", run)
 
 
-@pytest.mark.parametrize("copies", ["work/listings/*", "work/**/listings/*"])
-def test_a_folders_listing(tmp_path, copies):
+def test_a_folders_listing(tmp_path):
     for seed in range(5):
         write(tmp_path / f"photos/{seed}.jpg", jpeg(seed))
     capfilt.run(tmp_path / "photos", run := tmp_path / "own", shard_size=2, **INSTANT)
-    before = snapshot(run, "*/*.tar", "work/**/listings/*")
-    for listing in run.glob(copies):
+    before = snapshot(run, "*/*.tar", "work/listings/*")
+    assert len(before) == 6
+    for listing in run.glob("work/listings/*"):
         cut(listing)
     assert capfilt.run(tmp_path / "photos", run).complete
-    assert snapshot(run, "*/*.tar", "work/**/listings/*") == before
+    assert snapshot(run, "*/*.tar", "work/listings/*") == before
 
 
 def test_a_damaged_record_of_a_failure_still_names_the_shard(run):

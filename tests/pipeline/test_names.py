@@ -5,7 +5,7 @@ import json
 import pytest
 
 import capfilt
-from capfilt.pipeline.export.naming import safe_path
+from capfilt.pipeline.export.names import safe_path
 from tests.helpers import encode, jpeg, picture, snapshot, write, write_tar
 from tests.own_models import INSTANT
 
@@ -138,12 +138,14 @@ def test_a_file_of_the_users_is_not_overwritten(photos, run, name):
 def test_lost_receipts_and_the_users_files_beside_ours(photos, run):
     capfilt.run(photos, run, **NAMED)
     mine = [write(run / f"folder/5_cat/x/a.{ending}", "mine") for ending in ("png", "npz")]
-    next(run.glob("work/exported/folder/0*.json")).unlink()
+    next(run.glob("work/receipts/folder/0*.json")).unlink()
     (photos / "5_cat/x/a.jpg").unlink()
     assert capfilt.verify(run).problems[str(run / "folder/5_cat/x/a.jpg")] == "has no receipt"
     assert capfilt.run(photos, run, prune=True).complete
-    for file in mine:
-        file.unlink()
+    assert mine[1].read_text() == "mine"
+    # With the receipt lost, a picture of that name may be anyone's, so it is set aside.
+    assert "mine" in {path.read_text("latin-1") for path in run.glob("work/edited/folder/*.png")}
+    mine[1].unlink()
     assert pictures(run) == snapshot(photos)
 
 

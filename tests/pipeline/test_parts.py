@@ -1,4 +1,3 @@
-import subprocess
 
 import pytest
 
@@ -7,20 +6,12 @@ from capfilt import UsageError
 from capfilt.io import locks
 from capfilt.io.storage import Location
 from tests import helpers
+from tests.children import run_parts_at_once
 from tests.helpers import results
 
 
 def test_parts_at_the_same_time_equal_one_job(data, run, tmp_path, models, vit_images):
-    parts = [
-        subprocess.Popen(
-            helpers.command("run", data, "-o", run, *helpers.flags(models | {"part": part})),
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        for part in ("1/2", "2/2")
-    ]
-    assert ["without --part" in part.communicate()[0] for part in parts] == [True, True]
-    assert [part.returncode for part in parts] == [0, 0]
+    run_parts_at_once(["run", data, "-o", run, *helpers.flags(models)], tmp_path)
     assert results(run) == {}
     assert capfilt.run(data, run).complete
     assert vit_images == []

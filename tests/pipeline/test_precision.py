@@ -1,6 +1,5 @@
 """A run that goes from machine to machine. The GPUs are pretended."""
 
-import json
 import os
 from contextlib import nullcontext
 
@@ -10,11 +9,7 @@ import torch
 import capfilt
 from capfilt import UsageError
 from capfilt.executors import ray
-from capfilt.io.storage import Location
-from capfilt.pipeline.annotate import precision
-from capfilt.pipeline.annotate.passes import prepare
-from capfilt.pipeline.plan import plan_inputs
-from capfilt.store.opening import locked
+from capfilt.pipeline.resolve import step as resolve
 from tests.machines import A100, T4, in_this_process, with_cards
 
 
@@ -37,25 +32,12 @@ def go(data, run, captioner, adapter, vit_images, caplog):
     return go
 
 
-def as_of_earlier_release(run):
-    for file in (run / "work/run.json", run / "work/spare/run.json"):
-        state = json.loads(file.read_text())
-        del state["precision_chooser"]
-        file.write_text(json.dumps(state))
-
-
-@pytest.mark.parametrize("is_old", [False, True])
 @pytest.mark.parametrize(("fast", "tried"), [(False, "fp32"), (True, "int8")])
-def test_a_trial_binds_no_gpu_and_the_export_redoes_nothing(
-    go, data, run, caplog, fast, tried, is_old
-):
+def test_a_trial_binds_no_gpu_and_the_export_redoes_nothing(go, data, run, caplog, fast, tried):
     assert go(limit=7, fast=fast)[0] == tried
-    if is_old:
-        as_of_earlier_release(run)
     capfilt.plan(data, run)
     with with_cards(A100):
         assert go(part="0/2", device="cuda") == ("bf16", 10)
-        assert f"from {tried}, which another machine chose, to bf16" in caplog.text
         assert (go(part="1/2", device="cuda"), caplog.messages) == (("bf16", 5), [])
     assert (go(), caplog.messages) == (("bf16", 0), [])
     assert go(precision="auto") == go(device="cuda") == ("bf16", 0)
@@ -73,11 +55,8 @@ def test_a_plan_binds_nothing(go, data, run, fast, caplog):
         assert (go(), caplog.messages) == (("fp16", 15), [])
 
 
-@pytest.mark.parametrize("is_old", [False, True])
-def test_a_users_precision_holds(go, data, run, is_old):
+def test_a_users_precision_holds(go, data, run):
     capfilt.plan(data, run, precision="fp32")
-    if is_old:
-        as_of_earlier_release(run)
     go(limit=5)
     with with_cards(A100):
         assert go() == ("fp32", 10)
@@ -97,7 +76,7 @@ def test_a_cpu_goes_on_with_a_gpus_work(go, caplog):
     assert go(part="2/3") == ("bf16", 5)
     assert caplog.messages == [
         "going on in bf16, like the rest of the run; --precision fp32 suits this machine, "
-        "and would redo 1 of 3 shards"
+        "and would do the finished shards again"
     ]
 
 
@@ -116,59 +95,48 @@ def test_work_is_kept_though_its_input_was_copied_to_the_cluster(go, data):
         assert go() == ("fp32", 0)
 
 
-def test_a_gpu_takes_over_a_job_that_a_cpu_has_hardly_begun(go, monkeypatch, caplog):
-    monkeypatch.setattr(precision, "SMALL_SHARE", 0.4)
+def test_another_precision_leaves_the_first_ones_work_stored(go):
     go(part="1/3")
     with with_cards(A100):
-        assert go() == ("bf16", 15)
-    assert "redoes 1 of 3 shards" in caplog.text
+        assert go(precision="bf16") == ("bf16", 15)
+        assert go(precision="fp32") == ("fp32", 10)
 
 
-@pytest.mark.parametrize("is_old", [False, True])
-@pytest.mark.parametrize(
-    ("part", "device", "outcome", "warning"),
-    [
-        ("", "cuda", ("int8", 0), ""),
-        ("0/2", "auto", ("int8", 5), "going on in int8 on the CPU"),
-        ("0/2", "cuda", ("bf16", 15), "redoes 2 of 3 shards"),
-        ("1/2", "auto", ("bf16", 15), "redoes 1 of 3 shards"),
-    ],
-)
-def test_work_in_int8_meets_a_gpu(go, run, caplog, part, device, outcome, warning, is_old):
-    go(fast=True, part=part)
-    stored = set(run.glob("work/captions/*/*.parquet"))
-    if is_old:
-        as_of_earlier_release(run)
+def test_work_in_int8_meets_a_gpu(go, caplog):
+    go(fast=True, part="0/2")
     with with_cards(A100):
-        assert go(device=device) == outcome
-    assert [warning in message for message in caplog.messages] == [True] * bool(warning)
-    assert stored <= set(run.glob("work/captions/*/*.parquet"))
+        with pytest.raises(UsageError, match="give --device cpu, or another"):
+            go(device="cuda")
+        assert go() == ("int8", 5)
+        assert "going on in int8 on the CPU" in caplog.text
+        assert (go(device="cuda"), caplog.messages) == (("int8", 0), [])
+
+
+def test_fast_chooses_the_precision_anew_and_leaves_the_size_alone(go, run):
+    assert go(image_size=16)[0] == "fp32"
+    assert go(fast=True)[0] == "int8"
+    assert capfilt.select(run).models["captioner"]["image_size"] == 16
+    assert go(fast=False) == ("fp32", 0)
+    go(image_size=0)
+    assert capfilt.select(run).models["captioner"]["image_size"] == 32
 
 
 @pytest.mark.parametrize("has_trial", [False, True])
-def test_parts_that_start_at_once_on_different_cards_agree(
-    go, data, run, captioner, adapter, has_trial
-):
+def test_parts_that_start_at_once_on_different_cards_agree(go, monkeypatch, has_trial):
+    """The part on the T4 saves its choice while the other is still finding its models."""
     if has_trial:
         go(limit=5)
-    options = {"captioner": captioner, "filter": adapter, "part": "1/2"}
-    with locked(Location.of(run), True, options) as first:
-        plan_inputs(first, data, prune=False)
-        with with_cards(T4):
-            prepare(first, caption=True, score=True)  # It has saved nothing yet.
-        with with_cards(A100):
-            assert go(part="0/2") == ("fp16", 10)
+    best_precision = resolve.best_precision
 
-
-def test_a_part_that_was_slow_to_start_follows_those_that_have_ended(go, data, run):
-    go(limit=5)
-    with locked(Location.of(run), True, {"part": "1/2"}) as slow:
-        plan_inputs(slow, data, prune=False)
+    def overtaken(settings):
+        monkeypatch.setattr(resolve, "best_precision", best_precision)
         with with_cards(T4):
-            go(part="0/2")
-        with with_cards(A100):
-            prepare(slow, caption=True, score=True)
-    assert slow.settings.running.precision == "fp16"
+            assert go(part="1/2") == ("fp16", 5)
+        return best_precision(settings)
+
+    monkeypatch.setattr(resolve, "best_precision", overtaken)
+    with with_cards(A100):
+        assert go(part="0/2") == ("fp16", 5 + 10)
 
 
 @pytest.mark.parametrize(

@@ -89,17 +89,19 @@ def pictures_in(run, format, count_staged=True):
 
 def damage(file, rng):
     data, way = file.read_bytes(), rng.choice(["remove", "cut", "cut", "empty", "page", "zeros"])
+    # In RUN/folder, only what no person would do: test_histories.py has their edits.
+    if file.parent.name == "folder" and file.parents[1].name == "run":
+        harmless = {".jpg": ("cut", "empty", "page", "zeros")}.get(file.suffix)
+        way = way if way in (harmless or ("remove", "empty", "zeros")) else "empty"
     if way == "remove":
         file.unlink()
     elif way == "zeros":
         file.write_bytes(bytes(len(data)))
-    elif way == "page" and file.suffix not in (".txt", ".md"):  # That would be an edit.
+    elif way == "page" and file.suffix != ".md":  # That would be an edit.
         file.write_bytes(b"<html>Sign in</html>")
     else:  # A tar's second half may be all padding.
-        size = rng.randrange(min(len(data), 1500) or 1) * (way == "cut")
-        while size and file.suffix == ".txt" and not data[size - 1 : size + 1].isalpha():
-            size -= 1  # A sidecar that ends between two words would be an edit.
-        file.write_bytes(data[:size])
+        most = len(data) // 2 if file.suffix == ".jpg" else min(len(data), 1500)
+        file.write_bytes(data[: rng.randrange(most or 1) * (way == "cut")])
 
 
 class World:

@@ -9,7 +9,7 @@ from capfilt import Filter, UsageError
 from capfilt.backends.blip.captioner import BlipCaptioner
 from capfilt.backends.blip.scorer import BlipScorer
 from capfilt.io.storage import Location
-from capfilt.store.opening import locked
+from capfilt.store.opening import open_run
 from tests import helpers, tiny
 from tests.helpers import (
     captions,
@@ -51,7 +51,7 @@ def test_decisions_and_output_hold_the_models_results(data, run, models):
         (s["jpg"], s["txt"].decode(), s["json"]["itm"]) for s in tar_samples(run / "webdataset")
     ] == [(jpeg(int(row["key"])), row["text"], row["itm"]) for row in kept]
     stored = json.loads((run / "summary.json").read_text())
-    assert (stored["format_version"], stored["samples_read"]) == (4, 15)
+    assert (stored["format_version"], stored["samples_read"]) == (5, 15)
     assert stored["pairs_written"] == summary.pairs_written == len(kept)
     assert stored["settings"]["precision"] == "fp32"
     assert set(stored["models"]) == {"captioner", "filter", "filter_backbone"}
@@ -284,7 +284,7 @@ def test_someone_elses_folder_is_not_taken_over(data, run, models):
 
 def test_a_second_process_is_turned_away_but_may_look(data, run, models):
     capfilt.plan(data, run, **models)
-    with locked(Location.of(run), False):
+    with open_run(Location.of(run), False):
         second = helpers.run_command("run", data, "-o", run)
         assert capfilt.status(run).pending == 3
     assert (second.returncode, "another capfilt is working" in second.stderr) == (2, True)
@@ -300,7 +300,7 @@ def test_status_counts_and_estimates(data, run, models):
 
 def test_a_run_from_a_newer_release_is_refused(data, run):
     capfilt.plan(data, run)
-    write(run / "work/run.json", json.dumps({"format_version": 5}))
+    write(run / "work/run.json", json.dumps({"format_version": 6}))
     with pytest.raises(UsageError, match="newer capfilt"):
         capfilt.status(run)
 

@@ -16,11 +16,12 @@ import capfilt
 from capfilt import UsageError
 from capfilt.io import locks
 from capfilt.io.storage import Location
-from capfilt.pipeline.export import sharing
-from capfilt.pipeline.export.packing import Pack, Slice
-from capfilt.pipeline.export.writing import PackWriter
+from capfilt.pipeline.export import dispatch
+from capfilt.pipeline.export.packs import Pack, Slice
+from capfilt.pipeline.export.worker import PackWriter
 from capfilt.store.corrections import CORRECTIONS
 from tests import helpers
+from tests.children import run_parts_at_once
 from tests.executors.toys import Saboteur
 from tests.helpers import cut, results, snapshot, write
 from tests.own_models import INSTANT
@@ -106,9 +107,9 @@ def test_an_input_that_a_worker_finds_changed_is_scored_again(selected, data, ru
 
 def test_deaths_lose_nothing_even_with_prune(selected, run, tmp_path, monkeypatch):
     capfilt.export(run)
-    before, diary, in_processes = tars(run), tmp_path / "diary", sharing.run_in_processes
+    before, diary, in_processes = tars(run), tmp_path / "diary", dispatch.run_in_processes
     monkeypatch.setattr(
-        sharing, "run_in_processes", lambda own, *rest: in_processes(Saboteur(own, diary), *rest)
+        dispatch, "run_in_processes", lambda own, *rest: in_processes(Saboteur(own, diary), *rest)
     )
     failed = capfilt.export(run, trigger="sks", workers=2, prune=True).shards_failed
     assert (list(failed), "its worker died" in failed["02.tar"]) == (["02.tar"], True)
@@ -142,9 +143,11 @@ class OnAFullDisk:
 
 def test_a_full_disk_stops_the_workers_and_prunes_nothing(selected, run, tmp_path, monkeypatch):
     capfilt.export(run)
-    before, diary, in_processes = tars(run), tmp_path / "diary", sharing.run_in_processes
+    before, diary, in_processes = tars(run), tmp_path / "diary", dispatch.run_in_processes
     monkeypatch.setattr(
-        sharing, "run_in_processes", lambda own, *rest: in_processes(OnAFullDisk(own, diary), *rest)
+        dispatch,
+        "run_in_processes",
+        lambda own, *rest: in_processes(OnAFullDisk(own, diary), *rest),
     )
     (cause,) = capfilt.export(run, repack=2, workers=2, prune=True).shards_failed.values()
     assert "No space left" in cause
@@ -169,20 +172,11 @@ def test_parts_write_each_shard_once_and_the_same_bytes(selected, run, written, 
     assert (written, results(run), left_in_staging(run)) == ([], expected, {})
 
 
-def test_parts_at_the_same_time(selected, run, written):
+def test_parts_at_the_same_time(selected, run, written, tmp_path):
     expected = by_one_process(run, format=FORMATS, repack=3)
     written.clear()
     flags = helpers.flags({"format": FORMATS, "repack": 3})
-    parts = [
-        subprocess.Popen(
-            helpers.command("export", run, *flags, "--part", part),
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        for part in ("1/2", "2/2")
-    ]
-    assert ["without --part" in part.communicate()[0] for part in parts] == [True, True]
-    assert [part.returncode for part in parts] == [0, 0]
+    run_parts_at_once(["export", run, *flags], tmp_path)
     assert capfilt.export(run).complete
     assert (written, results(run)) == ([], expected)
 
@@ -265,7 +259,7 @@ def test_packs_that_continue_each_other_share_a_job():
         return [Pack("", "", tuple(slices[n : n + repack])) for n in range(0, 2 * inputs, repack)]
 
     def sizes(*arguments):
-        return [len(job) for job in sharing.in_jobs(*arguments)]
+        return [len(job) for job in dispatch.in_jobs(*arguments)]
 
     assert sizes(packs(3, repack=2), 2) == [1, 1, 1]
     assert sizes(packs(3, repack=1), 2) == [2, 2, 2]

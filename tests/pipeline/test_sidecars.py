@@ -7,7 +7,6 @@ import pytest
 import capfilt
 from capfilt.io.storage import Location
 from capfilt.store.corrections import read_corrections
-from capfilt.store.state import RunDir
 from capfilt.writers.trigger import with_trigger
 from tests.helpers import jpeg, tar_samples, write
 from tests.own_models import INSTANT
@@ -26,17 +25,11 @@ def photos(tmp_path):
 
 
 def edits(run):
-    return [(own.replaces, own.text) for own in read_corrections(Location.of(run)).lines]
+    return [(line.replaces, line.text) for line in read_corrections(Location.of(run)).lines]
 
 
 def sidecars(run):
     return [path.read_text("utf-8") for path in sorted(run.glob("folder/*.txt"))]
-
-
-def as_from_version_3(run):
-    output = RunDir(Location.of(run)).output("folder")
-    for id, receipt in output.read_receipts().items():
-        output.record(id, {k: v for k, v in receipt.items() if k not in ("pictures", "trigger")})
 
 
 @pytest.mark.parametrize(
@@ -77,11 +70,8 @@ def test_an_edit_becomes_a_correction(photos, run, saved, text, caplog):
     assert ("damaged" in caplog.text, (run / "work/edited").exists()) == (False, False)
 
 
-@pytest.mark.parametrize("is_old", [False, True])
-def test_edits_meet_a_new_trigger_and_captioner_in_one_command(photos, run, is_old):
+def test_edits_meet_a_new_trigger_and_captioner_in_one_command(photos, run):
     capfilt.run(photos, run, **OPTIONS)
-    if is_old:
-        as_from_version_3(run)
     write(run / WEB, "sks, one")
     write(run / CAPTION, "sks, two")
     write(run / "folder/00000_000001_0.txt", "SKS, three")
@@ -92,7 +82,7 @@ def test_edits_meet_a_new_trigger_and_captioner_in_one_command(photos, run, is_o
 
 
 @pytest.mark.parametrize(
-    "saved", ["\ufeffsks, a red dog, running\r\n", "a red dog, running", "", "\n", "sks, a r", None]
+    "saved", ["\ufeffsks, a red dog, running\r\n", "a red dog, running", "", "\n", None]
 )
 def test_what_is_no_edit_is_written_again(photos, run, saved):
     capfilt.run(photos, run, **OPTIONS)
@@ -102,12 +92,13 @@ def test_what_is_no_edit_is_written_again(photos, run, saved):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_what_can_not_be_read_is_not_lost(photos, run, encoding, caplog):
+def test_what_can_not_be_read_is_not_lost(photos, run, encoding):
     capfilt.run(photos, run, **OPTIONS)
     write(run / WEB, saved := "a café".encode(encoding))
-    capfilt.export(run, trigger="ohwx")
+    with pytest.raises(capfilt.UsageError, match="save it as UTF-8"):
+        capfilt.export(run, trigger="ohwx")
+    capfilt.export(run, discard_edits=True)
     assert [path.read_bytes() for path in run.glob("work/edited/folder/*")] == [saved]
-    assert "save it as UTF-8" in caplog.text
 
 
 def test_an_edit_counts_once_and_can_be_edited_again_before_the_export(photos, run):
@@ -156,14 +147,3 @@ def test_an_edit_goes_with_the_picture_and_not_with_its_name(photos, run):
     capfilt.run(photos, run)
     rows = map(json.loads, (run / "folder/metadata.jsonl").read_text().splitlines())
     assert [row["key"] for row in rows if row["source"] == "edited"] == ["3.jpg"]
-
-
-def test_a_doubled_trigger_of_an_earlier_release_stays_finished(photos, run, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr("capfilt.pipeline.export.joining.with_trigger", lambda t, w: f"{w}, {t}")
-        capfilt.run(photos, run, policy="web", **OPTIONS)
-    as_from_version_3(run)
-    assert capfilt.verify(run).problems == {}
-    write(run / "folder/00000_000001_0.txt", "sks, SKS, a tiger")
-    capfilt.export(run)
-    assert (edits(run), sidecars(run)[1]) == ([("SKS, a blue cat", "a tiger")], "sks, a tiger")

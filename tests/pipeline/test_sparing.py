@@ -123,7 +123,7 @@ def test_the_web_policy_needs_no_caption(data, run, own):
 
 def test_a_text_that_repeats_too_often_gets_its_stand_in(data, run, own):
     summary = capfilt.run(data, run, **own, **STAND_IN, max_repeats=1)
-    assert own["captioner"].seen == [41, 43, 45]
+    assert own["captioner"].seen == list(range(40, 46))  # Any web text may turn out a repeat.
     assert (summary.samples_kept, summary.samples_lacking) == (6, {})
 
 

@@ -20,8 +20,8 @@ STAGES = {
     "plan": ("/work/.unfinished", "/work/plan.json", "/work/run.json"),
     "caption": ("/work/captions/",),
     "score": ("/work/scores/",),
-    "select": ("/decisions/", "/work/selected/"),
-    "export": ("/work/exported/", *(f"/{format}/" for format in FORMATS)),
+    "select": ("/decisions/", "/work/receipts/decisions"),
+    "export": ("/work/staged/", *(f"/{format}/" for format in FORMATS)),
 }
 EXIT_CODES = {"SIGKILL": -signal.SIGKILL, "SIGTERM": 143, "SIGINT": 130, "full disk": 1}
 
@@ -48,7 +48,8 @@ def points(log, stage, count, seed):
 
 
 def stored_scores(run):
-    return {path: path.stat().st_mtime_ns for path in run.glob("work/[cs][ac][po]*/*/0*.parquet")}
+    tables = [*run.glob("work/captions/*/0*.parquet"), *run.glob("work/scores/*/0*.parquet")]
+    return {path: path.stat().st_mtime_ns for path in tables}
 
 
 @pytest.mark.parametrize("stage", STAGES)
@@ -61,6 +62,8 @@ def test_the_same_command_finishes_with_the_same_bytes(job, unbroken, tmp_path, 
         finished = stored_scores(run)
         assert run_child(job(run), log) == 0, log.read_text()
         assert results(run) == results(unbroken / "run")
+        assert len(stored_scores(run)) == 6
+        assert len(finished) == 6 or stage not in ("select", "export")
         assert finished.items() <= stored_scores(run).items(), "finished work was done again"
 
 

@@ -103,19 +103,15 @@ def test_masks_far_into_a_tar(tmp_path, said):
     assert said("masks/0007.png in a.tar looks like a mask.* --exclude 'masks/'")
 
 
-def test_a_run_that_has_masks_keeps_them(tmp_path, run, models, monkeypatch, said, vit_images):
+def test_a_run_that_has_masks_loses_them(tmp_path, run, models, monkeypatch, said, vit_images):
     data = write_files(tmp_path / "in", {"a.jpg": A, "a-masklabel.png": MASK})
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(masks, "among", lambda *_: set())
-        capfilt.run(data, run, threshold=0, **models)
-    before = helpers.results(run)
+        assert capfilt.run(data, run, threshold=0, **models).samples_kept == 2
     vit_images.clear()
-    capfilt.run(data, run)
-    assert (helpers.results(run), vit_images) == (before, [])
-    assert said("this run has masks as samples")
-    with pytest.raises(UsageError, match="--prune"):
-        capfilt.run(data, run, exclude="*-masklabel.png")
-    assert capfilt.run(data, run, exclude="*-masklabel.png", prune=True).samples_read == 1
+    summary = capfilt.run(data, run)
+    assert (summary.complete, summary.samples_read, vit_images) == (True, 1, [])
+    assert said("left out masks")
 
 
 FILES = {"a.jpg": A, "a.txt": "one", "old/deep/b.png": B, "old/deep/b.txt": "two"}

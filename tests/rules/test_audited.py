@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from capfilt.rules.audited import error_rate, examine, place
+from capfilt.pipeline.audited import error_rate, examine, place
 from capfilt.rules.columns import DECISIONS
 from capfilt.rules.corrected import corrected
+from capfilt.rules.corrections import Correction, Corrections
 from capfilt.rules.intervals import unseen_wrong
 from capfilt.store.audit import Mark
-from capfilt.store.corrections import Correction, Corrections
 
 PAIRS, TRIALS = 400, 150
 # The lower its score, the likelier a pair is wrong.

@@ -4,9 +4,15 @@ import pytest
 from capfilt.io.tables import to_bytes
 from capfilt.rules.columns import DECISIONS
 from capfilt.rules.corrected import corrected, uncorrected
+from capfilt.rules.corrections import Correction, Corrections
+from capfilt.rules.reasons import (
+    ABOUT_THE_PICTURE,
+    DUPLICATE,
+    NOT_CHOSEN,
+    PASSED_OVER,
+    TOO_SMALL,
+)
 from capfilt.rules.reasons import BELOW_THRESHOLD as LOW
-from capfilt.rules.reasons import DUPLICATE, NEAR_DUPLICATE, NOT_CHOSEN, PASSED_OVER, TOO_SMALL
-from capfilt.store.corrections import Correction, Corrections
 
 SUM = "a" * 32
 DROPPED, REPLACED = "dropped by hand", "replaced by hand"
@@ -135,8 +141,19 @@ def test_editing_a_chosen_web_text_brings_back_no_other():
     assert kept(several, line("choose", "w2"), line("edit", "mine", "w2")) == ["c1", "mine"]
 
 
-@pytest.mark.parametrize(("matched", "texts"), [(SUM, []), ("c" * 32, ["mine"])])
-def test_an_edit_brings_back_a_near_duplicate_unless_it_is_the_same_file(matched, texts):
-    rules = pa.Table.from_pylist(sample(("c1", NEAR_DUPLICATE)), DECISIONS)
-    table = corrected(rules.append_column("matched_checksum", [[matched]]), Corrections([EDIT]))
-    assert table.filter(table["kept"])["text"].to_pylist() == texts
+@pytest.mark.parametrize("reason", ABOUT_THE_PICTURE)
+def test_only_a_keep_overrides_a_rule_about_pictures(reason):
+    rows = sample(("c1", reason))
+    for said in (EDIT, line("write", "mine"), line("choose", "c1")):
+        assert kept(rows, said) == []
+    assert kept(rows, EDIT, line("keep")) == ["mine"]
+    assert kept(rows, line("keep"), line("drop"), EDIT) == []
+
+
+def test_a_line_for_one_copy_leaves_the_others_alone():
+    both = sample(("w1", None)) + sample(("w1", None), position=1, key="b.jpg")
+    assert kept(both, line("edit", "mine", "w1", key="a.jpg")) == ["mine", "mine"]
+    assert kept(both, line("edit", "mine", "w1", key="a.jpg", only=True)) == ["mine", "w1"]
+    both = [row | {"shard": "photos#2"} for row in both]
+    assert kept(both, line("drop", key="b.jpg", only=True, shard="photos")) == ["w1"]
+    assert kept(both, line("drop", key="b.jpg", only=True, shard="another")) == ["w1", "w1"]

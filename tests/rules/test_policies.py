@@ -5,8 +5,8 @@ import pytest
 
 from capfilt.rules.columns import ANNOTATIONS
 from capfilt.rules.reasons import BELOW_THRESHOLD, NOT_CHOSEN
-from capfilt.rules.rules import Verdicts
 from capfilt.rules.tally import tally
+from capfilt.rules.verdicts import Verdicts
 from capfilt.settings.selecting import SelectSettings
 
 # A text's name gives its sample and its source.

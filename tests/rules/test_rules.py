@@ -4,8 +4,8 @@ import pytest
 from capfilt.errors import UsageError
 from capfilt.rules import reasons
 from capfilt.rules.columns import annotations_with
-from capfilt.rules.rules import Verdicts
 from capfilt.rules.tally import tally
+from capfilt.rules.verdicts import Verdicts
 from capfilt.settings.run import Settings
 from capfilt.settings.selecting import SelectSettings
 

@@ -6,9 +6,10 @@ from collections import Counter
 import pyarrow as pa
 import pytest
 
+from capfilt.records import Shard
 from capfilt.rules import reasons, whole_run
 from capfilt.rules.columns import ANNOTATIONS
-from capfilt.rules.rules import Verdicts
+from capfilt.rules.verdicts import Verdicts
 from capfilt.rules.whole_run import comparing
 from capfilt.settings.selecting import SelectSettings
 
@@ -36,7 +37,9 @@ def decide(rows, **rules):
     }
     with comparing(settings) as comparison:
         for shard, verdicts in shards.items():
-            comparison.add(comparison.entries(shard, verdicts))
+            comparison.add(
+                comparison.entries(Shard(shard, "", "webdataset", "", ""), shard, verdicts)
+            )
         comparison.settle()
         for shard, verdicts in shards.items():
             comparison.apply(shard, verdicts)

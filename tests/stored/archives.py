@@ -19,8 +19,9 @@ import fsspec
 import capfilt
 from capfilt import Filter
 from capfilt.io.storage import Location
+from capfilt.rules.corrections import Correction
 from capfilt.store.audit import Mark, changing_audit
-from capfilt.store.corrections import Correction, add_corrections
+from capfilt.store.corrections import add_corrections
 from tests import helpers, tiny, tiny_transformers
 
 HERE = Path(__file__).parent

@@ -1,6 +1,7 @@
 """What users have stored keeps opening. `archives.py` says what each archive holds."""
 
 import json
+import shutil
 
 import fsspec
 import pytest
@@ -9,7 +10,9 @@ import capfilt
 from capfilt import Filter
 from capfilt.io.storage import Location
 from capfilt.store.audit import read_audit
+from capfilt.store.run import FORMAT_VERSION
 from tests import helpers
+from tests.pipeline.test_random_mishaps import killed_after
 from tests.stored.archives import INPUTS, MODELS, PRETRAINING, TRAINING, fused_scores
 
 
@@ -78,7 +81,7 @@ def test_pretraining_resumes_to_the_same_end(stored):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["webdataset/00001.tar", "parquet/00001.parquet", "work/exported/folder/00001*.rows"]
+    "pattern", ["webdataset/00001.tar", "parquet/00001.parquet", "decisions/00001.parquet"]
 )
 def test_damage_to_a_run_is_noticed_and_mended(stored, pattern):
     run = stored / "run"
@@ -124,12 +127,69 @@ def test_a_run_gets_the_picture_checks_without_its_models(stored, vit_images):
 def test_a_curated_run_is_still_finished_and_fills_in(stored, vit_images):
     if not (run := stored / "curated").exists():
         pytest.skip("versions 1 to 3 have none")
-    before = helpers.snapshot(run, "decisions/*", "folder/*", "embeddings/*.parquet")
+    before = helpers.snapshot(run, "decisions/*", "folder/[!R]*", "embeddings/*.parquet")
     summary = capfilt.run(INPUTS, run)
     assert (summary.texts_kept["edited"], summary.samples_dropped["copy of a test image"]) == (1, 1)
-    assert helpers.snapshot(run, "decisions/*", "folder/*", "embeddings/*.parquet") == before
+    assert helpers.snapshot(run, "decisions/*", "folder/[!R]*", "embeddings/*.parquet") == before
     assert [mark.key for mark in read_audit(Location.of(run)).marks.values()] == ["0001"]
     assert vit_images == []
     assert capfilt.select(run, policy="both").samples_lacking == {"captions": 4}
     assert capfilt.run(INPUTS, run).samples_lacking == {}
     assert vit_images == [3, 1]
+
+
+def runs_of(stored):
+    return [state.parent.parent for state in sorted(stored.glob("*/work/run.json"))]
+
+
+def test_commands_that_only_read_write_nothing(stored):
+    before = helpers.snapshot(stored)
+    for run in runs_of(stored):
+        assert capfilt.status(run).exported == 3
+        assert capfilt.verify(run).problems == {}
+        assert list(capfilt.decisions(run))
+    with pytest.raises(capfilt.UsageError, match="--exclude-like"):
+        capfilt.select(stored / "run", exclude_like=stored / "nowhere")
+    assert helpers.snapshot(stored) == before
+
+
+def test_an_upgrade_rewrites_no_table_and_no_shard(stored):
+    for run in runs_of(stored):
+        patterns = (
+            "work/captions/*/*",
+            "work/scores/*/*",
+            "work/pictures/*/*",
+            "[a-v]*/0*",
+            "webdataset/0*",
+        )
+        files = [file for pattern in patterns for file in run.glob(pattern)]
+        before = {file: (file.stat().st_mtime_ns, file.read_bytes()) for file in files}
+        assert capfilt.run(INPUTS, run).complete
+        assert {file: (file.stat().st_mtime_ns, file.read_bytes()) for file in files} == before
+        assert len(before) >= 12
+        assert json.loads((run / "work/run.json").read_text())["format_version"] == FORMAT_VERSION
+        assert not any((run / "work" / old).exists() for old in ("selected", "exported"))
+
+
+def test_an_upgrade_is_whole_or_not_at_all(stored, vit_images):
+    whole = shutil.copytree(stored / "run", stored / "whole")
+    capfilt.export(whole)
+    for changes in range(0, 60, 7):
+        run = shutil.copytree(stored / "run", stored / f"killed-{changes}")
+        with killed_after(changes):
+            capfilt.export(run)
+        assert capfilt.status(run).exported == 3
+        capfilt.export(run)
+        assert helpers.results(run) == helpers.results(whole)
+    assert vit_images == []
+
+
+def test_pictures_that_were_moved_before_the_upgrade(stored):
+    folder = stored / "run/folder"
+    before = helpers.snapshot(folder, "0*")
+    for suffix in (".jpg", ".txt"):
+        (folder / f"00001_000001_0{suffix}").replace(folder / f"00001_000000_0{suffix}")
+    moved = helpers.snapshot(folder, "0*")
+    assert len(moved) == len(before) - 2
+    assert capfilt.export(stored / "run").samples_dropped["dropped by hand"] == 1
+    assert helpers.snapshot(folder, "0*") == moved

@@ -11,9 +11,10 @@ from capfilt import UsageError
 from capfilt.backends.ensemble.recipe import Recipe, read_recipe
 from capfilt.io.storage import Location
 from capfilt.pipeline.feedback import marked
+from capfilt.rules.corrections import Correction
 from capfilt.store.audit import Mark, changing_audit
-from capfilt.store.corrections import Correction, add_corrections
-from capfilt.store.state import RunDir
+from capfilt.store.corrections import add_corrections
+from capfilt.store.state import read_run
 from capfilt.train.ensemble.examples import Example
 from capfilt.train.ensemble.fitting import Fitting
 from tests import helpers
@@ -117,7 +118,7 @@ def test_a_runs_marks_are_fitted_with_no_model(
     cut = np.quantile([row["margin"] for row in rows if row["source"] == "synthetic"], 0.7)
     mark(run, rows, lambda row: bool(row["source"] == "web" or row["margin"] > cut))
     start = read_recipe(str(ensemble))
-    margins = [e.margin(start) for e in marked(RunDir(Location.of(run)), start).examples]
+    margins = [e.margin(start) for e in marked(read_run(Location.of(run)), start).examples]
     assert margins == pytest.approx([row["margin"] for row in rows], abs=1e-4)
     vit_images.clear()
     metrics = capfilt.finetune_filter(run, tmp_path / "new")

@@ -1,1 +1,1 @@
-"""`caption` and `score`: the stages that run models."""
+"""`annotate`: runs the models, and stores what they say as tables."""

@@ -1,5 +1,6 @@
 """Chooses the executor of a model pass, and tells it how to make a worker."""
 
+import logging
 import os
 import pickle
 import warnings
@@ -13,51 +14,73 @@ from capfilt.errors import UsageError, describe
 from capfilt.executors import Seat, Worker, ray
 from capfilt.executors.local import run_here
 from capfilt.executors.processes import run_in_processes
-from capfilt.pipeline.annotate.passes import Models
-from capfilt.pipeline.annotate.precision import device_for
+from capfilt.pipeline.annotate.task import Task
 from capfilt.pipeline.annotate.worker import Annotator
+from capfilt.pipeline.models import Models
 from capfilt.progress import Progress
 from capfilt.settings.group import AUTO
-from capfilt.store.passes import Pass
-from capfilt.store.state import RunDir
+from capfilt.store.run import Run
+
+log = logging.getLogger("capfilt")
 
 
 @dataclass(frozen=True)
 class AnnotatorFactory:
-    run: RunDir
-    last: Pass
-    models: Models
+    task: Task
     device: str
 
     def __call__(self, seat: Seat, progress: Progress) -> Worker:
-        """In a process of the worker's own, perhaps on another machine."""
+        """This runs in the worker's own process, perhaps on another machine."""
         warnings.filterwarnings("ignore", module=r"PIL\.")
         torch.set_num_threads(max(1, torch.get_num_threads() // seat.of))
         device = self.device
         if gpus := usable_gpus(device):
             device = gpus[seat.number % len(gpus)]
             torch.cuda.set_device(device)  # Or pinning memory would claim room on the first GPU.
-        workers = seat.of + seat.apart
-        return Annotator(self.run, self.last, self.models, progress, device, workers=workers)
+        return Annotator(self.task, progress, device, workers=seat.of + seat.apart)
 
 
 def dispatch(
-    run: RunDir, last: Pass, models: Models, jobs: Sequence[int], progress: Progress
+    task: Task, jobs: Sequence[int], progress: Progress
 ) -> Iterator[tuple[int, Exception]]:
     """Work on the shards with these indices, and yield those that failed."""
-    sharing, device = run.settings.sharing, device_for(run)
+    sharing, device = task.run.settings.sharing, device_for(task.run)
     if sharing.engine == "ray":  # This machine's devices are beside the point.
-        require_portable(models)
-        factory = AnnotatorFactory(run, last, models, device)
+        require_portable(task.models)
+        factory = AnnotatorFactory(task, device)
         return ray.run_on_ray(factory, jobs, sharing.workers, device != "cpu", progress)
-    if models.are_loaded and not sharing.workers:  # They stay where they are.
-        return run_here(Annotator(run, last, models, progress), jobs)
+    if task.models.are_loaded and not sharing.workers:  # They stay where they are.
+        return run_here(Annotator(task, progress), jobs)
     gpus = usable_gpus(device)
+    if task.models.captioner or task.models.scorer:
+        warn_of_slow_precision(task.run, has_gpu=bool(gpus))
     device = "cpu" if device == AUTO and not gpus else device  # So no worker warns of it again.
     if not (workers := sharing.workers or len(gpus)):
-        return run_here(Annotator(run, last, models, progress, device), jobs)
-    require_portable(models)
-    return run_in_processes(AnnotatorFactory(run, last, models, device), jobs, workers, progress)
+        return run_here(Annotator(task, progress, device), jobs)
+    require_portable(task.models)
+    return run_in_processes(AnnotatorFactory(task, device), jobs, workers, progress)
+
+
+def device_for(run: Run) -> str:
+    """A run for which a CPU has chosen int8 goes on on the CPU, since GPUs have no int8."""
+    running = run.settings.running
+    needs_cpu = running.precision == "int8" and "precision" in run.chosen
+    return "cpu" if needs_cpu and running.device == AUTO else running.device
+
+
+def warn_of_slow_precision(run: Run, has_gpu: bool) -> None:
+    """A run keeps the precision that its first machine chose, which may not suit this one."""
+    running = run.settings.running
+    is_for_cpu = running.precision in ("fp32", "int8")
+    is_gpu_idle = device_for(run) != running.device and torch.cuda.is_available()
+    suits = "bf16" if has_gpu or is_gpu_idle else "fp32"
+    is_misfit = is_for_cpu if suits == "bf16" else not (is_for_cpu or running.fast)
+    if "precision" in run.chosen and is_misfit and running.device != "mps":
+        log.warning(
+            "going on in %s%s, like the rest of the run; --precision %s suits this machine, and "
+            "would do the finished shards again",
+            *(running.precision, " on the CPU" if is_gpu_idle else "", suits),
+        )
 
 
 def require_portable(models: Models) -> None:

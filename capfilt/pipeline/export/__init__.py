@@ -1,1 +1,1 @@
-"""`export`: joins the input with its decisions, and writes the output formats."""
+"""`export`: from the input and the decisions to the output formats."""

@@ -2,15 +2,15 @@
 
 import json
 
+from capfilt.pipeline.audited import ErrorRate
 from capfilt.pipeline.summary import Summary
 from capfilt.records import EDITED
-from capfilt.rules.audited import ErrorRate
 from capfilt.settings.captioning import CandidateSettings, CaptionSettings
 from capfilt.settings.exporting import ExportSettings
 from capfilt.settings.running import InferenceSettings
 from capfilt.settings.scoring import ScoreSettings
 from capfilt.settings.selecting import SelectSettings
-from capfilt.store.migrations import FORMAT_VERSION
+from capfilt.store.run import FORMAT_VERSION
 from capfilt.writers.base import OutputShard, Writer
 
 SHOWN = (

@@ -1,73 +1,93 @@
 """Writes the files that cover all of a format's shards: its card, and lists such as sizes.json."""
 
 import logging
+from dataclasses import replace
 
 from capfilt.pipeline.export.card import dataset_card
-from capfilt.pipeline.export.survey import INDEX, Output, Survey
+from capfilt.pipeline.export.survey import Output, Survey
 from capfilt.pipeline.summary import Summary
+from capfilt.readers.grouping import stem
 from capfilt.records import fingerprint
 from capfilt.settings.exporting import Format
-from capfilt.store.ownership import CARD, RESULT_FILES, label
+from capfilt.store.claims import Claims
+from capfilt.store.corrections import read_corrections
+from capfilt.store.outputs import INDEX, Receipt
 from capfilt.store.staging import Staging
-from capfilt.store.state import RunDir
-from capfilt.writers.base import OutputShard
+from capfilt.store.stamps import UNKNOWN, Stamp, file_checksum
+from capfilt.writers.base import CARD, OutputShard
 from capfilt.writers.registry import WRITERS
 
 log = logging.getLogger("capfilt")
 
 
-def write_indexes(run: RunDir, survey: Survey, summary: Summary) -> None:
-    if run.settings.exporting.keep_names and "folder" not in survey.outputs:
+def write_indexes(survey: Survey, summary: Summary) -> None:
+    run, options = survey.run, survey.options
+    if options.keep_names and "folder" not in options.format and survey.formats == options.format:
         log.warning("--keep-names applies only to --format folder")
     for format, output in survey.outputs.items():
         if output.old:
             log.warning(
                 "%s keeps output from before, until what replaces it can be written whole",
-                output.results.folder,
+                output.store.folder,
             )
-        # With a shard's rows or receipt damaged, new lists would say less than the old ones.
-        if not (output.strays or output.pieces.keys() & output.contents.damage.keys()):
-            write_index(run, format, output, survey, summary)
+        # New lists would say less than the old ones, or name files that a person has moved.
+        is_unaccounted = output.strays or (output.contents.unreadable and survey.pending)
+        if not is_unaccounted and all(map(output.contents.whole, output.shards)):
+            write_index(survey, format, summary)
         if not output.old:
-            tidy(run, format, output)
+            Staging(run, format).keep_only(())
+            output.store.keep_receipts([*output.shards, INDEX])
+            stems = {stem(name) for receipt in output.shards.values() for name in receipt.files}
+            Claims(run).settle(format, {*stems, *WRITERS[format].lists, CARD})
 
 
-def write_index(
-    run: RunDir, format: Format, output: Output, survey: Survey, summary: Summary
-) -> None:
-    """It covers what the folder holds, old or new."""
-    staging, ids = Staging(output.results, run.work), sorted(output.pieces)
-    writer = WRITERS[format](staging.staged.folder, run.settings.exporting, survey.slots)
-    shards = [
-        OutputShard(
-            id.partition("-")[0],
-            output.results.fragment(id),
-            receipt["files"],
-            receipt["samples" if "samples" in receipt else "pairs"],
-        )
-        for id, receipt in sorted(output.pieces.items(), key=lambda p: int(p[0].partition("-")[0]))
-    ]
-    card = dataset_card(format, writer, shards, summary, outdated=len(output.old))
-    id = f"{INDEX}{fingerprint(ids, card)}"
-    for other, receipt in output.contents.whole(output.indexes).items():
-        # If a failure has left every shard as it was, what was said of them still holds.
-        if receipt.get("covers") == output.covered and (other == id or output.old):
-            return
-    run.ledger.claim(format, RESULT_FILES[format][1])
-    files = writer.finish(shards)
-    (writer.folder / CARD).write_bytes(card.encode())
-    receipt = staging.stamp(id, {"files": [*files, CARD], "covers": output.covered})
-    # With no checksum to go by, the card that is there may have been edited.
-    unknown = {"files": [], "checksums": {CARD: ""}}
-    old = {other: unknown | own for other, own in output.indexes.items()} or {INDEX: unknown}
-    staging.swap({id: receipt}, old)
+def write_index(survey: Survey, format: Format, summary: Summary) -> None:
+    """The index covers what the folder holds, old or new."""
+    run, output, staging = survey.run, survey.outputs[format], Staging(survey.run, format)
+    writer = WRITERS[format](staging.folder, survey.options, survey.slots)
+    receipts = sorted(output.shards.values(), key=lambda receipt: int(receipt.number))
+    shards = [OutputShard(r.number, r.samples, list(r.files)) for r in receipts]
+    summary = replace(summary, settings=summary.settings | survey.options.flat())
+    card = dataset_card(format, writer, shards, summary, outdated=len(output.old)).encode()
+    notes = {
+        "covers": output.covered,
+        "card": fingerprint(card.decode()),
+        "options": survey.options.flat(),
+        # Until all of it is current, it may lack a correction.
+        "corrections": "?" if output.old else read_corrections(run.root).digest or "",
+    }
+    if index := still_true(output, card, notes["card"]):
+        if not output.old and fingerprint(index.notes | notes) != fingerprint(index.notes):
+            index = replace(index, notes=index.notes | notes)
+        if index != output.index:
+            output.store.record(index)
+        return
+    names, old = [*writer.lists, CARD], [output.index] if output.index else []
+    claims = Claims(run)
+    claims.require_free(format, set(names).difference(*(receipt.files for receipt in old)))
+    claims.settle(format, {*claims[format], *names})
+    writer.finish(shards, (row for receipt in receipts for row in output.store.rows(receipt.id)))
+    (staging.folder / CARD).write_bytes(card)
+    staging.staged.record(new := Receipt(INDEX, staging.stamps(names), notes=notes), rows=())
+    if old and old[0].notes.get("is_card_edited"):  # So that the swap keeps a copy.
+        old = [replace(old[0], files=old[0].files | {CARD: UNKNOWN})]
+    staging.swap([new], old)
 
 
-def tidy(run: RunDir, format: Format, output: Output) -> None:
-    results = output.results
-    Staging(results, run.work).keep_only(())
-    # Since the survey, only the index may have changed.
-    receipts = output.pieces | {id: own for id, own in results.read_receipts(INDEX).items() if own}
-    results.tidy(receipts)
-    files = (name for receipt in receipts.values() for name in receipt["files"])
-    run.ledger.settle(format, {str(label(format, name)) for name in files})
+def still_true(output: Output, card: bytes, card_digest: object) -> Receipt | None:
+    """Return the receipt of the index that is there, if that need not be written again.
+
+    A card that a person has edited stays until capfilt has something new to say in it. And if a
+    failure has left every output shard as it was, what was said of them still holds.
+    """
+    index, changed = output.index, output.contents.changed.get(INDEX)
+    if not (index and output.has_index and (output.old or index.notes.get("card") == card_digest)):
+        return None
+    if not changed:
+        return index
+    file = output.store.folder / CARD
+    if changed != [CARD] or not file.info() or card.startswith(file.read_bytes().strip(b"\0")):
+        return None
+    log.warning("%s has been edited, and stays as it is", file)
+    files = index.files | {CARD: Stamp.of(file, file_checksum(file))}
+    return replace(index, files=files, notes=index.notes | {"is_card_edited": True})

@@ -1,94 +1,68 @@
-"""What the current selection and settings call for, and what each output folder holds."""
+"""Compares what the selection calls for with what each output folder holds."""
 
-from collections import Counter
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
-from capfilt.io.storage import Location
-from capfilt.pipeline.export.naming import kept_names
-from capfilt.pipeline.export.packing import Pack, make_packs, place, text_slots
-from capfilt.pipeline.select import Selected
-from capfilt.readers import grouping
+from capfilt.pipeline.export.names import file_names
+from capfilt.pipeline.export.packs import Pack, make_packs, text_slots
 from capfilt.records import fingerprint
-from capfilt.settings.exporting import Format
-from capfilt.store.ownership import label
-from capfilt.store.receipts import Depth, Receipt
-from capfilt.store.state import RunDir
-
-INDEX, STRAYS = "index-", "strays"
-
-
-class OldPiece(NamedTuple):
-    """Output that is not of the current selection, or is damaged."""
-
-    format: Format
-    id: str
-    receipt: Receipt
-
-    @property
-    def inputs(self) -> list[str]:
-        """The stems of the shards that it was made from."""
-        return self.receipt["inputs"]
-
-    @property
-    def places(self) -> set[str]:
-        """In a folder, its files' names may be wanted for the samples of any other shard."""
-        names = self.receipt["files"] if self.format == "folder" else ()
-        return {place(grouping.stem(name)) for name in names}
+from capfilt.settings.exporting import ExportSettings, Format
+from capfilt.store.claims import Claims
+from capfilt.store.decisions import Selected
+from capfilt.store.outputs import INDEX, OutputFolder, Receipt
+from capfilt.store.run import Run
+from capfilt.store.stamps import UNKNOWN, Depth
+from capfilt.writers.registry import WRITERS
 
 
 class Output:
     """One format's folder."""
 
-    def __init__(self, run: RunDir, format: Format, packs: list[Pack], depth: Depth) -> None:
-        self.results = run.output(format)
-        self.contents = contents = self.results.look(depth)
-        self.done = contents.whole(pack.id for pack in packs)
-        self.pieces = {i: r for i, r in contents.receipts.items() if not i.startswith(INDEX)}
-        self.indexes = {i: r for i, r in contents.receipts.items() if i.startswith(INDEX)}
-        self.old = [OldPiece(format, i, r) for i, r in self.pieces.items() if i not in self.done]
-        claimed = run.ledger.without_receipt(format, contents.unlisted, contents.listed)
-        whole = self._whole_inputs()
-        self.foreign = {name for name in claimed if "_" in name and label(format, name) in whole}
-        """Named like a shard's samples, though its receipts list them all: the user's."""
-        self.strays = sorted(claimed - self.foreign)
-        """Shards' files whose receipt is lost. Any of the inputs may be in them."""
+    def __init__(self, run: Run, format: Format, packs: list[Pack], depth: Depth) -> None:
+        claimed = Claims(run)[format]
+        self.store = OutputFolder.of(run, format)
+        self.contents = contents = self.store.look(depth, beside=claimed)
+        self.index = contents.receipts.get(INDEX)
+        self.shards = {id: receipt for id, receipt in contents.receipts.items() if id != INDEX}
+        self.done = {pack.id: receipt for pack in packs if (receipt := contents.whole(pack.id))}
+        self.old = [receipt for id, receipt in self.shards.items() if id not in self.done]
+        """The output shards that are of another selection, or have been changed."""
+        self.strays = contents.without_receipt(claimed, WRITERS[format].suffixes)
+        """Files of capfilt's whose receipt is lost. Any of the inputs may be in them."""
         if self.strays:
-            receipt = {"files": self.strays, "inputs": [shard.stem for shard in run.shards]}
-            self.old.append(OldPiece(format, STRAYS, receipt))
-
-    def _whole_inputs(self) -> set[str]:
-        """The input shards of which no receipt is missing. `--repack` gives a shard several."""
-        found, counts = Counter[str](), dict[str, int]()
-        for receipt in self.pieces.values():
-            for stem in receipt["inputs"]:
-                start, stop, is_last = receipt.get("spans", {}).get(stem, (0, 0, True))
-                found[stem] += stop - start
-                counts |= {stem: stop} if is_last else {}
-        return {stem for stem, count in counts.items() if found[stem] == count}
+            inputs = dict.fromkeys(shard.stem for shard in run.shards)
+            self.old.append(Receipt("strays", dict.fromkeys(self.strays, UNKNOWN), inputs=inputs))
 
     @property
     def covered(self) -> str:
-        """What an index says that it covers, if it is of these pieces."""
-        return fingerprint(sorted(self.pieces))
+        """What an index says that it covers, if it is of these output shards."""
+        return fingerprint(sorted(self.shards))
 
     @property
     def has_index(self) -> bool:
-        covered = self.covered
-        return any(own.get("covers", covered) == covered for own in self.indexes.values())
-
-    @property
-    def damaged_files(self) -> list[Location]:
-        return sorted((f for files in self.contents.damage.values() for f in files), key=str)
+        index = self.index
+        return bool(index and not index.is_outdated and index.notes["covers"] == self.covered)
 
 
 class Survey:
-    def __init__(self, run: RunDir, selection: list[Selected], depth: Depth = "sizes") -> None:
-        settings = run.settings.exporting
-        names = kept_names(run, selection) if settings.has_named_files else {}
-        self.packs = make_packs(selection, settings, names)
-        self.slots = text_slots(selection, settings)
-        self.outputs = {f: Output(run, f, self.packs, depth) for f in settings.format}
-        self.old = [piece for output in self.outputs.values() for piece in output.old]
+    """Of some formats that are written with the same options."""
+
+    def __init__(
+        self,
+        run: Run,
+        selection: list[Selected],
+        depth: Depth = "sizes",
+        options: ExportSettings | None = None,
+        formats: Sequence[Format] = (),
+    ) -> None:
+        self.run, self.options = run, options or run.settings.exporting
+        self.formats = formats or self.options.format
+        self.packs = make_packs(selection, self.options, file_names(run, selection, self.options))
+        self.slots = text_slots(selection, self.options)
+        self.look(depth)
+
+    def look(self, depth: Depth) -> None:
+        self.outputs = {f: Output(self.run, f, self.packs, depth) for f in self.formats}
+        self.old = [(f, receipt) for f, output in self.outputs.items() for receipt in output.old]
         self.pending = [pack for pack in self.packs if self.lacking(pack)]
 
     def lacking(self, pack: Pack) -> list[Format]:
@@ -101,10 +75,21 @@ class Survey:
     @property
     def pairs_written(self) -> int:
         receipts = next(iter(self.outputs.values())).done
-        return sum(receipts[pack.id]["pairs"] for pack in self.packs if not self.lacking(pack))
+        return sum(receipts[pack.id].pairs for pack in self.packs if not self.lacking(pack))
 
     @property
     def pairs_outdated(self) -> int:
         """In the format that has the most."""
-        outputs = self.outputs.values()
-        return max(sum(piece.receipt.get("pairs", 0) for piece in own.old) for own in outputs)
+        return max(sum(old.pairs for old in output.old) for output in self.outputs.values())
+
+
+def unasked_surveys(run: Run, selection: list[Selected], depth: Depth) -> Iterator[Survey]:
+    """One for each format that is still in RUN though it is no longer asked for, with the options
+    that it was written with."""
+    asked = run.settings.exporting
+    for format in WRITERS:
+        store = OutputFolder.of(run, format)
+        if format not in asked.format and store.ids() and store.folder.names():
+            index = store.receipt(INDEX)
+            options = index.notes["options"] if index else {"format": format, "text_only": False}
+            yield Survey(run, selection, depth, asked.changed(**options), [format])

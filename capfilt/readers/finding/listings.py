@@ -45,30 +45,28 @@ class Listing:
             parts[part] = new[start : start + size]
         url = self.source.url
         return [
-            Shard(-1, "", "files", url, fingerprint(own), part=part, entries=tuple(own))
-            for part, own in parts.items()
-            if own
+            Shard(-1, "", "files", url, fingerprint(entries), part=part, entries=tuple(entries))
+            for part, entries in parts.items()
+            if entries
         ]
 
 
 def leave_out_masks(
     listings: list[Listing], excluded: list[Entry], settings: InputSettings
 ) -> None:
-    """Those that a table lists, or that an earlier plan holds, are samples all the same."""
+    """A mask that a table lists is a sample all the same."""
     if not any(listing.files for listing in listings):
         return
     # The mask of an excluded picture is still a mask.
-    if not (found := masks.among(chain(excluded, *(own.entries for own in listings)), settings)):
+    if not (found := masks.among(chain(excluded, *(one.entries for one in listings)), settings)):
         return
-    left_out, stay = list[str](), list[str]()
+    left_out = []
     for listing in listings:
-        held = {entry.key for shard in listing.earlier for entry in shard.entries}
         kept = []
         for entry in listing.entries:
-            is_mask = listing.files and not entry.columns and picture_of(entry) in found
-            if is_mask:
-                (stay if entry.key in held else left_out).append(entry.key)
-            if not is_mask or entry.key in held:
+            if listing.files and not entry.columns and picture_of(entry) in found:
+                left_out.append(entry.key)
+            else:
                 kept.append(entry)
         listing.entries = kept
     if left_out:
@@ -78,12 +76,6 @@ def leave_out_masks(
             left_out[0],
             len(left_out),
         )
-    if stay:
-        log.warning(
-            "this run has masks as samples, such as %s (%d in all); --exclude leaves them out",
-            stay[0],
-            len(stay),
-        )
 
 
 def warn_of_unread_captions(listings: Iterable[Listing], settings: InputSettings) -> None:
@@ -91,7 +83,9 @@ def warn_of_unread_captions(listings: Iterable[Listing], settings: InputSettings
         return
     nearby, said = Nearby(settings), set()
     lacking = (
-        (own, bare) for own in listings if own.files and (bare := without_text(own, settings))
+        (listing, bare)
+        for listing in listings
+        if listing.files and (bare := without_text(listing, settings))
     )
     for listing, bare in islice(lacking, SOURCES_LOOKED_AT):
         used = {f for entry in listing.entries if entry.image for f in entry.files.values()}

@@ -60,7 +60,7 @@ class Scanner:
                 found += self.in_folder(info.location, run)
             elif is_picture(info) and not paths.is_inside(info.location, folders):
                 pictures.setdefault(info.location.parent, []).append(info)
-        found += [self.in_pictures(parent, own) for parent, own in pictures.items()]
+        found += [self.in_pictures(parent, named) for parent, named in pictures.items()]
         return found + self.in_files(self.named_zips, beside=self.named)
 
     def in_folder(self, root: Location, run: Location | None) -> Found:
@@ -80,7 +80,7 @@ class Scanner:
 
     def in_others(self, files: list[FileInfo], loose: Listing, is_alone: bool) -> Found:
         """Beside other data, a zip or an Arrow file is as likely a backup or a cache of it."""
-        used = {entry.image_url for entry in loose.entries} | self.earlier.keys()
+        used = {entry.image_url for entry in loose.entries}
         wanted = [info for info in files if is_alone or info.location.url in used]
         if unread := sorted({info.location.url for info in {*files} - {*wanted} - {*self.named}}):
             log.warning(
@@ -89,7 +89,7 @@ class Scanner:
                 unread[0],
                 len(unread),
             )
-        return [own for info in wanted for own in self.in_file(info)]
+        return [found for info in wanted for found in self.in_file(info)]
 
     def in_pictures(self, parent: Location, pictures: list[FileInfo]) -> Listing:
         """For those that were named one by one, or by a glob."""
@@ -128,7 +128,7 @@ class Scanner:
         return Listing(source, kept, files, self.earlier.get(source.url, []))
 
     def in_files(self, files: list[FileInfo], beside: list[FileInfo]) -> Found:
-        return [own for info in without_companions(files, beside) for own in self.in_file(info)]
+        return [found for info in without_companions(files, beside) for found in self.in_file(info)]
 
     def in_file(self, info: FileInfo) -> Found:
         location, name = info.location, info.location.name.lower()

@@ -1,0 +1,79 @@
+"""Joins a shard's stored tables into the one table that the rules read."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from capfilt.io.damage import DamagedFile
+from capfilt.io.tables import read_table
+from capfilt.pipeline import tag_vectors
+from capfilt.pipeline.matches import with_test_matches
+from capfilt.records import Shard
+from capfilt.rules.columns import annotations_with
+from capfilt.rules.scores import field_name, with_picture_column
+from capfilt.settings.pictures import BLANK, CHECKS, EMBEDDING, EMBEDDINGS, SHARPNESS
+from capfilt.settings.scoring import EXTRA_SCORES
+from capfilt.store import upgrade
+from capfilt.store.passes import Pass
+from capfilt.store.run import Run
+
+
+def read_columns(run: Run, shard: Shard, of: Pass) -> tuple[pa.Table, dict[str, str]]:
+    """Each text's scores, with what the image passes say of its picture; and the notes."""
+    table, notes = read_scores(run, shard, of)
+    table = with_tags(run, shard, with_checks(run, shard, table))
+    return with_test_matches(run, shard, table), notes
+
+
+def read_scores(run: Run, shard: Shard, of: Pass) -> tuple[pa.Table, dict[str, str]]:
+    """The table of scores, with nulls for any column that it lacks."""
+    table, notes = read_table(run.table(of, shard))
+    rules = run.settings.selecting
+    if rules.min_side or rules.max_aspect or named_fields(run, run.score_names):
+        table = upgrade.with_fields(run, shard, of, table)
+    for column in annotations_with(dict.fromkeys([*run.score_names, *EXTRA_SCORES])):
+        if column.name not in table.column_names:
+            table = table.append_column(column, pa.nulls(len(table), column.type))
+    return table, notes
+
+
+def named_fields(run: Run, stored: list[str]) -> set[str]:
+    """The input's fields that the rules name, given the scores that the models store."""
+    known = [*stored, *run.settings.picture_scores]
+    return {field for name in run.settings.selecting.scores if (field := field_name(name, known))}
+
+
+def with_checks(run: Run, shard: Shard, table: pa.Table) -> pa.Table:
+    """The trusted set is never checked, and gets empty columns."""
+    if CHECKS not in run.settings.image_passes:
+        return table
+    if shard.trusted:
+        return with_picture_column(table, SHARPNESS, [], pa.array([], pa.float32()))
+    found = read_table(run.table(run.pictures[CHECKS], shard))[0]
+    table = with_picture_column(table, BLANK, found["position"], found[BLANK])
+    if SHARPNESS in run.settings.selecting.scores and has_field(table, SHARPNESS):
+        return table  # A rule that names a field of the input means that field.
+    return with_picture_column(table, SHARPNESS, found["position"], found[SHARPNESS])
+
+
+def has_field(table: pa.Table, name: str) -> bool:
+    return pc.map_lookup(table["fields"], name, "first").null_count < len(table)
+
+
+def with_tags(run: Run, shard: Shard, table: pa.Table) -> pa.Table:
+    """The trusted set and the pictures that were skipped have no embeddings, and get nulls."""
+    if not (tags := run.settings.selecting.tagging.tags):
+        return table
+    positions, embeddings = pa.array([], pa.int64()), None
+    if not shard.trusted:
+        found = read_table(run.table(run.pictures[EMBEDDINGS], shard))[0].drop_null()
+        if len(found):
+            positions = found["position"]
+            embeddings = pc.list_flatten(found[EMBEDDING]).to_numpy().reshape(len(found), -1)
+    for name, tag in tags.items():
+        scores = pa.array([], pa.float64())
+        if embeddings is not None:
+            if not (vector := tag_vectors.stored(run, tag)):
+                raise DamagedFile.at(tag_vectors.file_of(run, tag))
+            scores = pa.array(vector.scores(embeddings))
+        table = with_picture_column(table, name, positions, scores)
+    return table

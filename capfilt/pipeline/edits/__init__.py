@@ -1,0 +1,1 @@
+"""`edits`: turns what a person has changed in RUN/folder into corrections."""

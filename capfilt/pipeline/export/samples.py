@@ -1,0 +1,151 @@
+"""Makes output samples from the decisions, and joins them with the input."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby, islice, zip_longest
+from typing import Any
+
+from numpy.typing import NDArray
+
+from capfilt.errors import ChangedInput
+from capfilt.io import images
+from capfilt.io.tables import iterate_rows, read_table
+from capfilt.pipeline.export.packs import Pack, Slice
+from capfilt.readers.reading import read_shard
+from capfilt.records import (
+    EDITED,
+    SOURCES,
+    SYNTHETIC,
+    CleanSample,
+    KeptSample,
+    Sample,
+    ScoredText,
+    Shard,
+)
+from capfilt.rules.reasons import REPLACED
+from capfilt.settings.exporting import ExportSettings
+from capfilt.settings.pictures import EMBEDDING, EMBEDDINGS
+from capfilt.store.decisions import Selected
+from capfilt.store.run import Run
+from capfilt.writers.trigger import with_trigger
+
+Rows = list[dict[str, Any]]
+Vectors = dict[int, NDArray[Any]]
+# With one sample per image, the first of these sources that it has gives its main text.
+PRECEDENCE = (EDITED, *SOURCES)
+
+
+class Cursor:
+    """Hands out the samples of slices. While they come in order, each input is read just once."""
+
+    def __init__(self, run: Run, options: ExportSettings, with_images: bool) -> None:
+        self.run, self.options, self.with_images = run, options, with_images
+        self.at: Selected | None = None
+        self._next: int | None = None
+        self._samples: Iterator[CleanSample] = iter(())
+
+    def take(self, piece: Slice) -> Iterator[CleanSample]:
+        if piece.of is not self.at or piece.start != self._next:
+            self.at = piece.of
+            samples = clean_samples(self.run, piece.of, self.options, self.with_images)
+            self._samples = islice(samples, piece.start, None)
+        self._next = None
+        # A shard's last slice reads on to its end, so that all of it is checked.
+        samples = islice(self._samples, None if piece.is_last else piece.stop - piece.start)
+        names = iter(piece.names)
+        yield from (replace(s, name=next(names)) for s in samples) if piece.names else samples
+        self._next = piece.stop
+
+
+def planned_samples(run: Run, pack: Pack, options: ExportSettings) -> Iterator[KeptSample]:
+    """The samples of an output shard, from the decisions alone."""
+    for piece in pack.slices:
+        shard, names = piece.of.shard, iter(piece.names)
+        vectors = embeddings(run, shard, options)
+        samples = (
+            s for rows in by_sample(run, piece.of) for s in kept(rows, shard, options, vectors)
+        )
+        for sample in islice(samples, piece.start, piece.stop):
+            yield replace(sample, name=next(names)) if piece.names else sample
+
+
+def clean_samples(
+    run: Run, selected: Selected, options: ExportSettings, with_images: bool
+) -> Iterator[CleanSample]:
+    """Read the input, and check on the way that it is still what was scored."""
+    shard = run.with_entries(selected.shard)
+    # A trial may stop before the damage that it would have salvaged.
+    salvage = bool(selected.receipt["salvaged"] or shard.limit)
+    reading = replace(selected.scored_by.reading, salvage=salvage)
+    vectors = embeddings(run, shard, options)
+    for sample, rows in zip_longest(read_shard(shard, reading), by_sample(run, selected)):
+        if sample is None or rows is None or not is_same(sample, rows):
+            raise ChangedInput(
+                "it has changed since it was scored; `capfilt run` will score it again"
+            )
+        outputs, image, suffix = kept(rows, shard, options, vectors), None, ""
+        if outputs and with_images and sample.image:
+            image, suffix = images.for_export(
+                sample.image, jpeg_only=options.reencode, keep_alpha=options.keep_alpha
+            )
+        for output in outputs:
+            yield CleanSample(**vars(output), source=sample, image=image, suffix=suffix)
+
+
+def kept(rows: Rows, shard: Shard, options: ExportSettings, vectors: Vectors) -> list[KeptSample]:
+    """The output samples that one image's rows of decisions give."""
+    first, texts = rows[0], list(kept_in_order(rows))
+    image_id = f"{shard.stem}_{first['position']:06d}"
+    groups = {f"{image_id}_{number}": [row] for number, row in enumerate(texts)}
+    if texts and options.one_per_image:
+        texts.sort(key=lambda row: (PRECEDENCE.index(row["source"]), -(row["itm"] or 0)))
+        groups = {image_id: texts}
+    return [
+        KeptSample(
+            id=id,
+            image_id=image_id,
+            shard=shard.name,
+            **{name: first[name] for name in ("key", "position", "checksum", "width", "height")},
+            texts=tuple(
+                ScoredText(with_trigger(row["text"], options.trigger), row["source"], row["itm"])
+                for row in group
+            ),
+            decided_text=group[0]["text"],
+            name=None,
+            embedding=vectors.get(first["position"]),
+        )
+        for id, group in groups.items()
+    ]
+
+
+def kept_in_order(rows: Rows) -> Iterator[dict[str, Any]]:
+    """An edit takes the place of the text that it replaced, and so stays in the same sidecar."""
+    edits = (row for row in rows if row["kept"] and row["source"] == EDITED)
+    for row in rows:
+        if row["reason"] == REPLACED:
+            yield from islice(edits, 1)
+        elif row["kept"] and row["source"] != EDITED:
+            yield row
+    yield from edits
+
+
+def by_sample(run: Run, selected: Selected) -> Iterator[Rows]:
+    rows = iterate_rows(read_table(selected.decisions(run))[0])
+    return (list(sample) for _, sample in groupby(rows, lambda row: row["position"]))
+
+
+def embeddings(run: Run, shard: Shard, options: ExportSettings) -> Vectors:
+    """By position, if a format needs them. No model sees the trusted set."""
+    if shard.trusted or EMBEDDINGS not in options.format or EMBEDDINGS not in run.pictures:
+        return {}
+    table = read_table(run.table(run.pictures[EMBEDDINGS], shard))[0]
+    table = table.filter(table[EMBEDDING].is_valid())
+    return dict(zip(table["position"].to_pylist(), table[EMBEDDING].to_numpy(), strict=True))
+
+
+def is_same(sample: Sample, rows: Rows) -> bool:
+    checksum = None if sample.image is None else images.checksum(sample.image)
+    if (sample.key, checksum) != (rows[0]["key"], rows[0]["checksum"]):
+        return False
+    scored = tuple(row["text"] for row in rows if row["source"] not in (SYNTHETIC, EDITED))
+    return rows[0]["source"] is None or scored == sample.texts

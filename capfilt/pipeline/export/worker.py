@@ -1,0 +1,109 @@
+"""The worker of `export`. It writes output shards under `work/staged`, and replaces nothing."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from capfilt.errors import ShardError, UsageError
+from capfilt.executors import Seat, Worker, is_full_disk
+from capfilt.executors.outcome import attempt
+from capfilt.pipeline.export.packs import Pack
+from capfilt.pipeline.export.samples import Cursor
+from capfilt.progress import Progress
+from capfilt.records import Shard
+from capfilt.settings.exporting import ExportSettings, Format
+from capfilt.store.conditions import Condition
+from capfilt.store.outputs import Receipt
+from capfilt.store.run import Run
+from capfilt.store.staging import Staging
+from capfilt.writers.base import OutputShard
+from capfilt.writers.registry import WRITERS
+
+Job = Sequence[Pack]
+
+
+class Failure(NamedTuple):
+    shard: Shard
+    """The input that it is reported under."""
+    error: Exception
+
+
+class PacksFailed(ShardError):
+    """The job's other packs are written, unless the disk is full."""
+
+    failures: dict[str, Failure]
+    """By the pack's id."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that a worker has to know. It travels to other processes and machines."""
+
+    run: Run
+    options: ExportSettings
+    slots: Mapping[str, int]
+    jobs: Sequence[Job]
+    formats: Mapping[str, Sequence[Format]]
+    """By a pack's id: the formats that it is still to be written in."""
+
+    def __call__(self, seat: Seat, progress: Progress) -> Worker:
+        """This runs in the worker's own process."""
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        return PackWriter(self, progress)
+
+
+class PackWriter:
+    def __init__(self, order: Order, progress: Progress) -> None:
+        self.order, self.progress = order, progress
+        run, settings = order.run, order.options
+        self.stagings = {f: Staging(run, f) for f in settings.format}
+        self.writers = {
+            format: WRITERS[format](staging.folder, settings, order.slots)
+            for format, staging in self.stagings.items()
+        }
+        with_images = any(writer.needs_images for writer in self.writers.values())
+        self.cursor = Cursor(run, settings, with_images and not settings.text_only)
+
+    def __call__(self, job: int, upcoming: int | None = None) -> None:
+        packs, failures = self.order.jobs[job], {}
+        samples = sum(pack.samples for pack in packs)
+        for pack in packs:
+            error = attempt(partial(self.write, pack))
+            self.progress.advance(pack.samples / samples, 0 if error else pack.samples)
+            if isinstance(error, UsageError):
+                raise error
+            if error:
+                failures[pack.id] = Failure(self.being_read(pack), error)
+                if is_full_disk(error):
+                    break
+        if failures:
+            failed = PacksFailed()
+            failed.failures = failures
+            raise failed
+
+    def write(self, pack: Pack) -> None:
+        """Stage the pack. Its receipts say that it is whole, to the process that shares out the
+        work or, after a kill, to the next one."""
+        shards = {f: OutputShard(pack.name, pack.samples) for f in self.order.formats[pack.id]}
+        pairs = 0
+        with ExitStack() as opened:
+            sinks = [opened.enter_context(self.writers[f].open(s)) for f, s in shards.items()]
+            for piece in pack.slices:
+                for sample in self.cursor.take(piece):
+                    for add in sinks:
+                        add(sample)
+                    pairs += len(sample.texts)
+        inputs = {piece.of.shard.stem: Condition.of(piece.of.receipt) for piece in pack.slices}
+        for format, shard in shards.items():
+            staging, samples = self.stagings[format], shard.notes.pop("samples", pack.samples)
+            receipt = Receipt(
+                pack.id, staging.stamps(shard.files), pairs, samples, inputs, shard.notes
+            )
+            staging.staged.record(receipt, shard.rows)
+
+    def being_read(self, pack: Pack) -> Shard:
+        sources = [piece.of for piece in pack.slices]
+        return next((one for one in sources if one is self.cursor.at), sources[0]).shard

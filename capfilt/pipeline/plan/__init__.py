@@ -1,0 +1,1 @@
+"""`plan`: from the inputs to the list of shards."""

@@ -1,0 +1,220 @@
+"""Fills in what the settings leave open, finds the models, and names their passes.
+
+It loads no model and stores nothing. The run that it returns is final for the command.
+"""
+
+import logging
+from dataclasses import replace
+from typing import Any, Literal
+
+from capfilt.backends.base import CaptionerSpec, DescriberSpec, ScorerSpec
+from capfilt.backends.blip.specs import with_blip_defaults
+from capfilt.backends.candidates import can_draw, drawing, shortlisting, usual_candidates
+from capfilt.backends.describers import ChecksSpec, CopiesSpec, EmbeddingSpec
+from capfilt.backends.ensemble.recipe import is_ensemble
+from capfilt.backends.instructed import InstructedSpec
+from capfilt.backends.resolve import NOTHING, Given, Resolver
+from capfilt.errors import UsageError, describe
+from capfilt.io.hub import HubUnreachable
+from capfilt.pipeline import tag_vectors
+from capfilt.pipeline.first_samples import first_samples
+from capfilt.pipeline.models import Models
+from capfilt.pipeline.resolve import score_names
+from capfilt.pipeline.resolve.precision import best_precision
+from capfilt.records import WEB, fingerprint
+from capfilt.settings.captioning import DEFAULT_CAPTIONER
+from capfilt.settings.group import AUTO
+from capfilt.settings.pictures import CHECKS, COPIES, EMBEDDINGS
+from capfilt.settings.reading import ReadSettings
+from capfilt.settings.run import BackendSettings, Settings
+from capfilt.settings.scoring import BUILTIN, ENSEMBLE, EXTRA_SCORES
+from capfilt.settings.selecting import SelectSettings
+from capfilt.store import upgrade
+from capfilt.store.passes import Pass
+from capfilt.store.run import Run
+
+log = logging.getLogger("capfilt")
+
+
+def for_models(
+    run: Run, *, caption: bool, score: bool, given: Given = NOTHING
+) -> tuple[Run, Models]:
+    """For `run`, `caption` and `score`."""
+    if run.settings.running.precision == AUTO:
+        run = choosing(run, precision=best_precision(run.settings))
+    run, models = find_models(run, caption, score, given)
+    earlier = run.captions and run.captions.fingerprint
+    if not run.settings.captioning.num_captions:
+        run = replace(run, captions=None)
+    elif captioner := models.captioner:
+        run = replace(run.with_settings(captioner=captioner.name), captions=define(run, captioner))
+    if earlier != (run.captions and run.captions.fingerprint):
+        run = replace(run, scores=None)
+    if models.scorer:
+        warn_of_unasked_candidates(run)
+        scorer = shortlisting(models.scorer, run.captions_wanted)
+        models, run = replace(models, scorer=scorer), run.with_settings(filter=scorer.name)
+        # The embeddings were the earlier filter's.
+        run = replace(run, scores=define(run, scorer), pictures={})
+    warn_of_idle_settings(run.settings, models)
+    return with_image_passes(run, models, run.settings.to(ReadSettings)), models
+
+
+def for_rules(run: Run) -> tuple[Run, Models]:
+    """For `select`, `export` and `report`. Their only models are those of any new image pass."""
+    if not (scores := run.scores):
+        raise UsageError(f"{run.root} has no current scores; run `capfilt score` first")
+    run = score_names.with_named_tags(run, run.score_names)
+    score_names.require_stored_scores(run)
+    scored = run.having(scores, run.web_shards)
+    is_named = run.pictures.keys() >= set(run.settings.image_passes)
+    if is_named and run.described(scored) == scored and not tag_vectors.unstored(run):
+        return run, Models()
+    as_scored, needed = run.settings.changed(**scores.settings), run.settings.image_passes
+    scorer = Resolver(as_scored, recorded=run.models).scorer() if EMBEDDINGS in needed else None
+    describers = {k: v for k, v in find_describers(as_scored, scorer).items() if k in needed}
+    models = Models(describers=describers)
+    return with_image_passes(run, models, scores.reading), models
+
+
+def for_plan(run: Run, given: Given) -> Run:
+    """For `plan`, which checks the models but works offline, and chooses nothing for a machine."""
+    settings, stored = run.settings, list[str]()
+    is_shipped = settings.scoring.filter in (BUILTIN, ENSEMBLE)
+    if is_shipped:
+        run = score_names.with_named_tags(run, run.score_names)
+    captioning = settings.captioning
+    if is_default := captioning.captioner == DEFAULT_CAPTIONER and not captioning.caption_field:
+        with_blip_defaults(captioning)  # It checks the settings, with no look at the hub.
+    lacks_embeddings = (
+        settings.scoring.filter == BUILTIN and EMBEDDINGS in run.settings.image_passes
+    )
+    try:
+        checked, models = find_models(
+            run, not is_default, not is_shipped or lacks_embeddings, given
+        )
+        run, stored = run.with_settings(tag=checked.settings.selecting.tagging.tag), models.columns
+    except HubUnreachable as error:
+        log.warning("the models were not checked: %s", describe(error))
+    score_names.warn_of_unseen_fields(run, stored)
+    applied, asked = run.applied_settings, settings.flat()
+    is_scored = len(run.scored()) == len(run.shards)
+    if is_scored and all(applied[role] == asked[role] for role in ("captioner", "filter")):
+        score_names.require_stored_fields(run)  # No later pass will add a score.
+    return run
+
+
+def with_precision_of(other: Run, asked: Run, resolved: Run) -> Run | None:
+    """Return `asked` in the precision that another part has chosen since this one opened the run,
+    if that is not the one that this part has `resolved` on."""
+    ours, theirs = asked.settings.running, other.settings.running
+    is_binding = "precision" in other.chosen and not other.is_trial and ours.fast == theirs.fast
+    differs = theirs.precision != resolved.settings.running.precision
+    if ours.precision == AUTO and is_binding and differs:
+        return choosing(asked, precision=theirs.precision)
+    return None
+
+
+def choosing(run: Run, **values: Any) -> Run:
+    return replace(run.with_settings(**values), chosen=run.chosen.union(values))
+
+
+def find_models(run: Run, caption: bool, score: bool, given: Given) -> tuple[Run, Models]:
+    """Check the models against the settings and the input. No weights are fetched."""
+    if score:  # The rules may name scores that nobody has asked for.
+        wanted = {*run.settings.scoring.extra_score, *run.settings.selecting.scores}
+        run = run.with_settings(extra_score=[name for name in EXTRA_SCORES if name in wanted])
+    resolver, captioner = Resolver(run.settings, given, run.models), None
+    if caption and run.settings.captioning.num_captions:
+        captioner = resolver.captioner()
+        if not run.settings.drawing.candidates:
+            is_choosy = is_ensemble(run.settings.scoring.filter)
+            run = choosing(run, candidates=usual_candidates(captioner) if is_choosy else 1)
+        captioner = drawing(captioner, run.settings.drawing.candidates or 1)
+    scorer = resolver.scorer(captioner) if score else None
+    models = Models(captioner, scorer, are_loaded=given != NOTHING)
+    if captioner:
+        captioner.check_input(first_samples(run))
+    if scorer:
+        run = score_names.with_named_tags(run, [*models.columns, *run.score_names])
+    return run, replace(models, describers=find_describers(run.settings, scorer))
+
+
+def find_describers(settings: Settings, scorer: ScorerSpec | None) -> dict[str, DescriberSpec]:
+    """Those that are needed, and the embeddings, which cost nothing beside their `scorer`."""
+    describers: dict[str, DescriberSpec] = {
+        name: kind(name, settings.to(BackendSettings))
+        for name, kind in {CHECKS: ChecksSpec, COPIES: CopiesSpec}.items()
+        if name in settings.image_passes
+    }
+    if scorer and (embeddings := EmbeddingSpec.of(scorer)):
+        describers[EMBEDDINGS] = embeddings
+    elif scorer and EMBEDDINGS in settings.image_passes:
+        raise UsageError(
+            f"--tag and --format embeddings need a CLIP or SigLIP model, and {scorer.name} has "
+            "none; give --filter ensemble or siglip2"
+        )
+    return describers
+
+
+def define(run: Run, spec: CaptionerSpec | ScorerSpec) -> Pass:
+    """Return the pass that this model makes with the run's settings."""
+    kind: Literal["captions", "scores"]
+    if isinstance(spec, CaptionerSpec):
+        asked = {"captioner": spec.name, "num_captions": run.settings.captioning.num_captions}
+        used = spec.decoding.flat() | spec.settings.drawing.flat() | asked
+        kind, scripts, upstream = "captions", None, None
+    else:
+        used, upstream = (
+            run.settings.scoring.flat(),
+            run.captions.fingerprint if run.captions else None,
+        )
+        kind, scripts = "scores", spec.scripts
+    identity = spec.identify()
+    parts = identity.weights, identity.settings, upstream
+    ignored = {name: used[name] for name in identity.ignored if name in used}
+    name, then = upgrade.earlier_fingerprint(run, kind, parts, ignored) or (fingerprint(*parts), {})
+    settings = spec.settings.running.recorded() | used | then | run.settings.to(ReadSettings).flat()
+    return Pass(kind, name, settings, identity.models, spec.columns, scripts)
+
+
+def with_image_passes(run: Run, models: Models, reading: ReadSettings) -> Run:
+    passes = dict(run.pictures)
+    for name, spec in models.describers.items():
+        identity = spec.identify()
+        hashed = fingerprint(name, identity.weights, identity.settings)
+        passes[name] = Pass("pictures", hashed, reading.flat(), identity.models)
+    return replace(run, pictures=passes)
+
+
+def warn_of_unasked_candidates(run: Run) -> None:
+    """`caption` has no `--filter`, so it draws for the ensemble unless `plan` named another."""
+    is_asked = "candidates" not in run.chosen or is_ensemble(run.settings.scoring.filter)
+    if run.captions_wanted and not is_asked and not run.scores:
+        log.warning(
+            "this filter will choose among candidates that were drawn for the ensemble; "
+            "for one caption an image, caption again with --candidates 1"
+        )
+
+
+def warn_of_idle_settings(settings: Settings, models: Models) -> None:
+    captioner, captioning, rules = models.captioner, settings.captioning, settings.selecting
+    has_lengths = captioning.min_length is not None or captioning.max_length
+    if isinstance(captioner, InstructedSpec) and has_lengths:
+        log.warning("--min-length and --max-length are BLIP's; this captioner has --max-new-tokens")
+    if captioner and not can_draw(captioner) and (settings.drawing.candidates or 1) > 1:
+        log.warning(
+            "--candidates has no effect on captions from a field or from your own captioner"
+        )
+    if captioner and settings.sparing.caption_when == "needed" and rules.wants_every_caption:
+        log.warning(
+            "these rules may use any image's caption, so --caption-when needed saves nothing; it "
+            "does with --policy web-else-synthetic and a threshold, and without --max-repeats"
+        )
+    at_default = rules.threshold_for(WEB) == SelectSettings.threshold
+    if models.scorer and at_default and not models.scorer.is_calibrated:
+        log.warning(
+            "%s has no known calibration, so the threshold of 0.5 is a guess; "
+            "`capfilt calibrate INPUT -o RUN` finds one for your data, and keeps it for the run",
+            models.scorer.name,
+        )

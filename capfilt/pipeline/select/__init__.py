@@ -1,0 +1,1 @@
+"""`select`: from the tables and the corrections to the decisions."""

@@ -1,0 +1,41 @@
+"""Gives one shard's columns to the rules."""
+
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from capfilt.pipeline.columns import read_columns
+from capfilt.records import Shard
+from capfilt.rules.columns import ORIGINAL
+from capfilt.rules.tally import tally, tokens
+from capfilt.rules.verdicts import Verdicts
+from capfilt.store.passes import Pass
+from capfilt.store.run import Run
+
+if TYPE_CHECKING:
+    from capfilt.rules.whole_run import Comparison
+
+
+def judge(run: Run, columns: pa.Table, of: Pass) -> Verdicts:
+    """Apply the rules that need no other shard."""
+    settings = run.settings
+    return Verdicts(
+        columns, settings.selecting, of.scripts, run.captions_wanted, settings.spares_captions
+    )
+
+
+def decide(
+    run: Run, shard: Shard, of: Pass, comparison: "Comparison | None" = None
+) -> tuple[pa.Table, dict[str, Any]]:
+    """Return the shard's decisions before any correction, and their counts."""
+    columns, notes = read_columns(run, shard, of)
+    verdicts = judge(run, columns, of)
+    if comparison:
+        comparison.apply(shard.index, verdicts)
+    verdicts.apply_policy()
+    shown = [*(run.scores.columns if run.scores else ()), *verdicts.scores.of_pictures]
+    decisions = verdicts.decisions(shard.name, shown)
+    if of.reading.clean_text:
+        decisions = decisions.append_column(ORIGINAL, columns[ORIGINAL])
+    noted = {"salvaged": notes.get("salvaged"), "tokens": tokens(columns)}
+    return decisions, noted | tally(decisions)

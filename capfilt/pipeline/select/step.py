@@ -1,0 +1,137 @@
+"""Applies the rules to each shard's columns, and then a person's corrections."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from capfilt.executors.local import run_each_prepared
+from capfilt.io.damage import DamagedFile, report_damage
+from capfilt.io.images import checksum
+from capfilt.io.storage import UNFINISHED
+from capfilt.io.tables import damaged_among, read_table, to_bytes
+from capfilt.pipeline.select.comparing import Compared, compare_shards
+from capfilt.pipeline.select.correcting import corrected_counts, warn_of_absent_pictures
+from capfilt.pipeline.select.judging import decide
+from capfilt.progress import Progress
+from capfilt.records import Shard
+from capfilt.rules.corrected import corrected
+from capfilt.rules.corrections import Corrections
+from capfilt.settings.layout import DECISIONS
+from capfilt.store.claims import Claims
+from capfilt.store.conditions import with_history
+from capfilt.store.corrections import read_corrections
+from capfilt.store.decisions import (
+    RECEIPTS,
+    Receipt,
+    Selected,
+    StoredDecisions,
+    decisions_file,
+    total,
+    write_receipts,
+)
+from capfilt.store.run import Run
+from capfilt.store.stamps import Stamp, file_checksum
+
+log = logging.getLogger("capfilt")
+
+
+def select(run: Run, progress: Progress) -> list[Selected]:
+    """Bring the decisions up to date. A shard that fails keeps its old ones."""
+    claims, planned = Claims(run), {decisions_file(run, shard).name for shard in run.shards}
+    claims.claim(DECISIONS, planned)
+    run.failures.clear("select", run.shards)
+    selection = Selection(run, progress)
+    selection.update()
+    for name in (run.root / DECISIONS).names():
+        if name.startswith(UNFINISHED) or (name in claims[DECISIONS] and name not in planned):
+            (run.root / DECISIONS / name).remove()
+    claims.settle(DECISIONS, planned)
+    selected = [selection.done[shard] for shard in run.shards if shard in selection.done]
+    if len(selected) == len(run.shards):
+        warn_of_absent_pictures(run, selection.corrections, selected)
+    for what, count in total(selected, "samples_lacking").items():
+        log.warning(
+            "%d of the images lack %s that these rules would use (see `lacks` in the decisions); "
+            "`capfilt run` makes only those",
+            *(count, what),
+        )
+    return selected
+
+
+def preview(run: Run) -> list[Selected]:
+    """The counts alone, before any rule that compares shards. No decision is written."""
+    described = set(run.described(run.shards))
+    ready = ((shard, of) for shard, of in run.scored() if shard in described)
+    return [Selected(shard, of, decide(run, shard, of)[1]) for shard, of in ready]
+
+
+class Selection:
+    """One bringing up to date of a run's decisions."""
+
+    def __init__(self, run: Run, progress: Progress) -> None:
+        self.run, self.progress = run, progress
+        self.corrections: Corrections = read_corrections(run.root)
+        self.stored = StoredDecisions(run, "touched")
+        if self.stored.are_receipts_damaged:
+            report_damage(run.work / RECEIPTS)
+        for file in self.stored.damaged:
+            report_damage(file)
+        # A receipt with no stamp of its scores can't tell whether they have changed since.
+        self.reusable = {s: one for s, one in self.stored.current.items() if one.receipt["scores"]}
+        if run.settings.selecting.compares_shards and len(self.reusable) < len(self.stored.ids):
+            self.reusable = {}  # One shard's scores can change any other's decisions.
+        self.done = {s: o for s, o in self.reusable.items() if o.is_corrected(self.corrections)}
+        self.compared: Compared | None = None
+
+    def update(self) -> None:
+        run = self.run
+        todo = {shard: of for shard, (of, _) in self.stored.ids.items() if shard not in self.done}
+        with ExitStack() as stack:
+            if todo and run.settings.selecting.compares_shards and not self.reusable:
+                self.compared = stack.enter_context(compare_shards(run, todo, self.progress))
+                self.fail(self.compared.failures)
+                todo = {
+                    shard: of for shard, of in todo.items() if shard not in self.compared.failures
+                }
+            if todo:
+                self.progress.start("selecting", len(todo))
+            self.fail(dict(run_each_prepared(self.prepare, self.store, todo)))
+        planned = {shard.stem for shard in run.shards}
+        receipts = {stem: old for stem, old in self.stored.receipts.items() if stem in planned}
+        receipts |= {shard.stem: selected.receipt for shard, selected in self.done.items()}
+        if receipts != self.stored.receipts or not receipts:
+            write_receipts(run, receipts)
+
+    def prepare(self, shard: Shard) -> tuple[bytes | None, Receipt]:
+        """Return the shard's new file of decisions, or None if the old one will do, and its
+        receipt. A new correction takes no new judging: it is laid over the stored decisions."""
+        run, (of, id), earlier = self.run, self.stored.ids[shard], self.stored.current.get(shard)
+        before = read_table(decisions_file(run, shard))[0] if earlier else None
+        if before is not None and shard in self.reusable:
+            decisions, receipt = before, self.reusable[shard].receipt
+        else:
+            scores = run.table(of, shard)
+            stamp = Stamp.of(scores, file_checksum(scores))
+            decisions, counts = decide(run, shard, of, self.compared and self.compared.comparison)
+            receipt = with_history(counts, shard, of, self.stored.receipts.get(shard.stem))
+            receipt |= {"id": id, "scores": list(stamp)}
+        decisions = corrected(decisions, self.corrections, run.settings.selecting.policy)
+        receipt = receipt | corrected_counts(run, shard, decisions, self.corrections)
+        if earlier and decisions.equals(before, check_metadata=True):
+            return None, receipt | {k: earlier.receipt[k] for k in ("checksum", "version")}
+        return to_bytes(decisions), receipt
+
+    def store(self, shard: Shard, prepared: tuple[bytes | None, Receipt]) -> None:
+        (data, receipt), file = prepared, decisions_file(self.run, shard)
+        if data is not None:
+            file.write_bytes(data)
+            receipt |= Stamp.of(file, checksum(data))._asdict()
+        self.done[shard] = Selected(shard, self.stored.ids[shard][0], receipt)
+        self.progress.advance(1, receipt["samples_read"])
+
+    def fail(self, failures: Mapping[Shard, Exception]) -> None:
+        for shard, error in failures.items():
+            self.run.failures.record("select", shard, error)
+            if isinstance(error, DamagedFile):  # Once it is gone, `run` makes it again.
+                for table in damaged_among([self.run.table(self.stored.ids[shard][0], shard)]):
+                    table.remove()

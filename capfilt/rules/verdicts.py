@@ -1,0 +1,215 @@
+"""The rules that one shard can apply by itself. A text's reason is the first that it breaks."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from capfilt.records import HUMAN, LATIN, SYNTHETIC, WEB, Scripts
+from capfilt.rules import reasons
+from capfilt.rules.columns import CAPTIONS, DECISIONS, LACKS, RULED_OUT, SCORES
+from capfilt.rules.copies import MATCHED, is_matched
+from capfilt.rules.scores import (
+    UNSPACED,
+    WORD,
+    Mask,
+    Numbers,
+    Scores,
+    comparable,
+    count,
+    is_source,
+)
+from capfilt.settings.pictures import BLANK
+from capfilt.settings.selecting import SelectSettings
+
+
+class Verdicts:
+    """Which of a shard's texts pass, and why the others don't. The trusted set always does."""
+
+    def __init__(
+        self,
+        table: pa.Table,
+        settings: SelectSettings,
+        scripts: Scripts = LATIN,
+        captions_wanted: int = 0,
+        spares_captions: bool = False,
+    ) -> None:
+        """With `captions_wanted`, an image's captions are candidates for that many places. If
+        the run `spares_captions`, an image lacks none while its web text passes."""
+        self.table, self.settings, self.scores = table, settings, Scores(table, scripts)
+        self.web, self.synthetic = is_source(table, WEB), is_source(table, SYNTHETIC)
+        self.passing = (self.web | self.synthetic) & table["problem"].is_null().to_numpy()
+        self.reason: NDArray[Any] = np.full(len(table), None)
+        self.ranking = self.scores.ranking(settings.rank_by)
+        self.spares_captions = spares_captions
+        self.skipped = self.scores.lacks(CAPTIONS) | self.scores.lacks(SCORES)
+        self.ruled_out = np.zeros(len(table), bool)
+        """The rows of the pictures that are dropped whatever their texts."""
+        self._beyond_help = np.zeros(len(table), bool)
+        """The rows that break a bound which any caption of their picture would break too."""
+        self._out_of_bounds = np.zeros(len(table), bool)
+        """Those of them that break a bound which holds for every source."""
+        self._check_images()
+        self._check_texts()
+        self._check_bounds()
+        self.drop(self.scores.lacks(SCORES), reasons.NOT_YET_SCORED)
+        # The filter may leave hopeless candidates unscored, but never all of an image's.
+        self._hopeless = self.synthetic & table["margin"].is_null().to_numpy() & ~self.skipped
+        within_rules = self.passing & ~self._hopeless
+        self.drop(self._hopeless, reasons.PASSED_OVER)
+        least = np.where(self.web, *map(settings.threshold_for, (WEB, SYNTHETIC)))
+        self.drop(self.scores["itm"] < least, reasons.BELOW_THRESHOLD)
+        if captions_wanted:
+            self._choose_candidates(captions_wanted, within_rules)
+        if settings.policy in (WEB, SYNTHETIC):
+            self.drop(~is_source(table, settings.policy), reasons.NOT_CHOSEN)
+        if most := settings.best_captions:
+            best = self.best(self.synthetic, most)
+            self.drop(self.synthetic & ~best, reasons.NOT_AMONG_BEST)
+        self._passed_alone = self.passing
+
+    def drop(self, rows: Mask, reason: str) -> None:
+        self.reason[rows & self.passing] = reason
+        self.passing = self.passing & ~rows
+
+    def rule_out(self, rows: Mask, reason: str) -> None:
+        """Drops pictures. One that was skipped may have no text to bear the reason."""
+        self.reason[rows & self.skipped & ~self.ruled_out] = reason
+        self.drop(rows, reason)
+        self.ruled_out |= rows
+
+    def lacks_scores(self) -> Mask:
+        """The rows of the pictures that were skipped, under a rule that no longer holds."""
+        return self.scores.lacks(SCORES) & ~self.ruled_out
+
+    def lacks_captions(self) -> Mask:
+        """The rows of the scored pictures that have no caption, though the rules would use one."""
+        lacking = self.scores.lacks(CAPTIONS) & ~self.ruled_out
+        if not self.spares_captions:
+            return lacking
+        could_be_kept = self.scores.of_samples_with(~self._beyond_help)
+        has_text = self.scores.of_samples_with(self._passed_alone)
+        return lacking & (self.settings.policy != WEB) & could_be_kept & ~has_text
+
+    def best(self, among: Mask, most: int = 1) -> Mask:
+        return best_of_each(self.scores.sample, self.ranking, among & self.passing, most)
+
+    def _check_images(self) -> None:
+        least, greatest = self.settings.min_side, self.settings.max_aspect
+        if least or greatest:
+            short, long = self.scores.sides()
+            self.rule_out(short < least, reasons.TOO_SMALL)
+            self.rule_out(long / short > (greatest or np.inf), reasons.TOO_LONG)
+        if not self.settings.keep_blank:
+            self.rule_out(self.scores.flag(BLANK), reasons.BLANK)
+        self.rule_out(is_matched(self.table), reasons.LIKE_TEST_SET)
+
+    def _check_texts(self) -> None:
+        settings, other_script = self.settings, self.scores.other_script
+        is_judged = settings.threshold_for(WEB) or settings.keep_fraction
+        if is_judged and not settings.keep_other_scripts:
+            self.drop(other_script, reasons.OTHER_SCRIPT)
+        if settings.min_words:
+            texts = self.table["text"]
+            few = count(texts, WORD) < settings.min_words
+            unspaced = 2 * count(texts, UNSPACED) > count(texts, r"\pL")
+            self.drop(few & ~other_script & ~unspaced, reasons.TOO_FEW_WORDS)
+
+    def _check_bounds(self) -> None:
+        for bound in self.settings.bounds:
+            values = self.scores[bound.score]
+            judged = is_source(self.table, bound.source) if bound.source else self.passing
+            if self.scores.field_name(bound.score):  # A model's score is not for every text.
+                self.drop(judged & np.isnan(values), f"no {bound.score}")
+            beyond = values < bound.value if bound.side == "under" else values > bound.value
+            self.drop(judged & beyond, f"{bound.score} {bound.side} {bound.value:g}")
+            is_shared = self.scores.is_of_picture(bound.score) or self.scores.field_name(
+                bound.score
+            )
+            if is_shared and bound.source != WEB:
+                self._beyond_help |= beyond
+                self._out_of_bounds |= beyond & (bound.source is None)
+
+    def _choose_candidates(self, wanted: int, within_rules: Mask) -> None:
+        """Keep each image's best captions. Those that pass rank first, then those that a lower
+        threshold would let pass. If none passes, the best keeps its own reason for failing."""
+        sample, drawn = (
+            self.scores.sample,
+            self.synthetic & self.table["problem"].is_null().to_numpy(),
+        )
+        place = np.empty(len(sample))
+        place[np.lexsort((-self.ranking, ~within_rules, ~self.passing))] = np.arange(len(sample))
+        wording = pc.dictionary_encode(
+            comparable(self.table["text"]).fill_null("").combine_chunks()
+        )
+        same_caption = sample * len(sample) + wording.indices.to_numpy()
+        distinct = best_of_each(same_caption, -place, drawn & ~self._hopeless)
+        passed_over = drawn & ~best_of_each(sample, -place, distinct, wanted)
+        self.reason[passed_over] = reasons.PASSED_OVER
+        self.passing = self.passing & ~passed_over
+
+    def apply_policy(self) -> None:
+        """Last of all, so that a caption can stand in for a text that any rule has dropped."""
+        sample, web = self.scores.sample, self.web & self.passing
+        if self.settings.policy == "best":
+            self.drop(~self.best(self.passing), reasons.NOT_CHOSEN)
+        elif self.settings.policy == "web-else-synthetic":
+            self.drop(~web & ~self.best(~np.isin(sample, sample[web])), reasons.NOT_CHOSEN)
+
+    def decisions(self, shard: str, extra_scores: Iterable[str] = ()) -> pa.Table:
+        """Return the table of decisions, which has a row for each row of the scores."""
+        table, scores = self.table, self.scores
+        lacks = np.full(len(table), None)
+        lacks[self.lacks_captions()], lacks[self.lacks_scores()] = CAPTIONS, SCORES
+        is_textless = table["source"].is_null().to_numpy()
+        reason = np.where(is_textless & (lacks == CAPTIONS), reasons.NOT_YET_CAPTIONED, self.reason)
+        added = {
+            "shard": pa.repeat(shard, len(table)),
+            "itm": nullable(scores["itm"]),
+            "margin": nullable(scores.margin),
+            "kept": pa.array(self.passing | is_source(table, HUMAN)),
+            "reason": pc.coalesce(pa.array(reason, pa.string()), table["problem"]),
+        }
+        columns = [added[name] if name in added else table[name] for name in DECISIONS.names]
+        decisions = pa.Table.from_arrays(columns, schema=DECISIONS)
+        optional = {name: name for name in extra_scores}
+        for name in self.settings.scores:
+            if field := scores.field_name(name):
+                optional[f"input.{field}"] = name
+            elif name != "itm":
+                optional[name] = name
+        for column, name in optional.items():
+            decisions = decisions.append_column(column, nullable(scores[name]))
+        for name in MATCHED if self.settings.copies.is_in_use else ():
+            decisions = decisions.append_column(name, table[name])
+        if lacks.any():
+            decisions = decisions.append_column(LACKS, pa.array(lacks, pa.string()))
+        if hidden := self._hidden_drops():
+            decisions = decisions.replace_schema_metadata({RULED_OUT: json.dumps(hidden)})
+        return decisions
+
+    def _hidden_drops(self) -> list[int]:
+        """The pictures that a rule drops whatever their texts, though no reason says so."""
+        dropped = self.ruled_out | ~self.scores.of_samples_with(~self._out_of_bounds)
+        is_usable = self.table["width"].is_valid().to_numpy() & ~is_source(self.table, HUMAN)
+        rows = np.flatnonzero(dropped & is_usable)
+        shown = [row for row in rows if self.reason[row] in reasons.ABOUT_THE_PICTURE]
+        return np.setdiff1d(self.scores.sample[rows], self.scores.sample[shown]).tolist()
+
+
+def nullable(values: Numbers) -> pa.Array:
+    return pa.array(values, mask=np.isnan(values))
+
+
+def best_of_each(sample: NDArray[Any], score: Numbers, candidates: Mask, most: int = 1) -> Mask:
+    """Each sample's highest-scoring candidates; the first of them in a tie."""
+    rows = np.flatnonzero(candidates)
+    ranked = rows[np.lexsort((-score[rows], sample[rows]))]
+    place = np.arange(len(ranked)) - np.searchsorted(sample[ranked], sample[ranked])
+    best = np.zeros_like(candidates)
+    best[ranked[place < most]] = True
+    return best
