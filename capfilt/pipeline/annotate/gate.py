@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -16,6 +17,7 @@ from capfilt.rules.scores import Mask, with_picture_column
 from capfilt.rules.verdicts import Verdicts
 from capfilt.settings.pictures import BLANK, CHECKS, COPIES
 from capfilt.settings.scoring import EXTRA_SCORES
+from capfilt.settings.selecting import SelectSettings
 from capfilt.store import testsets
 from capfilt.store.run import Run
 
@@ -40,9 +42,8 @@ class Gate:
 
     def ruled_out(self, items: Items) -> Items:
         """Return the images that a rule drops whatever their texts."""
-        rules = self.run.settings.selecting
-        may_drop = rules.min_side or rules.max_aspect or rules.copies.exclude_like
-        if not items or not (may_drop or any(map(is_blank, items))):
+        # With the usual rules, only blank pictures are, and asking would slow every batch.
+        if not items or (self._has_usual_rules and not any(map(is_blank, items))):
             return []
         described = {i.image.checksum: d for i in items if (d := i.descriptions.get(COPIES))}
         table = with_matches(self._table(items), matches_among(self.run, described))
@@ -68,6 +69,11 @@ class Gate:
         passes = ~verdicts.ruled_out | self._is_kept(table)
         lacks_captions = verdicts.scores.lacks(CAPTIONS) & self._needs_caption(verdicts)
         return bool((passes & (verdicts.scores.lacks(SCORES) | lacks_captions)).any())
+
+    @cached_property
+    def _has_usual_rules(self) -> bool:
+        rules = self.run.settings.selecting
+        return rules == SelectSettings(threshold=rules.threshold, policy=rules.policy)
 
     def _needs_caption(self, verdicts: Verdicts) -> Mask:
         # The rules have no use for these captions, but a person has kept the pictures.
