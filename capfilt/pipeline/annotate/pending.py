@@ -1,7 +1,6 @@
 """Finds the shards whose stored tables are damaged, or skip something that is now needed."""
 
 from collections.abc import Iterable
-from importlib.util import find_spec
 
 from capfilt.errors import ShardError
 from capfilt.io.codecs import NEEDS_CODECS, has_plugins
@@ -23,7 +22,7 @@ class Checked:
 
     def __init__(self, run: Run, gate: Gate) -> None:
         self.run, self.gate = run, gate
-        self._demands = fingerprint(gate.fingerprint, bool(find_spec("pillow_heif")))
+        self._demands = fingerprint(gate.fingerprint, has_plugins())
         # By a shard's stem: a hash of its tables' versions, and the demands that they have met.
         self._found: dict[str, list[str | None]] = run.files.read(CHECKED, dict) or {}
 
