@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from capfilt.errors import ShardError
-from capfilt.io.codecs import NEEDS_CODECS, has_plugins
+from capfilt.io import codecs
 from capfilt.io.damage import report_damage
 from capfilt.io.storage import Location
 from capfilt.io.tables import damaged_among, read_table
@@ -22,7 +22,7 @@ class Checked:
 
     def __init__(self, run: Run, gate: Gate) -> None:
         self.run, self.gate = run, gate
-        self._demands = fingerprint(gate.fingerprint, has_plugins())
+        self._demands = fingerprint(gate.fingerprint, codecs.has_plugins())
         # By a shard's stem: a hash of its tables' versions, and the demands that they have met.
         self._found: dict[str, list[str | None]] = run.files.read(CHECKED, dict) or {}
 
@@ -59,8 +59,8 @@ class Checked:
         try:
             # Pictures that were dropped for want of a plug-in are read once it is installed.
             scores = read_table(self.run.table(self.run.scores, shard))[0]
-            needs_codecs = is_among(scores, "problem", [NEEDS_CODECS]).to_numpy().any()
-            return (needs_codecs and has_plugins()) or self.gate.has_gaps(shard)
+            needs_codecs = is_among(scores, "problem", [codecs.NEEDS_CODECS]).to_numpy().any()
+            return (needs_codecs and codecs.has_plugins()) or self.gate.has_gaps(shard)
         except (ShardError, OSError):
             return False  # `select` meets the same fault, and reports it.
 
