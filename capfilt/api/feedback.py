@@ -39,7 +39,7 @@ def as_run(given: PathLike | Dataset) -> Run | None:
 
 
 def runs_among(inputs: Inputs) -> list[Run]:
-    return [run for own in each_of(inputs) if (run := as_run(own))]
+    return [run for given in each_of(inputs) if (run := as_run(given))]
 
 
 def captioner_defaults(run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -61,8 +61,8 @@ def with_corrections(inputs: Inputs) -> Iterator[Inputs]:
 
     with tempfile.TemporaryDirectory(prefix="capfilt-") as scratch:
         replaced = list(each_of(inputs))
-        for number, own in enumerate(replaced):
-            if run := as_run(own):
+        for number, given in enumerate(replaced):
+            if run := as_run(given):
                 replaced[number] = file = Path(scratch, f"corrections-{number}.parquet")
                 save_corrected(run, Location.of(file))
         yield replaced

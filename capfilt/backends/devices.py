@@ -43,10 +43,6 @@ def usable_gpus(name: str) -> list[str]:
     return survey_gpus()[0] if name in (AUTO, "cuda") else [name]
 
 
-def count_gpus() -> int:
-    return len(survey_gpus()[0])
-
-
 def survey_gpus() -> tuple[list[str], dict[str, str]]:
     """The CUDA devices that work, and what is wrong with the others."""
     if not torch.cuda.is_available():

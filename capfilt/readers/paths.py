@@ -111,7 +111,9 @@ def fixed_start(pattern: Location) -> Location:
 
 
 def relative(location: Location, folder: Location) -> str:
-    return location.url.removeprefix(folder.url).lstrip("/")
+    """The path from the folder to a file within it, without any token that follows a web address."""
+    url = f"{location.parent.url}/{location.name}" if location.is_http else location.url
+    return url.removeprefix(folder.url).lstrip("/")
 
 
 def glob(pattern: Location, run: Location | None) -> list[FileInfo]:

@@ -54,7 +54,7 @@ def with_corrections(file: FileInfo, lines: tuple[Correction, ...], policy: str)
 
 
 def shortened(checksums: list[str]) -> NDArray[np.uint32]:
-    return np.frombuffer(bytes.fromhex("".join(own[:8] for own in checksums)), np.uint32)
+    return np.frombuffer(bytes.fromhex("".join(checksum[:8] for checksum in checksums)), np.uint32)
 
 
 class Sheet:
@@ -116,9 +116,9 @@ class Snapshot:
 
     def said(self, sheet: Sheet) -> Said:
         checksums, short = self._spoken_of
-        if not checksums or not len(own := sheet.pictures):
+        if not checksums or not len(held := sheet.pictures):
             return Said((), ())
-        is_here = own[np.searchsorted(own, short) % len(own)] == short
+        is_here = held[np.searchsorted(held, short) % len(held)] == short
         here = [checksums[number] for number in np.flatnonzero(is_here)]
         return Said(
             tuple(line for each in here for line in self.corrections.by_picture.get(each, ())),
@@ -167,7 +167,7 @@ class Catalog:
             run = self._unless_unchanged("run", state, existing_run)
             files = (root / DECISIONS).children()
             found = [(s, file) for s in run.shards if (file := files.get(f"{s.stem}.parquet"))]
-            self._sheets = {own: self._sheets.get(own) or Sheet(*own) for own in found}
+            self._sheets = {key: self._sheets.get(key) or Sheet(*key) for key in found}
             self.latest = Snapshot(
                 run,
                 {sheet.shard.index: sheet for sheet in self._sheets.values()},

@@ -24,6 +24,7 @@ from capfilt.settings.running import Precision
 from capfilt.settings.training import TrainSettings
 from capfilt.train import checkpoints
 from capfilt.train.batch_size import reaching_whole_batch, shortfall
+from capfilt.train.method import Method, method_of
 from capfilt.train.ranks import Ranks, joined
 
 Given = TypeVar("Given", bound=TrainSettings, covariant=True)
@@ -61,10 +62,8 @@ class Job(Generic[Given]):
     """The format version of the training's first checkpoint."""
 
     @property
-    def is_old(self) -> bool:
-        """Whether the training began in format version 1. It then keeps that version's held-out
-        images, epoch length, negatives and text format, so that it ends with the same weights."""
-        return self.began_in == 1
+    def method(self) -> Method:
+        return method_of(self.began_in)
 
     @property
     def work(self) -> Location:

@@ -32,13 +32,7 @@ class Start:
     checkpoints: list[finding.Checkpoint]
 
 
-def format_for(is_albef: bool, is_old: bool) -> TextFormat:
-    """Return the text format for a model that has none yet. In format version 1, ALBEF used
-    BLIP's."""
-    return "albef" if is_albef and not is_old else "blip"
-
-
-def from_whole(name: str, text: str, pool: int = 0, is_old: bool = False) -> Start:
+def from_whole(name: str, text: str, pool: int = 0, albef_texts: TextFormat = "albef") -> Start:
     """`text` names the tokenizer of an original checkpoint, which has none."""
     checkpoints = finding.find_start(name)
     is_original = checkpoints[0].kind == "original checkpoint"
@@ -47,16 +41,20 @@ def from_whole(name: str, text: str, pool: int = 0, is_old: bool = False) -> Sta
     blueprint = read_whole(checkpoints)
     tokenizer = Tokenizer.load(
         finding.find_tower(text or BERT, "text tower") if is_original else checkpoints[0],
-        format_for(blueprint.text.fusion_from > 0, is_old),
+        albef_texts if blueprint.text.fusion_from > 0 else "blip",
     )
     blueprint = blueprint.with_shapes(pool or blueprint.vision.pool, tokenizer)
     return Start(assemble(blueprint), tokenizer, checkpoints)
 
 
-def for_pretraining(settings: PretrainSettings, corpus: Corpus, is_old: bool = False) -> Start:
+def for_pretraining(
+    settings: PretrainSettings, corpus: Corpus, albef_texts: TextFormat = "albef"
+) -> Start:
     if not settings.start:
-        return from_towers(settings, corpus, format_for(settings.architecture == "albef", is_old))
-    start = from_whole(settings.start, settings.text, settings.pool, is_old)
+        return from_towers(
+            settings, corpus, albef_texts if settings.architecture == "albef" else "blip"
+        )
+    start = from_whole(settings.start, settings.text, settings.pool, albef_texts)
     if start.model.is_albef != (settings.architecture == "albef"):
         other = "albef" if start.model.is_albef else "blip"
         raise UsageError(f"{settings.start} is not that architecture; give --architecture {other}")

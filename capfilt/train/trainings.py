@@ -35,7 +35,7 @@ from capfilt.train.tasks.whole_filter import FilterTask
 
 def pretrain(inputs: Inputs, job: Job[PretrainSettings]) -> Metrics:
     settings, corpus = job.settings, Corpus(inputs, job)
-    begun = start.for_pretraining(settings, corpus, job.is_old)
+    begun = start.for_pretraining(settings, corpus, job.method.albef_texts)
     model, tokenizer = begun.model, begun.tokenizer
     aims = Objectives(settings, settings.itc, language=True, distill_mlm=settings.distill_mlm)
     task = JointTask(
@@ -92,10 +92,12 @@ def finetune_filter(inputs: Inputs, job: Job[FilterTuningSettings]) -> Metrics:
             fusion = fit_fusion(pairing, LikelihoodRatio(backbone, tokenizer, job.runtime))
             save_adapter(adapted, job, checkpoint, record, fusion=fusion._asdict())
         return record["metrics"]
-    begun = start.from_whole(settings.filter or settings.captioner, settings.text, 0, job.is_old)
+    begun = start.from_whole(
+        settings.filter or settings.captioner, settings.text, 0, job.method.albef_texts
+    )
     model, tokenizer, limit = begun.model, begun.tokenizer, settings.max_tokens or MATCH_TOKENS
     model.decoder = None
-    aims = Objectives(settings, peers=ALONE if job.is_old else job.ranks)
+    aims = Objectives(settings, peers=job.ranks if job.method.shares_negatives else ALONE)
     task = FilterTask(model, tokenizer, prepare_whole_model(model, corpus), limit, aims)
     record = fit(task, job, begun.checkpoints, task.loader.identity)
     if job.ranks.is_first:

@@ -48,7 +48,7 @@ class Loader:
 
     @property
     def pairs_per_epoch(self) -> int:
-        if self.corpus.job.is_old or not self.held_out:
+        if not (self.held_out and self.corpus.job.method.epoch_omits_held_out):
             return self.pairs
         withheld = sum(checksum in self.held_out for checksum, _ in self.corpus.sampled)
         return max(1, self.pairs - withheld)

@@ -18,7 +18,7 @@ CHOSEN_AMONG = 2500
 
 def is_judged(job: Job[TrainSettings]) -> bool:
     """Whether the training will be compared with its start."""
-    return isinstance(job.settings, FinetuneSettings) and not job.is_old
+    return isinstance(job.settings, FinetuneSettings) and job.method.compares_with_start
 
 
 def share_of(images: int, job: Job[TrainSettings]) -> float:

@@ -28,7 +28,7 @@ def suitable_decoding(task: StreamTask, prompt: str) -> dict[str, Any]:
     widened to fit the texts it was trained on. With a minimum above its texts' lengths it would
     babble on, as in "bicycle of bicycle and"."""
     corpus = task.loader.corpus
-    if corpus.job.is_old or not corpus.sampled:
+    if not (corpus.job.method.saves_decoding and corpus.sampled):
         return {}
     texts = list({text for _, text in corpus.sampled})
     lengths = task.tokenizer.captions(texts, prompt, task.limit)[0].ne(task.tokenizer.pad).sum(1)
