@@ -88,7 +88,7 @@ def run(
             share = replace(run, shards=share_of(run))
             return summarize(share, selecting.preview(share))
         score_names.require_stored_scores(run)
-        opened.commit()
+        opened.commit()  # Until here, a refusal puts the recorded settings back.
         take_in_edits(run, discard_edits)
         selection = selecting.select(run, progress)
         summary = export_selection(run, selection, progress, prune)
@@ -238,7 +238,7 @@ def resolve_and_save(
     """From here on the run does not change. Of parts that start together, the first to come this
     far chooses the precision for all."""
     resolved, models = resolve.for_models(run, caption=caption, score=score, given=given)
-    with opened.turn() as latest:
+    with opened.turn() as latest:  # No other part saves meanwhile.
         if following := resolve.with_precision_of(latest, run, resolved):
             resolved, models = resolve.for_models(
                 following, caption=caption, score=score, given=given

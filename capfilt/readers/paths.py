@@ -111,7 +111,7 @@ def fixed_start(pattern: Location) -> Location:
 
 
 def relative(location: Location, folder: Location) -> str:
-    """The path from the folder to a file within it, without any token that follows a web address."""
+    """The path from the folder to a file within it, without a web address's query."""
     url = f"{location.parent.url}/{location.name}" if location.is_http else location.url
     return url.removeprefix(folder.url).lstrip("/")
 

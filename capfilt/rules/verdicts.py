@@ -73,11 +73,13 @@ class Verdicts:
         self._passed_alone = self.passing
 
     def drop(self, rows: Mask, reason: str) -> None:
+        """Drop those of the rows that still pass. The others keep their earlier reasons."""
         self.reason[rows & self.passing] = reason
         self.passing = self.passing & ~rows
 
     def rule_out(self, rows: Mask, reason: str) -> None:
-        """Drops pictures. One that was skipped may have no text to bear the reason."""
+        """Drop these rows' pictures whatever their texts, so that the models skip them."""
+        # A picture that was skipped may have no passing text to bear the reason.
         self.reason[rows & self.skipped & ~self.ruled_out] = reason
         self.drop(rows, reason)
         self.ruled_out |= rows

@@ -209,7 +209,7 @@ class OldOutput:
 
     def claims(self, labels: list[str] | None) -> list[str]:
         """A ledger claimed a numbered shard's files by its number, and others by their names."""
-        covering = [*WRITERS[self.format].lists, CARD]
+        covering = [*WRITERS[self.format].index_files, CARD]
         numbers = set(labels or (shard.stem for shard in self.run.shards))
         listed = [name for old in self.old.values() for name in old["files"]]
         whole = {id.partition("-")[0] for id in self.old}

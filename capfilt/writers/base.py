@@ -23,10 +23,12 @@ class OutputShard:
     """One output shard in one format. The writer fills in `files`, `rows` and `notes`."""
 
     name: str
+    """Its number, such as 00007."""
     samples: int
     files: list[str] = field(default_factory=list)
+    """Paths within the writer's `folder`."""
     rows: list[str] = field(default_factory=list)
-    """Its lines of a list that covers all output shards. They are kept in its receipt."""
+    """What it adds to the format's index files. They are kept in its receipt."""
     notes: dict[str, Any] = field(default_factory=dict)
     """Anything else that its receipt should say."""
 
@@ -36,14 +38,15 @@ class Writer(ABC):
     """A format. It writes with `Location.publish` or `write_bytes`, so that files appear whole."""
 
     folder: Location
+    """A staging folder while it writes, and the format's own in RUN when it reads back."""
     settings: ExportSettings
     text_slots: Mapping[str, int]
     """With one sample per image: how many text fields each source gets."""
 
     suffixes: ClassVar[tuple[str, ...]]
-    """Those of the files that `open` writes."""
-    lists: ClassVar[tuple[str, ...]] = ()
-    """The names of the files that `finish` writes."""
+    """Those of the files that `open` writes, without dots. They tell its files from a user's."""
+    index_files: ClassVar[tuple[str, ...]] = ()
+    """The names of the files that `finish` writes, which cover all output shards."""
     needs_images: ClassVar[bool] = True
     hint: ClassVar[str] = ""
     """What a user should be told at the end of an export."""
@@ -61,6 +64,7 @@ class Writer(ABC):
         """How to load the data, in Markdown."""
 
     def pairs_of(self, sample: KeptSample) -> list[Pair]:
+        """What `read_back` should find of this sample."""
         return [(sample.id, sample.main.text)]
 
     @classmethod
@@ -69,7 +73,7 @@ class Writer(ABC):
         return [shard]
 
     def finish(self, outputs: list[OutputShard], rows: Iterable[str]) -> None:  # noqa: B027
-        """Write the `lists`, from all output shards and their rows."""
+        """Write the `index_files`, from all output shards and their rows."""
 
     def card_header(self) -> str:
         """YAML for the dataset card."""

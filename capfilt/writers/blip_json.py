@@ -13,7 +13,7 @@ ANNOTATIONS = "annotations.json"
 
 class BlipJsonWriter(Writer):
     suffixes = ("jpg", "png", "webp")
-    lists = (ANNOTATIONS,)
+    index_files = (ANNOTATIONS,)
 
     @contextmanager
     def open(self, output: OutputShard) -> Iterator[Add]:

@@ -20,7 +20,7 @@ def uid(sample: Sample) -> str | None:
 
 class DataCompWriter(Writer):
     suffixes = ()
-    lists = (UIDS,)
+    index_files = (UIDS,)
     needs_images = False
     hint = "(a subset has no texts: select it with --policy web)"
 

@@ -49,7 +49,7 @@ class FolderWriter(Writer):
     in a name for a split."""
 
     suffixes = ("jpg", "jpeg", "png", "webp", "txt")
-    lists = (METADATA,)
+    index_files = (METADATA,)
     hint = "(for kohya's trainers, pass --caption_extension=.txt)"
 
     @contextmanager

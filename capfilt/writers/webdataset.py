@@ -18,7 +18,7 @@ LONGEST_TEXT = 2**24
 
 class WebDatasetWriter(Writer):
     suffixes = ("tar",)
-    lists = (SIZES,)
+    index_files = (SIZES,)
 
     @contextmanager
     def open(self, output: OutputShard) -> Iterator[Add]:

@@ -69,6 +69,13 @@ def test_a_range_other_than_the_one_asked_for(http, big, start, is_usable):
             big.read_bytes()
 
 
+def test_pictures_that_are_named_with_a_token(http, data):
+    for seed in range(2):
+        write(data / f"{seed}.jpg", jpeg(seed))
+    samples = helpers.read(http.url + "/{0..1}.jpg?token=abc")
+    assert [(s.key, s.image) for s in samples] == [("0.jpg", jpeg(0)), ("1.jpg", jpeg(1))]
+
+
 def test_a_server_that_sends_a_little_at_a_time(http, data):
     http.breaks = lambda name, start: start + 1000
     assert pairs(f"{http.url}/00.tar") == pairs(data / "00.tar")

@@ -28,6 +28,19 @@ def with_recorded_numbers(found, recorded, tolerance=TOLERANCE):
     return found
 
 
+def without_new_settings(found, recorded):
+    """A setting that is newer than the record is no difference in itself."""
+    files = {}
+    for name, content in found.items():
+        if isinstance(content, dict) and "settings" in content and name in recorded:
+            known = recorded[name]["settings"]
+            content = content | {
+                "settings": {k: v for k, v in content["settings"].items() if k in known}
+            }
+        files[name] = content
+    return files
+
+
 def lines(value, place=""):
     """Yield a line for each row or setting, which begins with the file and field that it is in."""
     if isinstance(value, dict) and value:
@@ -42,6 +55,7 @@ def lines(value, place=""):
 
 def differences(found, recorded):
     """Return a diff, which is empty if the two agree."""
+    found = without_new_settings(found, recorded)
     before, after = lines(recorded), lines(with_recorded_numbers(found, recorded))
     diff = difflib.unified_diff(list(before), list(after), "recorded", "now", n=0, lineterm="")
     return "\n".join(line for line in diff if not line.startswith("@@"))

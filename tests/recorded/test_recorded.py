@@ -55,3 +55,9 @@ def test_a_difference_is_named_by_its_file(found):
 
 def test_a_number_may_differ_in_its_last_digits():
     assert not differences({"a.jsonl": [ROWS[0] | {"itm": 0.7502}, ROWS[1]]}, {"a.jsonl": ROWS})
+
+
+def test_a_new_setting_is_no_difference_but_a_changed_one_is():
+    recorded = {"summary.json": {"settings": {"seed": 0}}}
+    assert not differences({"summary.json": {"settings": {"seed": 0, "new": 1}}}, recorded)
+    assert differences({"summary.json": {"settings": {"seed": 1, "new": 1}}}, recorded)

@@ -38,7 +38,7 @@ def write_indexes(survey: Survey, summary: Summary) -> None:
             Staging(run, format).keep_only(())
             output.store.keep_receipts([*output.shards, INDEX])
             stems = {stem(name) for receipt in output.shards.values() for name in receipt.files}
-            Claims(run).settle(format, {*stems, *WRITERS[format].lists, CARD})
+            Claims(run).settle(format, {*stems, *WRITERS[format].index_files, CARD})
 
 
 def write_index(survey: Survey, format: Format, summary: Summary) -> None:
@@ -62,13 +62,14 @@ def write_index(survey: Survey, format: Format, summary: Summary) -> None:
         if index != output.index:
             output.store.record(index)
         return
-    names, old = [*writer.lists, CARD], [output.index] if output.index else []
+    names, old = [*writer.index_files, CARD], [output.index] if output.index else []
     claims = Claims(run)
     claims.require_free(format, set(names).difference(*(receipt.files for receipt in old)))
     claims.settle(format, {*claims[format], *names})
     writer.finish(shards, (row for receipt in receipts for row in output.store.rows(receipt.id)))
     (staging.folder / CARD).write_bytes(card)
     staging.staged.record(new := Receipt(INDEX, staging.stamps(names), notes=notes), rows=())
+    assert not staging.folder.checksums, "`finish` wrote a file that is not in `index_files`"
     if old and old[0].notes.get("is_card_edited"):  # So that the swap keeps a copy.
         old = [replace(old[0], files=old[0].files | {CARD: UNKNOWN})]
     staging.swap([new], old)

@@ -31,7 +31,7 @@ class Pack:
 
     name: str
     id: str
-    """Its name, and a hash of everything that its bytes depend on."""
+    """Its name, and a hash of the inputs, decisions and options that it is made from."""
     slices: tuple[Slice, ...]
 
     @property

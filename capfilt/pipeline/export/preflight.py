@@ -21,7 +21,9 @@ def require_room(run: Run, with_report: bool) -> None:
     for format in run.settings.exporting.format:
         writer, store = WRITERS[format], OutputFolder.of(run, format)
         index = store.receipt(INDEX)
-        claims.require_free(format, {*writer.lists, CARD}.difference(index.files if index else ()))
+        claims.require_free(
+            format, {*writer.index_files, CARD}.difference(index.files if index else ())
+        )
         stems = {stem for shard in run.shards for stem in writer.stems(shard.stem, ())}
         stems -= claims[format] | {id.partition("-")[0] for id in store.ids()}
         if taken := stems and having(store.folder.names(), stems, writer.suffixes):

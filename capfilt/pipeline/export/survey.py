@@ -44,7 +44,7 @@ class Output:
 
 
 class Survey:
-    """Of some formats that are written with the same options."""
+    """Which packs each format has, and which it lacks. The formats share their export options."""
 
     def __init__(
         self,
