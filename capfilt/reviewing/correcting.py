@@ -18,12 +18,16 @@ class Step(NamedTuple):
     place: Place
     undoing: list[Correction]
     """The lines that put the sample back as it was."""
+    lines_before: int = 0
+    """How many the file had then."""
 
 
 class Corrector:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog, self._lock = catalog, threading.Lock()
         self._steps: list[Step] = []
+        self._added: set[int] = set()
+        """The numbers of the lines that the page has added."""
 
     def correct(self, place: Place, checksum: str, said: dict[str, Any]) -> Json:
         """`said` has a correction's action, and its texts. Returns the sample as it now is."""
@@ -48,14 +52,27 @@ class Corrector:
                 return self._add(place, [])
             standing = [replace(earlier, key=key) for earlier in now.corrections.of(checksum, key)]
             sample = self._add(place, [line])
-            self._steps.append(Step(place, [Correction(checksum, "undo", key=key), *standing]))
+            self._steps.append(
+                Step(
+                    place,
+                    [Correction(checksum, "undo", key=key), *standing],
+                    len(now.corrections.lines),
+                )
+            )
             return sample
 
     def undo(self) -> Json:
         with self._lock:
             if not self._steps:
                 raise UsageError("there is nothing to undo; R takes back a picture's corrections")
-            sample = self._add(*self._steps[-1])
+            place, undoing, lines_before = self._steps[-1]
+            # What has come from elsewhere since, such as an edited sidecar, is not undone.
+            since = list(enumerate(self.catalog.now().corrections.lines))[lines_before:]
+            pictures = {line.checksum for line in undoing}
+            others = [
+                line for n, line in since if n not in self._added and line.checksum in pictures
+            ]
+            sample = self._add(place, [*undoing, *others])
             self._steps.pop()
             return sample
 
@@ -63,4 +80,6 @@ class Corrector:
         add_corrections(self.catalog.root, lines)
         self.catalog.forget_files()
         now = self.catalog.now()
+        count = len(now.corrections.lines)
+        self._added.update(range(count - len(lines), count))
         return described(now, now.sheet(place.shard), [place.position], Query())[0]

@@ -49,7 +49,7 @@ class NetEffect:
             self.kept.pop(text, None)
             self.dropped[text] = DROPPED
         else:
-            first = None
+            first, is_self_edit = None, wording(line.replaces) == text
             if line.action == "edit":
                 self.dropped[old := wording(line.replaces)] = REPLACED
                 first = self._displacing.pop(old, None)
@@ -61,7 +61,8 @@ class NetEffect:
             self.kept = outlasting(line, self.kept)
             self._displacing = outlasting(line, self._displacing)
             self.kept[text], self._displacing[text] = line, first or line
-            self.dropped.pop(text, None)
+            if not is_self_edit:
+                self.dropped.pop(text, None)
             self.picture = None if self.picture == "drop" else self.picture
 
     def applied(self, rows: list[Row], policy: str, is_ruled_out: bool = False) -> list[Row]:
@@ -84,7 +85,12 @@ class NetEffect:
             result.append(dropped(row, reason) if reason else dict(row))
         for line in sorted(self.kept.values(), key=lambda line: place_of_replaced(line, rows)):
             if same := [n for n, row in enumerate(rows) if stands_for(row, line)]:
-                for number in [n for n in same if rows[n]["kept"]] or same[:1]:
+                kept = [n for n in same if rows[n]["kept"]] or same[:1]
+                if (
+                    wording(line.text) in self.dropped
+                ):  # It was edited into itself, to keep just one.
+                    kept = [max(kept, key=lambda n: rows[n]["source"] == line.source)]
+                for number in kept:
                     result[number] |= {"kept": True, "reason": None}
             else:
                 result.append(added(line, rows[0]))
@@ -145,7 +151,7 @@ def supersedes(line: Correction, earlier: Correction) -> bool:
         return earlier.action == "write" or (
             earlier.action != "keep" and earlier.source == line.source
         )
-    if line.action == "edit":
+    if line.action == "edit" and wording(line.replaces) != wording(line.text):
         return earlier.action == "edit" and wording(earlier.replaces) == wording(line.replaces)
     return line.action == "write"
 

@@ -15,8 +15,9 @@ from capfilt.io.storage import Location
 from capfilt.rules.corrections import Correction, Corrections
 
 CORRECTIONS, VERSION = "corrections.jsonl", 2
-# In RUN/work: how many lines there were when RUN/folder was last looked at for edits.
-LINES_SEEN = "receipts/corrections.json"
+# In RUN/work: as of the last look for edits in RUN/folder, the number of `lines` in the file, and
+# the pictures there that were the `users_files`.
+LAST_LOOK = "receipts/last-look.json"
 PATIENCE_SECONDS = 30
 
 

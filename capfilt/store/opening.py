@@ -17,6 +17,7 @@ from capfilt.store import upgrade
 from capfilt.store.claims import CLAIMS, Claims, in_the_way
 from capfilt.store.run import Run, listing
 from capfilt.store.state import existing_run, is_capfilts, is_run, read_run, write_run
+from capfilt.store.work_files import SPARE
 
 WORK_NAMES = (
     *(STATE, PLAN, CLAIMS, "listings", "errors", "captions", "scores", "pictures", "copies"),
@@ -36,6 +37,7 @@ class OpenRun:
         self._saved: Run | None = None
         self._tables_before: set[str] = set()
         self.is_committed = False
+        """Whether what was saved stays, even if the command is refused."""
 
     def save(self, run: Run) -> Run:
         """Record the run. A part must be in its `turn`, and is refused if others disagree."""
@@ -64,8 +66,7 @@ class OpenRun:
         if (run := self._saved) and not (self.is_committed or self._part):
             upgrade.remove_leftovers(run)
             remove_unfinished(run)
-            for name in (run.work / "listings").names() - listed_names(run):
-                (run.work / "listings" / name).remove()
+            remove_old_listings(run)
         self.recorded.files.commit()
         self.is_committed = True
 
@@ -172,8 +173,11 @@ def table_names(run: Run) -> set[str]:
     return {f"{of.kind}/{name}" for of in passes for name in run.folder(of).names()}
 
 
-def listed_names(run: Run) -> set[str]:
-    return {listing(shard).rpartition("/")[2] for shard in run.shards}
+def remove_old_listings(run: Run) -> None:
+    current = {listing(shard).rpartition("/")[2] for shard in run.shards}
+    for folder in (run.work / "listings", run.work / SPARE / "listings"):
+        for name in folder.names() - current:
+            (folder / name).remove()
 
 
 def remove_unfinished(run: Run) -> None:

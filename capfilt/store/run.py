@@ -103,7 +103,9 @@ class Run:
         """Return the shard, ready to read. A folder's files are listed apart from the plan."""
         if shard.layout != "files" or shard.entries:
             return shard
-        entries = self.files.read(listing(shard), lambda rows: tuple(Entry(*row) for row in rows))
+        entries = self.files.read_with_spare(
+            listing(shard), lambda rows: tuple(Entry(*row) for row in rows)
+        )
         if not entries:
             raise DamagedFile.at(self.work / listing(shard))
         return replace(shard, entries=entries)

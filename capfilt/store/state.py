@@ -76,7 +76,7 @@ def write_run(run: Run) -> Run:
         files.write(name, data)
     files.unsaved = {}
     for name, entries in listings.items():
-        files.write(name, as_json(entries))
+        files.write_with_spare(name, as_json(entries))
     plan = [{k: v for k, v in vars(shard).items() if k != "entries"} for shard in run.shards]
     files.write_with_spare(PLAN, as_json(plan))
     state = {

@@ -14,7 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from capfilt.errors import ChangedInput, ShardError
+from capfilt.errors import ChangedInput, ShardError, UsageError
 from capfilt.io.damage import UNREADABLE, parsed
 from capfilt.io.images import checksum
 from capfilt.io.storage import Location
@@ -24,12 +24,12 @@ from capfilt.readers.grouping import stem
 from capfilt.readers.reading import read_shard
 from capfilt.records import Shard, fingerprint
 from capfilt.rules.columns import ANNOTATIONS
-from capfilt.rules.corrections import wording
+from capfilt.rules.corrections import Corrections, wording
 from capfilt.settings.exporting import ExportSettings, Format
 from capfilt.settings.layout import DECISIONS, REPORT_FILE, SUMMARY_FILE
 from capfilt.store import decisions
 from capfilt.store.claims import CLAIMS, TOP
-from capfilt.store.corrections import CORRECTIONS, LINES_SEEN
+from capfilt.store.corrections import LAST_LOOK, read_corrections
 from capfilt.store.outputs import INDEX, Receipt, as_bytes, files_under
 from capfilt.store.passes import Pass
 from capfilt.store.run import FORMAT_VERSION, Run
@@ -51,8 +51,9 @@ BLIP_DEFAULTS_OF_2 = {
     "min_length": 10,
     "max_length": 30,
 }
-OLD_FOLDERS = ("selected", "exported", "checked", "precisions", f"{SPARE}/listings")
+OLD_FOLDERS = ("selected", "exported", "checked", "precisions")
 OLD_LEDGER = "owned.json"
+NUMBERED_FILE = re.compile(r"(\d{5,})(_\d{6,}(_\d+)?)?\.\w+")
 
 
 def state(stored: Json) -> Json:
@@ -97,7 +98,7 @@ def earlier_fingerprint(
     recorded = run.captions if kind == "captions" else run.scores
     then = {k: recorded.settings[k] for k in ignored if k in recorded.settings} if recorded else {}
     in_full = {name: value for name, value in settings.items() if name != "shortlist_for"}
-    for extra in (then, ignored, {}):
+    for extra in (then, ignored, {}):  # Their recorded values, their present ones, or neither.
         name = fingerprint(weights, in_full | extra, upstream)
         if (extra or in_full != settings) and (run.work / kind / name).names():
             return name, extra
@@ -128,6 +129,9 @@ def receipts(run: Run, version: int | None) -> dict[str, bytes]:
         id.partition("-")[0]: of_decisions(run, id, old)
         for id, old in old_receipts(run.work / "selected").items()
     }
+    corrections = Corrections()
+    with suppress(UsageError):  # A bad line is for the commands that need the file to report.
+        corrections = read_corrections(run.root)
     files = {decisions.RECEIPTS: sealed(decided)}
     claims = {TOP: [REPORT_FILE, SUMMARY_FILE], DECISIONS: [f"{n}.parquet" for n in decided]}
     if ledger := run.files.read_with_spare(OLD_LEDGER, dict):
@@ -135,14 +139,15 @@ def receipts(run: Run, version: int | None) -> dict[str, bytes]:
         claims[DECISIONS] = [f"{number}.parquet" for number in ledger.get(DECISIONS, [])]
     else:
         claims[DECISIONS] += [f"{shard.stem}.parquet" for shard in run.shards]
-    exported = (run.work / "exported").names()
+    exported = (run.work / "exported").names().union(ledger or ())
     for format in (name for name in WRITERS if name in exported):
-        output = OldOutput(run, format, version or 0)
-        files |= output.receipts()
+        output = OldOutput(run, format, version or 0, corrections.digest or "")
+        files |= output.receipts() | output.unfinished_swap()
         claims[format] = output.claims(ledger.get(format, []) if ledger else None)
-    corrections = run.root / CORRECTIONS
-    lines = corrections.read_bytes().count(b'"action"') if corrections.info() else 0
-    return files | {CLAIMS: as_json(claims), LINES_SEEN: as_json(lines)}
+    return files | {
+        CLAIMS: as_json(claims),
+        LAST_LOOK: as_json({"lines": len(corrections.lines), "users_files": []}),
+    }
 
 
 def remove_leftovers(run: Run) -> None:
@@ -187,8 +192,9 @@ def of_decisions(run: Run, id: str, old: Json) -> Json:
 class OldOutput:
     """One format's receipts, and the `.rows` files that lay beside them."""
 
-    def __init__(self, run: Run, format: Format, version: int) -> None:
-        self.run, self.format, self.version = run, format, version
+    def __init__(self, run: Run, format: Format, version: int, corrections: str) -> None:
+        self.run, self.format, self.version, self.corrections = run, format, version, corrections
+        self.shards = {shard.name: shard for shard in run.shards}
         self.folder, self.work = run.root / format, run.work / "exported" / format
         self.old = old_receipts(self.work)
         self.options = self.options_on_card()
@@ -208,16 +214,22 @@ class OldOutput:
         return options
 
     def claims(self, labels: list[str] | None) -> list[str]:
-        """A ledger claimed a numbered shard's files by its number, and others by their names."""
-        covering = [*WRITERS[self.format].index_files, CARD]
-        numbers = set(labels or (shard.stem for shard in self.run.shards))
-        listed = [name for old in self.old.values() for name in old["files"]]
-        whole = {id.partition("-")[0] for id in self.old}
-        numbered = re.compile(r"(\d{5,})(_\d{6,}(_\d+)?)?\.\w+")
-        matches = filter(None, map(numbered.fullmatch, self.folder.names()))
-        lost = [match[0] for match in matches if match[1] in numbers - whole]
-        named = [name for name in labels or () if "." in name]
-        return [*covering, *(stem(n) for n in [*listed, *lost, *named] if n not in covering)]
+        """Return the stems and names that capfilt has claimed in this folder.
+
+        The old ledger's `labels` are shards' numbers, and the names of other files. Versions 1 and
+        2 had no ledger, and wrote wherever the plan led them.
+        """
+        index_files = [*WRITERS[self.format].index_files, CARD]
+        labels = [shard.stem for shard in self.run.shards] if labels is None else labels
+        with_receipt = [name for old in self.old.values() for name in old["files"]]
+        without_receipt = set(labels) - {id.partition("-")[0] for id in self.old}
+        numbered = filter(None, map(NUMBERED_FILE.fullmatch, self.folder.names()))
+        names = [
+            *with_receipt,
+            *(match[0] for match in numbered if match[1] in without_receipt),
+            *(label for label in labels if "." in label),
+        ]
+        return [*index_files, *(stem(name) for name in names if name not in index_files)]
 
     def receipts(self) -> dict[str, bytes]:
         converted = {}
@@ -229,12 +241,26 @@ class OldOutput:
             converted[f"receipts/{self.format}/{receipt.id}.json"] = as_bytes(receipt, rows)
         return converted
 
+    def unfinished_swap(self) -> dict[str, bytes]:
+        """A swap that a kill cut short. Its staged files may be the only copy of their pairs."""
+        staged = f"staged/{self.format}"
+        note = self.run.files.read(f"{staged}/swap.json", lambda old: (dict(old[0]), dict(old[1])))
+        if not note or any(id.startswith(INDEX) for id in note[0]):
+            return {}
+        arriving, gone = note
+        files = {
+            f"{staged}/receipts/{id}.json": as_bytes(*self.output_shard(id, old))
+            for id, old in arriving.items()
+        }
+        leaving = {id: dict.fromkeys(names, UNKNOWN) for id, names in gone.items()}
+        return files | {f"{staged}/swap.json": sealed([list(arriving), leaving])}
+
     def index(self, old: Json) -> Receipt:
         shards = fingerprint(sorted(id for id in self.old if not id.startswith(INDEX)))
         notes: Json = {
             "covers": old.get("covers", shards),
             "options": self.options,
-            "corrections": "",
+            "corrections": self.corrections,
         }
         # Without a checksum, the card may have been edited.
         notes["is_card_edited"] = "checksums" not in old or CARD in old.get("before_edits", ())
@@ -256,7 +282,8 @@ class OldOutput:
         if self.format not in ("folder", "blip-json", "datacomp"):
             return []
         with suppress(*UNREADABLE):
-            data = (self.work / f"{id}.rows").read_bytes()
+            staged = self.run.work / "staged" / self.format / "receipts" / f"{id}.rows"
+            data = (staged if staged.info() else self.work / staged.name).read_bytes()
             if checksum(data) != old.get("checksums", {}).get(f"{id}.rows", checksum(data)):
                 return None
             if self.format == "datacomp":
@@ -279,7 +306,11 @@ class OldOutput:
         return UNKNOWN
 
     def folder_notes(self, old: Json, rows: list[str], files: dict[str, Stamp]) -> Json:
-        """Version 4 noted each picture's checksum in the input. The decisions tell the rest."""
+        """Describe a folder's pairs, and correct the stamps in `files` to what was written.
+
+        Version 4 noted each picture's checksum in the input, and the edits that it had `taken` in.
+        The decisions tell the rest.
+        """
         trigger, pairs = str(old.get("trigger", self.options["trigger"])), []
         for row, noted in zip_longest(map(json.loads, rows), old.get("pictures", [])):
             name, written = row["file_name"], wording(row["text"])
@@ -305,14 +336,14 @@ class OldOutput:
     def _read_decisions(self, shard_name: str) -> tuple[dict[str, list[Json]], set[str]]:
         """A shard's rows by key, and the checksums of its pictures."""
         by_key: dict[str, list[Json]] = {}
-        for shard in self.run.shards:
-            if shard.name == shard_name:
-                with suppress(ShardError, OSError):
-                    for row in read_table(decisions.decisions_file(self.run, shard))[0].to_pylist():
-                        by_key.setdefault(row["key"], []).append(row)
+        with suppress(KeyError, ShardError, OSError):
+            file = decisions.decisions_file(self.run, self.shards[shard_name])
+            for row in read_table(file)[0].to_pylist():
+                by_key.setdefault(row["key"], []).append(row)
         return by_key, {rows[0]["checksum"] for rows in by_key.values()}
 
 
 def expect(files: dict[str, Stamp], name: str, written: str) -> None:
+    """Note the checksum that a file had as it was `written`, if it has another now."""
     if files[name].checksum != written:
         files[name] = Stamp(written, "")

@@ -1,6 +1,7 @@
 """What a person does in RUN/folder is honoured if it is certain, and otherwise stops the export."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -93,9 +94,9 @@ def test_renumbered_pairs_keep_their_new_names_and_their_own_texts(dogs, run):
 @pytest.mark.parametrize("manner", [{}, {"shard_size": 1}, {"repack": 3}], ids=str)
 def test_swapped_pairs_even_across_shards(photos, run, manner):
     capfilt.run(photos, run, **WEB | manner)
-    move(dogs := run / "folder/10_dog", ("p0", "x"), ("p3", "p0"), ("x", "p3"))
-    write(dogs / "p3.txt", "mine")
-    assert exported(run) == AS_WRITTEN | {"10_dog/p0": (3, "my dogs 3"), "10_dog/p3": (0, "mine")}
+    move(run / "folder/10_dog", ("p0", "x"), ("p3", "p0"), ("x", "p3"))
+    swapped = {"10_dog/p0": (3, "my dogs 3"), "10_dog/p3": (0, "my dogs 0")}
+    assert exported(run) == AS_WRITTEN | swapped
 
 
 def test_numbered_files_can_be_renamed_too(photos, run):
@@ -153,7 +154,7 @@ def test_a_cropped_picture_stops_the_export_and_is_never_lost(photos, dogs, run,
     (dogs / f"{name[:-4]}.jpg").unlink()
     write(dogs / name, cropped := encode(picture(1).crop((0, 0, 30, 30))))
     write(dogs / "p2.txt", "mine")
-    refused(run, f"10_dog/{name} is not the picture that was written", "the input's 10_dog/p1.jpg")
+    refused(run, f"10_dog/{name} is not the picture that was written", "in place of 10_dog/p1.jpg")
     with pytest.raises(UsageError, match="not the picture"):
         capfilt.run(photos, run)
     assert capfilt.select(run).complete
@@ -317,3 +318,104 @@ def test_edits_reach_the_other_formats_though_the_folder_is_no_longer_asked_for(
     capfilt.export(run, format="webdataset")
     (dogs / "p1.jpg").unlink()
     assert exported(run) == without("p1")
+
+
+def test_edited_texts_that_may_have_stayed_behind_their_pictures(dogs, run):
+    for seed in range(4):
+        write(dogs / f"p{seed}.txt", f"edited {seed}")
+    (dogs / "p1.jpg").replace(dogs / "p0.jpg")
+    (dogs / "p3.jpg").replace(dogs / "rex.jpg")
+    refused(run, "p1.jpg, and the text beside it may be", "p3.jpg, whose edited text stayed")
+
+
+def test_everything_is_moved_into_a_subfolder_and_edited(dogs, run):
+    (run / "folder").rename(run / "all")
+    (run / "folder").mkdir()
+    moved = (run / "all").rename(run / "folder/set")
+    write(moved / "10_dog/p1.txt", "my dogs 2")
+    for name in ("README.md", "metadata.jsonl"):
+        (moved / name).unlink()
+    expected = AS_WRITTEN | {"10_dog/p1": (1, "my dogs 2")}
+    assert exported(run) == {f"set/{name}": pair for name, pair in expected.items()}
+
+
+def test_files_that_were_the_persons_before_never_stand_in_for_a_deleted_pair(dogs, run):
+    mine = {"backup/p1.jpg": jpeg(1), "backup/p1.txt": b"my dogs 1", "other/p1.jpg": jpeg(8)}
+    for name, data in mine.items():
+        write(run / "folder" / name, data)
+    capfilt.export(run)
+    (dogs / "p1.jpg").unlink()
+    assert capfilt.export(run).samples_dropped == {"dropped by hand": 1}
+    assert (actions(run), mine.items() < snapshot(run / "folder").items()) == (["drop"], True)
+
+
+def test_a_name_that_a_pair_has_left_is_free(dogs, run):
+    move(dogs, ("p1", "rex"))
+    mine = {"p1.jpg": jpeg(8), "p1.txt": b"a cat"}
+    for name, data in mine.items():
+        write(dogs / name, data)
+    assert capfilt.export(run).complete
+    assert (mine.items() < snapshot(dogs).items(), capfilt.verify(run).ok) == (True, True)
+
+
+def test_a_name_that_is_not_utf_8(dogs, run):
+    move(dogs, ("p1", os.fsdecode(b"caf\xe9")))
+    refused(run, "is not a UTF-8 name")
+
+
+LONG_AGO = "2020-01-01T00:00:00+00:00"
+
+
+def test_a_change_in_the_folder_is_about_the_text_as_the_page_has_left_it(photos, run):
+    capfilt.run(photos, run, **NAMED)
+    before, dogs = pairs(run), run / "folder/10_dog"
+    write(dogs / "p0.txt", "first")
+    capfilt.select(run)
+    correct(run, line(0, "edit", "page", "first", time=LONG_AGO))
+    correct(run, line(1, "edit", "page", "my dogs 1", time=LONG_AGO))
+    write(dogs / "p0.txt", "last")
+    (dogs / "p1.jpg").unlink()
+    del before["10_dog/p1"]
+    assert exported(run) == before | {"10_dog/p0": (0, "last")}
+
+
+def test_each_of_a_pictures_texts_has_its_own_order(photos, run):
+    capfilt.run(photos, run, **NAMED)
+    write(sidecar := run / "folder/10_dog/p0.txt", "earlier")
+    os.utime(sidecar, (1, 1))
+    correct(run, line(0, "edit", "page", "my dogs 0", time=LONG_AGO))
+    write(run / "folder/10_dog/p0_2.txt", "the other")
+    found = exported(run)
+    assert (found["10_dog/p0"], found["10_dog/p0_2"]) == ((0, "page"), (0, "the other"))
+
+
+@pytest.mark.parametrize("name", ["p0", "p0_2"])
+@pytest.mark.parametrize("act", ["edit", "delete"])
+def test_one_of_two_equal_pairs(photos, run, name, act):
+    capfilt.run(photos, run, **NAMED)
+    write(photos / "10_dog/p0.txt", pairs(run)["10_dog/p0_2"][1])
+    capfilt.run(photos, run)
+    expected = pairs(run)
+    if act == "edit":
+        write(run / f"folder/10_dog/{name}.txt", "mine")
+        expected[f"10_dog/{name}"] = 0, "mine"
+    else:
+        (run / f"folder/10_dog/{name}.jpg").unlink()
+        del expected[f"10_dog/{name}"]
+    assert exported(run) == expected
+
+
+def test_a_pictures_two_pairs_are_swapped(photos, run):
+    capfilt.run(photos, run, **NAMED)
+    before = pairs(run)
+    move(run / "folder/10_dog", ("p1", "x"), ("p1_2", "p1"), ("x", "p1_2"))
+    swapped = {"10_dog/p1": before["10_dog/p1_2"], "10_dog/p1_2": before["10_dog/p1"]}
+    assert exported(run) == before | swapped
+
+
+def test_a_line_for_a_copy_that_has_left_the_input_is_mentioned(photos, dogs, run, caplog):
+    move(dogs, ("p1", "rex"))
+    capfilt.export(run)
+    move(photos / "10_dog", ("p1", "q1"))
+    capfilt.run(photos, run, prune=True)
+    assert "not in the input, such as 10_dog/p1.jpg" in caplog.text

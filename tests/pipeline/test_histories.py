@@ -106,16 +106,8 @@ class History:
         wanted = self.pairs(self.run)
         with suppress(capfilt.CapfiltError), killed_after(self.rng.randrange(60)):
             capfilt.export(self.run)
-        try:
-            capfilt.export(self.run)
-        except capfilt.UsageError as refusal:
-            assert "which is the same pair" in str(refusal)  # noqa: PT017
-            capfilt.export(self.run, discard_edits=True)
-            return
-        # An edit of one of two equal texts adds a pair, and a picture's pairs may change places.
-        found = self.pairs(self.run)
-        assert set(found.values()) == set(wanted.values())
-        assert act == "text" or found == wanted
+        capfilt.export(self.run)
+        assert self.pairs(self.run) == wanted
 
     @staticmethod
     def pairs(run):

@@ -107,3 +107,12 @@ def test_a_format_that_is_no_longer_asked_for(data, run):
     correct(run, line(2, "drop"))
     assert capfilt.export(run).pairs_outdated == 0
     assert (capfilt.verify(run).ok, (run / "webdataset").exists()) == (True, False)
+
+
+def test_it_keeps_the_only_copy_of_an_input_that_was_pruned_without_it(data, run):
+    capfilt.run(data, run, threshold=0, **INSTANT)
+    (data / "02.tar").unlink()
+    capfilt.run(data, run, format="parquet", prune=True)
+    correct(run, line(1, "drop"))
+    assert capfilt.export(run).pairs_outdated == 10
+    assert len(tar_samples(run / "webdataset")) == 28

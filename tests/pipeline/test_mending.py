@@ -170,18 +170,34 @@ def test_a_lost_plan_is_not_made_from_fewer_inputs(inputs, run):
         capfilt.run(inputs / "02.tar", run)
 
 
-def test_a_folders_listing(tmp_path):
+@pytest.mark.parametrize("copies", ["work/listings/*", "work/**/listings/*"])
+def test_a_folders_listing(tmp_path, copies):
     for seed in range(5):
         write(tmp_path / f"photos/{seed}.jpg", jpeg(seed))
     capfilt.run(tmp_path / "photos", run := tmp_path / "own", shard_size=2, **INSTANT)
-    before = snapshot(run, "*/*.tar", "work/listings/*")
-    assert len(before) == 6
-    for listing in run.glob("work/listings/*"):
+    before = snapshot(run, "*/*.tar", "work/**/listings/*")
+    assert len(before) == 9
+    for listing in run.glob(copies):
         cut(listing)
     assert capfilt.run(tmp_path / "photos", run).complete
-    assert snapshot(run, "*/*.tar", "work/listings/*") == before
+    assert snapshot(run, "*/*.tar", "work/**/listings/*") == before
 
 
 def test_a_damaged_record_of_a_failure_still_names_the_shard(run):
     write(run / "work/errors/00001.annotate.json", '{"cau')
     assert "00001.annotate.json, is damaged" in capfilt.status(run).failed["01.tar"]
+
+
+def test_a_selection_that_is_stopped_keeps_what_it_has_decided(run, caplog):
+    class Impatient(capfilt.Progress):
+        done = 0
+
+        def advance(self, *_):
+            self.done += 1
+            if self.done == 2:
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        capfilt.select(run, policy="web", progress=Impatient())
+    assert capfilt.status(run).selected == 2
+    assert (capfilt.select(run).pairs_kept, caplog.messages) == (15, [])

@@ -3,7 +3,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import capfilt
+from capfilt.io.storage import Location
 from capfilt.reviewing import catalog
+from capfilt.rules.corrections import Correction
+from capfilt.store.corrections import add_corrections, read_corrections
 from tests import helpers
 
 ALL = [*(f"{number:04d}" for number in range(60)), '"><u>a', "bare", "broken"]
@@ -120,6 +123,15 @@ def test_undo_goes_back_one_step_at_a_time_even_after_a_selection(client, run):
         capfilt.select(run)
     assert "nothing to undo" in client.ask("undo", {}).json["error"]
     assert client.get("state")["corrected"] == 0
+
+
+def test_undo_leaves_what_has_come_from_elsewhere_since(client, run):
+    sample = client.samples()[0]
+    client.correct(sample, "keep")
+    add_corrections(Location.of(run), [Correction(sample["checksum"], "write", "from the folder")])
+    assert "from the folder" in str(client.post("undo"))
+    lines = read_corrections(Location.of(run)).of(sample["checksum"])
+    assert [line.action for line in lines] == ["write"]
 
 
 def test_it_follows_a_new_selection_and_another_review(client, serve, run):

@@ -193,3 +193,17 @@ def test_pictures_that_were_moved_before_the_upgrade(stored):
     assert len(moved) == len(before) - 2
     assert capfilt.export(stored / "run").samples_dropped["dropped by hand"] == 1
     assert helpers.snapshot(folder, "0*") == moved
+
+
+@pytest.mark.parametrize("stored", ["v4.tar.gz"], indirect=True)
+def test_a_swap_that_the_release_left_half_done_is_finished(stored):
+    run, before = stored / "run", helpers.snapshot(stored / "run", "webdataset/*.tar")
+    receipt = next(run.glob("work/exported/webdataset/00001-*.json"))
+    note = [{receipt.stem: json.loads(receipt.read_text())}, {}, []]
+    helpers.write(run / "work/staged/webdataset/swap.json", json.dumps(note))
+    helpers.write(run / "work/staged/webdataset/files/00001.tar", before["webdataset/00001.tar"])
+    for file in (receipt, run / "webdataset/00001.tar"):
+        file.unlink()
+    fsspec.filesystem("memory").pipe(f"{INPUTS}/00.tar", b"cut")
+    assert capfilt.export(run).complete
+    assert helpers.snapshot(run, "webdataset/*.tar") == before

@@ -5,18 +5,19 @@ A picture is known by its bytes, and never by its name alone.
 
 import posixpath
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, TypeVar
 
 from capfilt.errors import UnusableSample
 from capfilt.io import images
-from capfilt.io.storage import FileInfo, Location
+from capfilt.io.storage import Location
 from capfilt.readers import paths
+from capfilt.readers.fields import printable
 from capfilt.readers.grouping import stem, suffix
 from capfilt.rules.corrections import wording
 from capfilt.store.outputs import Contents
-from capfilt.store.stamps import Stamp, file_checksum
+from capfilt.store.stamps import UNKNOWN, Stamp, file_checksum
 from capfilt.writers.folder import FolderPair, sidecar_name
 from capfilt.writers.trigger import with_trigger, without_trigger
 
@@ -45,6 +46,15 @@ class Pair:
         return self.written.checksum, self.written.key, self.written.shard
 
     @property
+    def place(self) -> str:
+        """Where the picture is now or, if it is deleted, where it was."""
+        return self.file or self.written.file
+
+    @property
+    def is_moved(self) -> bool:
+        return self.place != self.written.file
+
+    @property
     def stands_for_all(self) -> bool:
         """Whether it is a sample of `--one-per-image`, whose one sidecar is the picture's text."""
         return self.written.id.count("_") == 1
@@ -70,65 +80,64 @@ class Doubt(NamedTuple):
     pairs: list[Pair]
 
 
-@dataclass
 class Folder:
-    location: Location
-    contents: Contents
-    pairs: list[Pair] = field(init=False)
-    doubts: list[Doubt] = field(default_factory=list)
+    """RUN/folder, as it is now."""
 
-    def __post_init__(self) -> None:
+    def __init__(self, location: Location, contents: Contents, users_files: Iterable[str]) -> None:
+        """`users_files` are the pictures that were the person's own at the last look."""
+        self.location, self.contents, self._users_files = location, contents, set(users_files)
         self.pairs = [
             Pair(id, written, receipt.files[written.file], sidecar, receipt.notes["trigger"])
-            for id, receipt in self.contents.receipts.items()
+            for id, receipt in contents.receipts.items()
             for written in map(FolderPair._make, receipt.notes.get("pairs", ()))
-            for sidecar in [receipt.files.get(sidecar_name(written.file), Stamp("", ""))]
+            for sidecar in [receipt.files.get(sidecar_name(written.file), UNKNOWN)]
         ]
-        self.present: dict[str, FileInfo] = dict(self.contents.present)
-        self._changed = {name for names in self.contents.changed.values() for name in names}
+        self.doubts: list[Doubt] = []
+        found = paths.walk(location, None) if contents.receipts else ()
+        self.present = {paths.relative(i.location, location): i for i in found if not i.is_folder}
+        self.changed = {name for names in contents.changed.values() for name in names}
         self.read = cache(self._read)
 
-    def has_changed(self, name: str) -> bool:
-        return name in self._changed
+    @property
+    def other_pictures(self) -> list[str]:
+        """Those that belong to no pair."""
+        ours = {pair.file for pair in self.pairs}
+        return [
+            name for name in self.present if suffix(name) in images.SUFFIXES and name not in ours
+        ]
 
     def examine(self) -> None:
         """Give each pair its `file` and `new_text`, or note a doubt."""
-        displaced = []
         for pair in self.pairs:
             name = pair.written.file
             is_unknown = not pair.picture.checksum and name in self.present
-            if name in self._changed and not is_unknown:
-                displaced.append(pair)
-            else:
-                pair.file = name
-        if displaced:
+            pair.file = name if is_unknown or name not in self.changed else None
+        if displaced := [pair for pair in self.pairs if not pair.file]:
             self._find_pictures(displaced)
-        texts = {pair.old_text for pair in self.pairs} if displaced else set()
-        for pair in self.pairs:
-            if pair.file and (
-                pair.file != pair.written.file or sidecar_name(pair.file) in self._changed
-            ):
-                self._read_sidecar(pair, pair.file, texts)
+        found = [pair for pair in self.pairs if pair.file]
+        for pairs in grouped(found, lambda pair: pair.sample).values():
+            # Only their texts tell whether a picture's pairs have changed places.
+            if pairs[1:] and any(sidecar_name(pair.place) in self.changed for pair in pairs):
+                self._match(pairs, [pair.place for pair in pairs])
+        for pair in found:
+            if pair.is_moved or sidecar_name(pair.place) in self.changed:
+                self._read_sidecar(pair)
+        self._check_moves([pair for pair in found if pair.is_moved])
 
     def _find_pictures(self, displaced: list[Pair]) -> None:
-        everything = (info for info in paths.walk(self.location, None) if not info.is_folder)
-        self.present |= {paths.relative(info.location, self.location): info for info in everything}
-        intact = {pair.file: pair.picture.checksum for pair in self.pairs if pair.file}
-        content = {
-            name: intact[name] if name in intact else file_checksum(info.location)
-            for name, info in self.present.items()
-            if suffix(name) in images.SUFFIXES and not info.is_folder
-        }
+        content = {pair.place: pair.picture.checksum for pair in self.pairs if pair.file}
+        for name in self.other_pictures:
+            if name not in self._users_files:
+                content[name] = file_checksum(self.present[name].location)
         # Pairs with the same bytes are matched together, since one may have another's name now.
-        files = grouped(content, content.__getitem__)
+        files = grouped(sorted(content), content.__getitem__)
         copies = grouped(self.pairs, lambda pair: pair.picture.checksum)
         for picture in dict.fromkeys(pair.picture.checksum for pair in displaced):
             if picture:
                 self._match(copies[picture], files.get(picture, []))
-        matched = {pair.file for pair in self.pairs}
         doubted = {pair for doubt in self.doubts for pair in doubt.pairs}
-        strangers = [name for name in content if name not in matched]
-        self._account_for([p for p in self.pairs if not p.file and p not in doubted], strangers)
+        missing = [pair for pair in self.pairs if not pair.file and pair not in doubted]
+        self._account_for(missing, [name for name in self.other_pictures if name in content])
 
     def _match(self, pairs: list[Pair], files: list[str]) -> None:
         """Give each of these pairs, which have the same picture, one of the files that hold it."""
@@ -160,41 +169,62 @@ class Folder:
         for pair, name in zip(pairs, files, strict=False):
             pair.file = name
 
-    def _account_for(self, missing: list[Pair], strangers: list[str]) -> None:
-        """A missing picture is deleted, unless one that capfilt did not write stands in for it."""
-        by_name = {posixpath.basename(stem(name)): name for name in strangers}
-        by_stem = {stem(name): name for name in strangers}
-        by_text = {wording(self.read(sidecar_name(name))[0]): name for name in strangers}
+    def _account_for(self, missing: list[Pair], new_pictures: list[str]) -> None:
+        """A missing picture is deleted, unless a new one has its name, or its unique text."""
+        by_name = {posixpath.basename(stem(name)): name for name in new_pictures}
+        by_path = {stem(name): name for name in new_pictures}
+        by_text = {wording(self.read(sidecar_name(name))[0]): name for name in new_pictures}
+        shared = {pair.old_text for pair in self.pairs if pair.file}
         for pair in missing:
             name, text = pair.written.file, with_trigger(pair.written.text, pair.trigger)
-            stranger = by_stem.get(stem(name)) or by_name.get(posixpath.basename(stem(name)))
-            if not (stranger := stranger or by_text.get(wording(text))):
-                continue
-            if stranger == name and not is_picture(self.location / name):
+            new = by_path.get(stem(name)) or by_name.get(posixpath.basename(stem(name)))
+            if not new and pair.old_text not in shared:
+                new = by_text.get(wording(text))
+            if new == name and not is_picture(self.location / name):
                 pair.file = name  # It is damaged. The export keeps a copy, and writes it again.
-                continue
-            problem = (
-                f"{stranger} is not the picture that was written (to use it, copy it over the "
-                f"input's {pair.written.key}, and run with --discard-edits)"
-            )
-            self.doubts.append(Doubt(problem, [stranger, sidecar_name(stranger)], [pair]))
+            elif new:
+                problem = (
+                    f"{new} is not the picture that was written as {name} (if it is a better "
+                    f"version, put it in the input in place of {pair.written.key} and run with "
+                    "--discard-edits, which captions it anew; if it is another picture, move it "
+                    "out until after the export)"
+                )
+                self.doubts.append(Doubt(problem, [new, sidecar_name(new)], [pair]))
 
-    def _read_sidecar(self, pair: Pair, picture: str, written_texts: set[str]) -> None:
-        text, stamp = self.read(name := sidecar_name(picture))
-        pair.seen_sidecar = stamp
-        if not stamp or stamp.checksum == pair.sidecar.checksum:
-            return
+    def _read_sidecar(self, pair: Pair) -> None:
+        text, stamp = self.read(name := sidecar_name(pair.place))
         if text is None:
             self.doubts.append(Doubt(f"{name} can't be read (save it as UTF-8)", [name], []))
-            pair.seen_sidecar = None
             return
-        pair.read_text(text)
-        if picture != pair.written.file and pair.new_text in written_texts:
-            problem = (
-                f"{picture} was {pair.written.file}, but {name} has another picture's text "
-                "(move each text with its picture)"
-            )
-            self.doubts.append(Doubt(problem, [picture, name], [pair]))
+        pair.seen_sidecar = stamp
+        if stamp and stamp.checksum != pair.sidecar.checksum:
+            pair.read_text(text)
+
+    def _check_moves(self, moved: list[Pair]) -> None:
+        """A picture may have been moved without its text, and now lie beside another's."""
+        owners = {stem(pair.written.file): pair.written.checksum for pair in self.pairs}
+        staying = {pair.old_text for pair in self.pairs if pair.file and not pair.new_text}
+        homeless = {pair.old_text for pair in self.pairs} - staying
+        places = {stem(pair.place) for pair in self.pairs if pair.file}
+        edited = self.changed & self.present.keys()
+        for pair in moved:
+            was, now = pair.written.file, pair.place
+            has_anothers_name = owners.get(stem(now), pair.sample[0]) != pair.sample[0]
+            left_behind = sidecar_name(was) in edited and stem(was) not in places
+            if printable(now) != now:
+                problem = f"{printable(now)} is not a UTF-8 name (rename it)"
+            elif pair.new_text and (has_anothers_name or pair.new_text in homeless):
+                problem = (
+                    f"{now} was {was}, and the text beside it may be another picture's (move each "
+                    "text with its picture; to rename and edit a pair, export in between)"
+                )
+            elif left_behind and not pair.seen_sidecar:
+                problem = (
+                    f"{now} was {was}, whose edited text stayed (move each text with its picture)"
+                )
+            else:
+                continue
+            self.doubts.append(Doubt(problem, [now, sidecar_name(now)], [pair]))
 
     def _read(self, name: str) -> tuple[str | None, Stamp | None]:
         """Return a sidecar's text, which is None if that is not UTF-8, and its stamp."""

@@ -8,11 +8,13 @@ import logging
 from dataclasses import replace
 
 from capfilt.errors import UsageError
-from capfilt.pipeline.edits.lines import corrections_for, doubts_about_deletions
+from capfilt.pipeline.edits.lines import corrections_for
 from capfilt.pipeline.edits.metadata import examine_metadata
-from capfilt.pipeline.edits.pairs import Folder, Pair, grouped
+from capfilt.pipeline.edits.pairs import Doubt, Folder, Pair, grouped
 from capfilt.readers.folder import METADATA
-from capfilt.store.corrections import CORRECTIONS, LINES_SEEN, add_corrections, read_corrections
+from capfilt.readers.grouping import stem
+from capfilt.store.claims import Claims
+from capfilt.store.corrections import CORRECTIONS, LAST_LOOK, add_corrections, read_corrections
 from capfilt.store.outputs import INDEX, Contents, OutputFolder, Receipt
 from capfilt.store.run import Run
 from capfilt.store.staging import Staging, set_aside
@@ -46,15 +48,16 @@ class Edits:
     def __init__(self, run: Run) -> None:
         self.run, self.store = run, OutputFolder.of(run, "folder")
         contents = self.store.look("touched") if self.store.ids() else Contents({}, {}, {}, [])
-        self.folder = folder = Folder(self.store.folder, contents)
+        self.last_look = run.files.read(LAST_LOOK, dict) or {"lines": 0, "users_files": []}
+        self.folder = folder = Folder(self.store.folder, contents, self.last_look["users_files"])
+        folder.examine()
+        has_pictures = any(pair.file for pair in folder.pairs) or bool(folder.doubts)
         # To delete or move the whole folder drops nothing. It is then written anew.
-        self.is_folder_gone = not contents.listed & contents.present.keys()
-        self.rows: dict[str, list[str]] | None = None
-        if contents.changed and not self.is_folder_gone:
-            folder.examine()
-            self.rows = examine_metadata(folder, self.store)
-            if not any(doubt.pairs for doubt in folder.doubts) or any(p.file for p in self.certain):
-                folder.doubts += doubts_about_deletions(self.certain)
+        self.is_folder_gone = not (has_pictures or contents.listed & folder.present.keys())
+        self.rows = examine_metadata(folder, self.store)
+        if folder.pairs and not (has_pictures or self.is_folder_gone):
+            problem = "all of its pictures are gone (to drop pictures, leave at least one)"
+            folder.doubts.append(Doubt(problem, [], folder.pairs))
 
     @property
     def certain(self) -> list[Pair]:
@@ -83,42 +86,48 @@ class Edits:
             pairs = self.certain
             # A picture with a pair in doubt is not deleted for lack of that pair.
             unclear = {pair.sample for doubt in self.folder.doubts for pair in doubt.pairs}
-            lines = corrections_for(run, [p for p in pairs if p.file or p.sample not in unclear])
-            add_corrections(run.root, lines)
+            meant = [pair for pair in pairs if pair.file or pair.sample not in unclear]
+            add_corrections(run.root, corrections_for(run, meant, self.last_look["lines"]))
             self.update_receipts([pair for pair in pairs if pair.file])
-            self.report(pairs)
-        if (count := len(read_corrections(run.root).lines)) != (
-            run.files.read(LINES_SEEN, int) or 0
-        ):
-            run.files.write(LINES_SEEN, as_json(count))
+            self.report(meant)
+        claims, discarded = Claims(run)["folder"], self.discarded
+        others = (
+            n for n in self.folder.other_pictures if stem(n) not in claims and n not in discarded
+        )
+        look = {"lines": len(read_corrections(run.root).lines), "users_files": list(others)}
+        if look != self.last_look:
+            run.files.write(LAST_LOOK, as_json(look))
+
+    @property
+    def discarded(self) -> set[str]:
+        return {name for doubt in self.folder.doubts for name in doubt.files}
 
     def update_receipts(self, pairs: list[Pair]) -> None:
         contents, by_receipt = self.folder.contents, grouped(pairs, lambda pair: pair.receipt)
-        discarded = {name for doubt in self.folder.doubts for name in doubt.files}
-        in_use = {
-            name for pair in pairs if pair.file for name in (pair.file, sidecar_name(pair.file))
-        }
+        # A deleted or moved pair's sidecar stays listed, so that the export removes it, unless it
+        # lies beside a picture. Its name is no longer capfilt's.
+        pictures = {stem(name) for name in (*self.folder.other_pictures, *(p.place for p in pairs))}
+        orphans = {n for n in self.folder.present if n.endswith(".txt") and stem(n) not in pictures}
+        claims, vacated = Claims(self.run), {stem(pair.written.file) for pair in self.folder.pairs}
+        claims.settle("folder", (claims["folder"] - vacated) | {stem(pair.place) for pair in pairs})
         for id, receipt in contents.receipts.items():
-            if id == INDEX:
+            if id == INDEX or "pairs" not in receipt.notes:
                 continue
-            # What is left of a deleted or moved pair stays listed, so that the export removes it.
-            left = (
-                name for name in receipt.files if name in contents.present and name not in in_use
-            )
-            now = as_it_is(receipt, by_receipt.get(id, []), {n: receipt.files[n] for n in left})
+            left = {name: stamp for name, stamp in receipt.files.items() if name in orphans}
+            now = as_it_is(receipt, by_receipt.get(id, []), left)
             if now != receipt or self.rows:
                 self.store.record(now, self.rows[id] if self.rows else None)
         if self.rows is not None:
             index, file = contents.receipts[INDEX], self.store.folder / METADATA
             files = index.files | {METADATA: Stamp.of(file, file_checksum(file))}
             self.store.record(replace(index, files=files, is_outdated=True))
-        for name in sorted(discarded):
+        for name in sorted(self.discarded):
             set_aside(self.run, "folder", name)
 
     def report(self, pairs: list[Pair]) -> None:
         counts = {
             "edited texts": sum(bool(pair.file and pair.new_text) for pair in pairs),
-            "renamed pictures": sum(pair.file not in (None, pair.written.file) for pair in pairs),
+            "renamed pictures": sum(pair.is_moved for pair in pairs),
             "deleted pictures": sum(not pair.file for pair in pairs),
         }
         if found := ", ".join(f"{count} {what}" for what, count in counts.items() if count):
@@ -127,7 +136,7 @@ class Edits:
             name = sidecar_name(pair.file or "")
             if (
                 pair.file
-                and self.folder.has_changed(name)
+                and name in self.folder.changed
                 and not (self.folder.read(name)[0] or "").strip()
             ):
                 log.warning(

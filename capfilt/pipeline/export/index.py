@@ -22,7 +22,7 @@ log = logging.getLogger("capfilt")
 
 def write_indexes(survey: Survey, summary: Summary) -> None:
     run, options = survey.run, survey.options
-    if options.keep_names and "folder" not in options.format and survey.formats == options.format:
+    if options.keep_names and "folder" not in options.format and survey.is_asked:
         log.warning("--keep-names applies only to --format folder")
     for format, output in survey.outputs.items():
         if output.old:
@@ -53,8 +53,8 @@ def write_index(survey: Survey, format: Format, summary: Summary) -> None:
         "covers": output.covered,
         "card": fingerprint(card.decode()),
         "options": survey.options.flat(),
-        # Until all of it is current, it may lack a correction.
-        "corrections": "?" if output.old else read_corrections(run.root).digest or "",
+        # The digest of those that all of it has. While some is old, no digest can be right.
+        "corrections": "not all" if output.old else read_corrections(run.root).digest or "",
     }
     if index := still_true(output, card, notes["card"]):
         if not output.old and fingerprint(index.notes | notes) != fingerprint(index.notes):

@@ -98,7 +98,10 @@ class Export:
             if not exchange.packs:
                 self.make_ready(exchange)
             for pack in exchange.packs:
-                unwritten.append(pack) if self.unstaged(pack) else self.take(pack, None)
+                if self.unstaged(pack):
+                    unwritten.append(pack)
+                else:
+                    self.take(pack, None)
         formats = {pack.id: self.unstaged(pack) for pack in unwritten}
         write_packs(self.survey, unwritten, formats, self.progress, self.take)
         self.swap()
@@ -139,6 +142,10 @@ class Export:
         run = self.run
         given_up = run.failed if self.prune else {}
         awaited = {s.stem for s in run.shards if s.name not in given_up} - self.selected.keys()
+        if not (self.prune or self.survey.is_asked):  # An earlier --prune was not meant for it.
+            awaited |= {n for _, old in self.survey.old for n in old.inputs} - {
+                s.stem for s in run.shards
+            }
         # Rules that compare shards give other results without one of them.
         is_partial = run.settings.selecting.compares_shards and any(
             awaited.intersection(old.inputs) for _, old in self.survey.old

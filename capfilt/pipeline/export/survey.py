@@ -55,6 +55,7 @@ class Survey:
         formats: Sequence[Format] = (),
     ) -> None:
         self.run, self.options = run, options or run.settings.exporting
+        self.is_asked = options is None
         self.formats = formats or self.options.format
         self.packs = make_packs(selection, self.options, file_names(run, selection, self.options))
         self.slots = text_slots(selection, self.options)

@@ -25,7 +25,14 @@ def corrected_counts(
 ) -> dict[str, Any]:
     """`decisions` have the corrections laid over them."""
     present = corrections.by_picture.keys() & set(pc.unique(decisions["checksum"]).to_pylist())
-    counts = tally(decisions) | {"corrections": corrections.digest, "corrected": sorted(present)}
+    rows = decisions.select(["checksum", "key"]).filter(
+        is_among(decisions, "checksum", list(present))
+    )
+    samples = {f"{row['checksum']} {row['key']}" for row in rows.to_pylist()}
+    counts = tally(decisions) | {
+        "corrections": corrections.digest,
+        "corrected": sorted(present | samples),
+    }
     if run.scores and not shard.trusted and (kept := kept_pictures(corrections, present)):
         # A rule may have kept these from the models, before a person overruled it.
         scores = read_table(run.table(run.scores, shard))[0]
@@ -40,7 +47,12 @@ def corrected_counts(
 
 def warn_of_absent_pictures(run: Run, corrections: Corrections, selection: list[Selected]) -> None:
     present = {picture for one in selection for picture in one.receipt.get("corrected", ())}
-    standing = (corrections.of(each) for each in corrections.by_picture if each not in present)
+    # A line for one copy needs its key as well.
+    named = {
+        f"{line.checksum} {line.key}" if line.only else line.checksum: line
+        for line in corrections.lines
+    }
+    standing = (corrections.of(v.checksum, v.key) for k, v in named.items() if k not in present)
     if absent := [lines[-1].key or lines[-1].checksum for lines in standing if lines]:
         log.warning(
             "%s has corrections of %d pictures that are not in the input, such as %s; they are "

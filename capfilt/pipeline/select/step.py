@@ -1,6 +1,7 @@
 """Applies the rules to each shard's columns, and then a person's corrections."""
 
 import logging
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 
@@ -31,6 +32,8 @@ from capfilt.store.decisions import (
 )
 from capfilt.store.run import Run
 from capfilt.store.stamps import Stamp, file_checksum
+
+SECONDS_BETWEEN_SAVES = 10
 
 log = logging.getLogger("capfilt")
 
@@ -76,31 +79,37 @@ class Selection:
             report_damage(run.work / RECEIPTS)
         for file in self.stored.damaged:
             report_damage(file)
-        # A receipt with no stamp of its scores can't tell whether they have changed since.
+        # The decisions that need no new judging. A receipt with no stamp of its scores can't tell.
         self.reusable = {s: one for s, one in self.stored.current.items() if one.receipt["scores"]}
         if run.settings.selecting.compares_shards and len(self.reusable) < len(self.stored.ids):
             self.reusable = {}  # One shard's scores can change any other's decisions.
         self.done = {s: o for s, o in self.reusable.items() if o.is_corrected(self.corrections)}
+        """The shards whose decisions have the latest corrections too."""
         self.compared: Compared | None = None
+        self._saved_at = time.monotonic()
 
     def update(self) -> None:
         run = self.run
         todo = {shard: of for shard, (of, _) in self.stored.ids.items() if shard not in self.done}
         with ExitStack() as stack:
+            stack.callback(self.save_receipts)
             if todo and run.settings.selecting.compares_shards and not self.reusable:
                 self.compared = stack.enter_context(compare_shards(run, todo, self.progress))
-                self.fail(self.compared.failures)
-                todo = {
-                    shard: of for shard, of in todo.items() if shard not in self.compared.failures
-                }
+                self.fail(failed := self.compared.failures)
+                todo = {shard: of for shard, of in todo.items() if shard not in failed}
             if todo:
                 self.progress.start("selecting", len(todo))
             self.fail(dict(run_each_prepared(self.prepare, self.store, todo)))
-        planned = {shard.stem for shard in run.shards}
-        receipts = {stem: old for stem, old in self.stored.receipts.items() if stem in planned}
+
+    def save_receipts(self) -> None:
+        """A shard that is not done keeps its old receipt, for the condition that it notes."""
+        planned = {shard.stem for shard in self.run.shards}
+        outdated = {"id": None} if self.compared else {}  # It was compared with other scores.
+        receipts = {k: old | outdated for k, old in self.stored.receipts.items() if k in planned}
         receipts |= {shard.stem: selected.receipt for shard, selected in self.done.items()}
         if receipts != self.stored.receipts or not receipts:
-            write_receipts(run, receipts)
+            write_receipts(self.run, receipts)
+        self._saved_at = time.monotonic()
 
     def prepare(self, shard: Shard) -> tuple[bytes | None, Receipt]:
         """Return the shard's new file of decisions, or None if the old one will do, and its
@@ -127,6 +136,8 @@ class Selection:
             file.write_bytes(data)
             receipt |= Stamp.of(file, checksum(data))._asdict()
         self.done[shard] = Selected(shard, self.stored.ids[shard][0], receipt)
+        if time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES:
+            self.save_receipts()
         self.progress.advance(1, receipt["samples_read"])
 
     def fail(self, failures: Mapping[Shard, Exception]) -> None:
