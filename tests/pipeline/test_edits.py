@@ -328,6 +328,14 @@ def test_edited_texts_that_may_have_stayed_behind_their_pictures(dogs, run):
     refused(run, "p1.jpg, and the text beside it may be", "p3.jpg, whose edited text stayed")
 
 
+def test_the_advice_for_a_pair_that_was_renumbered_and_edited_works(dogs, run):
+    move(dogs, ("p1", "p0"))
+    write(dogs / "p0.txt", "mine")
+    refused(run, "give the pair a new name")
+    move(dogs, ("p0", "rex"))
+    assert exported(run) == without("p0", "p1") | {"10_dog/rex": (1, "mine")}
+
+
 def test_everything_is_moved_into_a_subfolder_and_edited(dogs, run):
     (run / "folder").rename(run / "all")
     (run / "folder").mkdir()

@@ -216,7 +216,7 @@ class Folder:
             elif pair.new_text and (has_anothers_name or pair.new_text in homeless):
                 problem = (
                     f"{now} was {was}, and the text beside it may be another picture's (move each "
-                    "text with its picture; to rename and edit a pair, export in between)"
+                    "text with its picture; if it is the right text, give the pair a new name)"
                 )
             elif left_behind and not pair.seen_sidecar:
                 problem = (
