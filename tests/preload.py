@@ -7,12 +7,15 @@ import gc
 import importlib
 import pkgutil
 
+from PIL import Image
+
 import capfilt
+from capfilt.cli import main
 from capfilt.reporting import page
 from tests import forking
 
 # capfilt and its libraries import these only when they first need them.
-LATE_IMPORTS = ["pandas", "pydantic.main", "pytest", "torch._dynamo", "webdataset"]
+LATE_IMPORTS = ["pandas", "pillow_heif", "pydantic.main", "pytest", "torch._dynamo", "webdataset"]
 
 gc.disable()
 for module in pkgutil.walk_packages(capfilt.__path__, "capfilt."):
@@ -21,6 +24,8 @@ for module in pkgutil.walk_packages(capfilt.__path__, "capfilt."):
 for name in LATE_IMPORTS:
     importlib.import_module(name)
 page.template()
+Image.preinit()
+main.parser().commands["run"].make_context("run", ["data", "-o", "run"])  # Typer prepares flags.
 gc.freeze()
 gc.enable()
 forking.take_shortcuts()

@@ -7,7 +7,8 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from functools import cache
+from typing import Any, NoReturn
 
 import typer
 
@@ -44,10 +45,16 @@ def main() -> NoReturn:
         sys.exit(1)
 
 
+@cache
+def parser() -> Any:
+    """Calling `app` itself would work out every command's flags anew."""
+    return typer.main.get_command(app)
+
+
 def execute(arguments: Sequence[str]) -> int:
     forget_listings()
     try:
-        status = app(list(arguments), prog_name="capfilt", standalone_mode=False) or 0
+        status = parser()(list(arguments), prog_name="capfilt", standalone_mode=False) or 0
     except typer.TyperException as error:
         complain("error", f"{error.format_message()} (see --help)")
         return 2

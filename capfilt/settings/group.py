@@ -4,8 +4,9 @@ import difflib
 import math
 import operator
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
+from functools import cache
 from typing import Any, Literal, Self, TypeVar, get_args, get_origin
 
 from capfilt.errors import UsageError
@@ -44,8 +45,8 @@ def flag(name: str) -> str:
 @dataclass(frozen=True)
 class SettingsGroup:
     def __post_init__(self) -> None:
-        for spec in fields(self):
-            if "group" in spec.metadata:
+        for spec, inner in self.members():
+            if inner:
                 continue
             value = conform(spec.name, getattr(self, spec.name), spec.type)
             if spec.metadata["zero_unsets"] and value == 0:
@@ -57,11 +58,18 @@ class SettingsGroup:
             object.__setattr__(self, spec.name, value)
 
     @classmethod
-    def declared(cls) -> Iterator[tuple[Field[Any], type["SettingsGroup"]]]:
+    @cache
+    def members(cls) -> list[tuple[Field[Any], type["SettingsGroup"] | None]]:
+        """The fields, each with the kind of inner group that it holds, or None for a setting."""
+        return [(spec, spec.metadata.get("group")) for spec in fields(cls)]
+
+    @classmethod
+    def declared(cls) -> list[tuple[Field[Any], type["SettingsGroup"]]]:
         """Every setting, those of inner groups too, each with the group that holds it."""
-        for spec in fields(cls):
-            inner = spec.metadata.get("group")
-            yield from inner.declared() if inner else [(spec, cls)]
+        found = []
+        for spec, inner in cls.members():
+            found += inner.declared() if inner else [(spec, cls)]
+        return found
 
     @classmethod
     def names(cls) -> list[str]:
@@ -71,8 +79,9 @@ class SettingsGroup:
     def build(cls, *layers: Mapping[str, Any]) -> Self:
         """The defaults, overridden by each layer in turn. An unknown name is an error."""
         values: dict[str, Any] = {}
+        holders = dict.fromkeys(holder for _, holder in cls.declared())
         for layer in layers:
-            for holder in dict.fromkeys(holder for _, holder in cls.declared()):
+            for holder in holders:
                 values |= holder.displaced(values, layer)
             values |= layer
         known = cls.names()
@@ -87,8 +96,8 @@ class SettingsGroup:
     def picked_from(cls, values: Mapping[str, Any]) -> Self:
         """From those of `values` that are this group's, and else the defaults."""
         picked = {}
-        for spec in fields(cls):
-            if inner := spec.metadata.get("group"):
+        for spec, inner in cls.members():
+            if inner:
                 picked[spec.name] = inner.picked_from(values)
             elif spec.name in values:
                 picked[spec.name] = values[spec.name]
@@ -102,9 +111,11 @@ class SettingsGroup:
     def flat(self) -> dict[str, Any]:
         """Every setting's value, by its name."""
         values: dict[str, Any] = {}
-        for spec in fields(self):
-            value = getattr(self, spec.name)
-            values |= value.flat() if "group" in spec.metadata else {spec.name: value}
+        for spec, inner in self.members():
+            if inner:
+                values |= getattr(self, spec.name).flat()
+            else:
+                values[spec.name] = getattr(self, spec.name)
         return values
 
     def recorded(self) -> dict[str, Any]:
@@ -126,7 +137,11 @@ class SettingsGroup:
 
 def conform(name: str, value: Any, kind: Any) -> Any:
     """`value` as the declared type, or an error that says what the setting takes."""
+    if type(value) is kind and (kind is not float or math.isfinite(value)):
+        return value
     arguments = get_args(kind)
+    if type(None) in arguments:
+        return None if value is None else conform(name, value, arguments[0])
     if kind == OneOrMore:
         names = conform(name, value, tuple[str, ...])
         return names if len(names) > 1 else "".join(names)
@@ -138,13 +153,9 @@ def conform(name: str, value: Any, kind: Any) -> Any:
         if value not in arguments:
             raise UsageError(f"{flag(name)} must be one of {', '.join(arguments)}, not {value!r}")
         return value
-    if type(None) in arguments:
-        return None if value is None else conform(name, value, arguments[0])
     if kind is str and isinstance(value, os.PathLike):
         return os.fspath(value)
     if kind is float and type(value) is int:
         return float(value)
-    if type(value) is not kind or (kind is float and not math.isfinite(value)):
-        expected = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
-        raise UsageError(f"{flag(name)} must be {expected[kind]}, not {value!r}")
-    return value
+    expected = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
+    raise UsageError(f"{flag(name)} must be {expected[kind]}, not {value!r}")
