@@ -1,4 +1,4 @@
-"""Workers, parts and Ray, with real models. Ray is the one that capfilt starts, on loopback."""
+"""Workers with real models, and what can be known of Ray without starting it."""
 
 import json
 import os
@@ -11,9 +11,8 @@ from capfilt.errors import UsageError
 from capfilt.executors import ray
 from capfilt.pipeline.annotate import dispatch
 from capfilt.pipeline.export.worker import Order
-from capfilt.progress import Progress
 from tests import helpers
-from tests.executors.toys import Saboteur, Toy
+from tests.executors.toys import Saboteur
 from tests.helpers import decisions
 
 
@@ -23,10 +22,9 @@ def no_cluster(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(helpers.ROOT), prepend=os.pathsep)
 
 
-@pytest.fixture
-def expected(data, tmp_path, models):
-    capfilt.run(data, tmp_path / "alone", **models)
-    return [pytest.approx(row, abs=1e-4) for row in decisions(tmp_path / "alone")]
+def decided_by_one_process(data, run, models):
+    capfilt.run(data, run.with_name("alone"), **models)
+    return [pytest.approx(row, abs=1e-4) for row in decisions(run.with_name("alone"))]
 
 
 def sabotaged(executor, diary):
@@ -36,13 +34,10 @@ def sabotaged(executor, diary):
     )
 
 
-@pytest.mark.parametrize("engine", ["local", "ray"])
-def test_deaths_lose_nothing_and_a_deadly_shard_is_reported(
-    data, run, tmp_path, models, expected, cli, monkeypatch, engine
-):
-    diary = tmp_path / "diary"
-    options = helpers.flags(models | {"engine": engine, "workers": 2, "batch_size": 2})
-    with monkeypatch.context() as patch:
+def check_deaths(data, run, models, cli, **engine):
+    diary, expected = run.with_name("diary"), decided_by_one_process(data, run, models)
+    options = helpers.flags(models | engine | {"workers": 2, "batch_size": 2})
+    with pytest.MonkeyPatch.context() as patch:
         for module, name in (dispatch, "run_in_processes"), (ray, "run_on_ray"):
             patch.setattr(module, name, sabotaged(getattr(module, name), diary))
         outcome = cli("run", data, "-o", run, *options)
@@ -57,10 +52,14 @@ def test_deaths_lose_nothing_and_a_deadly_shard_is_reported(
     assert decisions(run) == expected
 
 
+def test_deaths_lose_nothing_and_a_deadly_shard_is_reported(data, run, models, cli):
+    check_deaths(data, run, models, cli, engine="local")
+
+
 @pytest.mark.usefixtures("new_interpreters")
-def test_a_worker_in_a_new_interpreter_decides_alike(data, run, models, expected):
+def test_a_worker_in_a_new_interpreter_decides_alike(data, run, models):
     assert capfilt.run(data, run, workers=1, **models).complete
-    assert decisions(run) == expected
+    assert decisions(run) == decided_by_one_process(data, run, models)
 
 
 def test_what_a_worker_refuses_is_one_line_and_is_not_recorded(data, run, models, cli):
@@ -111,32 +110,3 @@ HEAD, GPU_NODE = {"CPU": 4}, {"CPU": 30, "GPU": 4}
 def test_a_cluster_is_shared_out(nodes, workers, gpus, actors, each):
     shares = dict(zip(("num_cpus", "num_gpus"), each, strict=True))
     assert ray.share_out(nodes, workers, gpus) == (actors, shares)
-
-
-def test_each_kind_of_card_is_asked_and_no_doomed_argument_is_used(tmp_path, monkeypatch, recwarn):
-    def start(address, **options):
-        cards = {"accelerator_type:T4": 1, "accelerator_type:A100": 1}
-        init(address, num_gpus=1, resources=cards, **options)
-
-    def card():
-        import ray
-
-        given = ray.get_runtime_context().get_assigned_resources()
-        return tuple(sorted(set(given) - {"CPU"}))
-
-    def refuse():
-        raise UsageError("the driver is too old")
-
-    with monkeypatch.context() as before_import:
-        for name, value in ray.PRIVATE.items():
-            before_import.setenv(name, value)
-        from ray import init
-    monkeypatch.setattr("ray.init", start)
-    with ray.cluster():
-        asked = ray.ask_workers(card, None, True)
-        assert asked == {("GPU", "accelerator_type:A100"), ("GPU", "accelerator_type:T4")}
-        assert ray.ask_workers(card, None, False) == {()}
-        with pytest.raises(UsageError, match=r"^the driver is too old$"):
-            ray.ask_workers(refuse, None, True)
-        assert list(ray.run_on_ray(Toy(tmp_path / "diary", {}), [0], 1, True, Progress())) == []
-    assert [own for own in recwarn if "will be removed" in str(own.message)] == []

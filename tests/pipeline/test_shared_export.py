@@ -1,14 +1,14 @@
-"""An export by workers, by parts or on Ray gives what one process gives, and keeps as much."""
+"""An export by workers or by parts gives what one process gives, and keeps as much."""
 
 import errno
 import json
-import os
 import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -30,18 +30,16 @@ from tests.pipeline.test_random_mishaps import killed_after
 FORMATS = ["webdataset", "parquet", "folder", "blip-json", "datacomp"]
 
 
-@pytest.fixture(autouse=True)
-def no_cluster(monkeypatch):
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    monkeypatch.setenv("PYTHONPATH", str(helpers.ROOT), prepend=os.pathsep)
-
-
-@pytest.fixture
-def selected(data, run):
+def select(data, run):
     capfilt.plan(data, run, threshold=0, **INSTANT)
     capfilt.caption(run)
     capfilt.score(run)
     capfilt.select(run)
+
+
+@pytest.fixture
+def selected(data, run):
+    select(data, run)
 
 
 @pytest.fixture
@@ -71,15 +69,19 @@ def left_in_staging(run):
     return snapshot(run, "work/staged/**/*")
 
 
-@pytest.mark.parametrize(("engine", "repack"), [("local", 0), ("local", 3), ("ray", 7)])
-def test_workers_write_the_same_bytes(selected, run, written, cli, engine, repack):
+def check_export_by_workers(run, cli, engine, repack):
     options = {"format": FORMATS, "repack": repack}
     expected = by_one_process(run, **options)
-    written.clear()
-    outcome = cli("export", run, "--workers=2", f"--engine={engine}", *helpers.flags(options))
+    with mock.patch.object(PackWriter, "write") as write_here:
+        outcome = cli("export", run, "--workers=2", f"--engine={engine}", *helpers.flags(options))
     assert outcome.status == 0, outcome.err
-    assert (results(run), written, left_in_staging(run)) == (expected, [], {})
+    assert (results(run), write_here.called, left_in_staging(run)) == (expected, False, {})
     assert capfilt.verify(run).ok
+
+
+@pytest.mark.parametrize("repack", [0, 3])
+def test_workers_write_the_same_bytes(selected, run, cli, repack):
+    check_export_by_workers(run, cli, "local", repack)
 
 
 def test_run_gives_the_export_to_its_workers(selected, data, run, written):
