@@ -80,8 +80,10 @@ def ensemble(tmp_path_factory, adapter, family):
 
 
 @pytest.fixture(scope="session")
-def models(captioner, adapter):
-    return {"captioner": captioner, "filter": adapter, "device": "cpu"}
+def models(tmp_path_factory, captioner, adapter):
+    """For whole runs. Their time goes into writing captions, so these are kept short."""
+    brief = tiny.save_brief_copy(tmp_path_factory.mktemp("brief") / "captioner", captioner)
+    return {"captioner": brief, "filter": adapter, "device": "cpu"}
 
 
 @pytest.fixture

@@ -1,5 +1,8 @@
 """Small random BLIP checkpoints, written by transformers, in which the image matters."""
 
+import json
+import shutil
+
 import torch
 import transformers
 
@@ -117,6 +120,14 @@ def save_checkpoint(folder, model_class, seed, image_width=48):
 
 def save_captioner(folder, seed=0):
     return save_checkpoint(folder, transformers.BlipForConditionalGeneration, seed)
+
+
+def save_brief_copy(folder, captioner):
+    """The same weights, with lengths as `capfilt finetune` would record them for short texts."""
+    file = shutil.copytree(captioner, folder) / "config.json"
+    extras = {"decoding": {"min_length": 7, "max_length": 11}}
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"capfilt": extras}))
+    return folder
 
 
 def save_itm(folder, seed=1, image_width=32):

@@ -41,13 +41,13 @@ def test_a_single_image_is_a_list_of_one(captioner, itm, tmp_path):
         filter.score([path, path], "ab")
 
 
-def test_a_loaded_backbone_is_shared(models, loads):
+def test_a_loaded_backbone_is_shared(captioner, adapter, loads):
     options = {"device": "cpu", "image_size": 24}
-    filter = Filter.load(models["filter"], **options)
-    writer = Captioner.load(models["captioner"], **options)
+    filter = Filter.load(adapter, **options)
+    writer = Captioner.load(captioner, **options)
     assert (len(loads), writer.backend.model.vision is filter.backend.model.vision) == (1, True)
     assert (
-        Captioner.load(models["captioner"], image_size=40).backend.model.vision
+        Captioner.load(captioner, image_size=40).backend.model.vision
         is not filter.backend.model.vision
     )
     assert filter.backend.model.vision.config.image_size == 24

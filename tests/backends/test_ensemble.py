@@ -32,8 +32,8 @@ FOREIGN = [
 
 
 @pytest.fixture
-def options(captioner, ensemble):
-    return {"captioner": captioner, "filter": ensemble, "device": "cpu"}
+def options(models, ensemble):
+    return models | {"filter": ensemble}
 
 
 def weighed(row, kind):

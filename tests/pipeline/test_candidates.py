@@ -9,8 +9,8 @@ from tests.helpers import captions, decisions
 
 
 @pytest.fixture
-def options(captioner, ensemble):
-    return {"captioner": captioner, "filter": ensemble, "device": "cpu"}
+def options(models, ensemble):
+    return models | {"filter": ensemble}
 
 
 def by_image(run):

@@ -117,12 +117,12 @@ def test_capfilt_reads_its_own_output(exported, path):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_the_card(exported, format, captioner):
+def test_the_card(exported, format, models):
     card = (exported / format / "README.md").read_text()
     assert "| samples written | 18 |" in card
     stated = json.loads(re.search(r"```json\n(.*)\n```", card, re.DOTALL)[1])
     assert (stated["models"]["captioner"]["name"], stated["settings"]["threshold"]) == (
-        str(captioner),
+        str(models["captioner"]),
         0,
     )
 

@@ -19,13 +19,14 @@ def cpu_without_bf16(monkeypatch):
 
 
 @pytest.fixture
-def go(data, run, captioner, adapter, vit_images, caplog):
+def go(data, run, models, vit_images, caplog):
     """Runs, and gives the precision and how many images the models saw."""
+    names = {role: models[role] for role in ("captioner", "filter")}
 
     def go(**options):
         vit_images.clear()
         caplog.clear()
-        summary = capfilt.run(data, run, captioner=captioner, filter=adapter, **options)
+        summary = capfilt.run(data, run, **names, **options)
         assert summary.complete
         return summary.models["captioner"]["precision"], sum(vit_images)
 

@@ -82,7 +82,8 @@ def pictures_in(run, format, count_staged=True):
         files += staged.glob("files/*") if count_staged else []
     found = {file.read_bytes() for file in files if file.suffix == ".jpg"}
     for file in files:
-        with suppress(tarfile.TarError), tarfile.open(fileobj=io.BytesIO(file.read_bytes())) as tar:
+        data = io.BytesIO(file.read_bytes())
+        with suppress(tarfile.TarError), tarfile.open(fileobj=data, mode="r:") as tar:
             found |= {tar.extractfile(m).read() for m in tar if m.name.endswith(".jpg")}
     return found
 

@@ -11,7 +11,7 @@ def write_recipe(path, data, **changes):
     tables = {
         "pretrain": tiny.PRETRAINING,
         "captioner": {"steps": 2},
-        "filter": {"steps": 2},
+        "filter": {"steps": 2, "queue_size": 1000},
         "clean": {"threshold": 0},
     }
     lines = [f"{name} = {json.dumps(str(data))}" for name in ("web", "human", "test")]

@@ -97,9 +97,11 @@ def test_albef_makes_a_filter_but_no_captioner(pretrain, squares, tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
-def test_both_adapters_share_one_backbone(squares, data, models, tmp_path, vit_images, precision):
-    tuned = tmp_path / "tuned"
-    capfilt.finetune_captioner(squares, tuned, captioner=models["captioner"], adapter=True, **SHORT)
+def test_both_adapters_share_one_backbone(
+    squares, data, captioner, adapter, tmp_path, vit_images, precision
+):
+    tuned, models = tmp_path / "tuned", {"captioner": captioner, "filter": adapter, "device": "cpu"}
+    capfilt.finetune_captioner(squares, tuned, captioner=captioner, adapter=True, **SHORT)
     capfilt.run(data, tmp_path / "plain", precision=precision, **models)
     Captioner.load(tuned, precision=precision)
     vit_images.clear()

@@ -1,9 +1,10 @@
 import json
 import os
+import runpy
 import signal
 import socket
-import subprocess
 import sys
+from unittest import mock
 from unittest.mock import Mock
 
 import pytest
@@ -18,7 +19,7 @@ from capfilt.train.schedule import Schedule
 from capfilt.train.tasks.caption import CaptionTask
 from capfilt.train.tasks.joint import JointTask
 from tests import helpers, tiny
-from tests.children import events, run_child
+from tests.children import CONTEXT, events, run_child
 from tests.machines import A100, with_cards
 
 NOISY = {"steps": 14, "checkpoint_every": 4, "validation_share": 0.2, "shuffle_buffer": 5}
@@ -72,20 +73,24 @@ def test_a_captioner_resumes_exactly(squares, captioner, tmp_path, monkeypatch, 
     assert train("resumed") == train("unbroken")
 
 
+def be_a_rank(*arguments):
+    sys.argv[1:] = map(str, arguments)
+    runpy.run_module("tests.train.rank", run_name="__main__")
+
+
 def test_two_ranks_end_with_the_same_weights_and_queues(squares, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": f"{port}", "GLOO_SOCKET_IFNAME": "lo"}
-    command = [sys.executable, "-m", "tests.train.rank", squares, tmp_path]
-    processes = [
-        subprocess.Popen(
-            command, cwd=helpers.ROOT, env=os.environ | group | {"WORLD_SIZE": "2", "RANK": rank}
-        )
-        for rank in "01"
-    ]
+    processes = [CONTEXT.Process(target=be_a_rank, args=(squares, tmp_path)) for _ in "01"]
+    for rank, process in zip("01", processes, strict=True):
+        with mock.patch.dict(os.environ, group | {"WORLD_SIZE": "2", "RANK": rank}):
+            process.start()
     try:
-        assert [rank.wait(240) for rank in processes] == [0, 0]
+        for rank in processes:
+            rank.join(240)
+        assert [rank.exitcode for rank in processes] == [0, 0]
     finally:
         for rank in processes:
             rank.kill()
