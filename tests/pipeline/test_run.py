@@ -189,6 +189,8 @@ def test_a_changed_input_is_never_paired_with_old_scores(
 ):
     # A changed text is scored alone, and on some CPUs that rounds unlike a batch of two.
     monkeypatch.setattr("capfilt.backends.blip.scorer.TEXTS_PER_PASS", 1)
+    for name, seed in ("00.tar", 0), ("02.tar", 10):  # The shards that don't change can be small.
+        write_tar(data / name, sample_members([seed]))
     capfilt.run(data, run, threshold=0, batch_size=1, **models)
     was, written = (data / "01.tar").stat(), (run / "webdataset/00001.tar").read_bytes()
     write_tar(data / "01.tar", CHANGES[change])

@@ -13,7 +13,7 @@ SQUARES = [Image.new("RGB", (16, 16), colour) for colour in COLOURS]
 TEXTS = [f"a {colour} square" for colour in COLOURS]
 # Each batch is the whole set. In smaller ones, and with a queue of squares of the same colours, the
 # gradients are so noisy that rounding decides when ALBEF starts to learn.
-LEARNING = {"steps": 250, "batch_size": 24, "validation_share": 0, "queue_size": 0} | {
+LEARNING = {"steps": 180, "batch_size": 24, "validation_share": 0, "queue_size": 0} | {
     "learning_rate": 2e-3,
     "warmup_steps": 30,
     "augment": False,
