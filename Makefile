@@ -3,8 +3,9 @@ CONFIG ?= pipelines/demo.toml
 
 BIN := .venv/bin
 READY := .venv/.ready
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: setup demo demo-smolvlm pipeline bootstrap experiments bench-peer lint test test-gpu test-models test-consumers test-browser
+.PHONY: setup browser demo demo-smolvlm pipeline bootstrap experiments bench-peer lint test test-gpu test-models test-consumers test-browser
 
 setup: $(READY)
 
@@ -73,8 +74,14 @@ test-gpu: $(READY)
 test-models: $(READY)
 	$(BIN)/pytest -m models
 
-test-browser: $(READY)
-	$(BIN)/pytest -m browser
+# This installs Debian's packages. On another system, put both programs on the PATH yourself.
+browser:
+	@{ command -v chromium || command -v chromium-browser; } >/dev/null && command -v chromedriver >/dev/null || { \
+		$(AS_ROOT) apt-get update -qq && \
+		$(AS_ROOT) apt-get install -qq --no-install-recommends chromium chromium-driver fonts-dejavu-core; }
+
+test-browser: $(READY) browser
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m browser
 
 test-consumers: $(READY) .venv-open_clip/.ready .venv-img2dataset/.ready
 	$(BIN)/pytest -m consumers

@@ -12,6 +12,7 @@ from capfilt.blip.vit import VisionTower
 from capfilt.cli.console import LogToConsole
 from capfilt.cli.main import execute
 from tests import forking, helpers, tiny, tiny_transformers
+from tests.chromium import Page, chromium
 
 os.environ["COLUMNS"] = "160"
 
@@ -107,6 +108,25 @@ def vit_images(monkeypatch, models):
 
     monkeypatch.setattr(VisionTower, "forward", counting)
     return batches
+
+
+@pytest.fixture(scope="session")
+def browser(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("chromium")) as started:
+        yield started
+
+
+@pytest.fixture
+def page(browser):
+    """A new tab of 1280 x 800. `Page(browser)` opens another."""
+    first = browser.current_window_handle
+    opened = Page(browser)
+    opened.errors()
+    yield opened
+    for tab in set(browser.window_handles) - {first}:
+        browser.switch_to.window(tab)
+        browser.close()
+    browser.switch_to.window(first)
 
 
 @dataclass

@@ -2,25 +2,25 @@
 
 import shlex
 from pathlib import Path
-from typing import Any
 
-from flask import Blueprint, Flask, Response, request, send_from_directory
+from flask import Blueprint, Flask, Response, render_template, request, send_from_directory
 from werkzeug.exceptions import HTTPException
 
 from capfilt.errors import CapfiltError, UsageError, describe
 from capfilt.redaction import redacted
 from capfilt.reviewing import browsing
-from capfilt.reviewing.auditing import Auditor
+from capfilt.reviewing.audit_routes import audit_routes
 from capfilt.reviewing.browsing import Json, Place
 from capfilt.reviewing.catalog import Catalog, Outdated
 from capfilt.reviewing.correcting import Corrector
+from capfilt.reviewing.fields import sent
 from capfilt.reviewing.guard import guard
 from capfilt.reviewing.pictures import NoPicture, Pictures, Wanted
 from capfilt.reviewing.queries import Query
 
 PAGE = Path(__file__).parent / "page"
 # Not from `mimetypes`, which takes them from the system, where they may be wrong.
-KINDS = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+KINDS = {".css": "text/css", ".js": "text/javascript"}
 SIDES = {"small": 400, "large": 1400}
 LARGEST_REQUEST = 2**20
 STATUSES: dict[type, int] = {NoPicture: 404, Outdated: 409, UsageError: 400}
@@ -28,7 +28,7 @@ STATUSES: dict[type, int] = {NoPicture: 404, Outdated: 409, UsageError: 400}
 
 def make_app(catalog: Catalog, name: str, secret: str) -> Flask:
     """`name` is the run as the user gave it."""
-    app = Flask(__name__, static_folder=None)
+    app = Flask(__name__, static_folder=None, template_folder=PAGE)
     app.config["MAX_CONTENT_LENGTH"] = LARGEST_REQUEST
     guard(app, secret)
     for routes in page_routes(catalog, name), browsing_routes(catalog), audit_routes(catalog):
@@ -44,15 +44,6 @@ def as_message(error: Exception) -> tuple[Json, int]:
     return {"error": describe(error)}, STATUSES.get(type(error), 500)
 
 
-def sent(name: str, kind: type, required: bool = True) -> Any:
-    """Return a field of the request's JSON, after checking its type."""
-    body = request.get_json()
-    value = body.get(name) if isinstance(body, dict) else None
-    if type(value) is not kind and (required or value is not None):
-        raise UsageError(f"the request needs {name}, as {kind.__name__}")
-    return value
-
-
 def asked() -> tuple[Query, Place]:
     start = Place(*(request.args.get(name, 0, int) for name in Place._fields))
     return Query.parse(request.args), start
@@ -62,8 +53,11 @@ def page_routes(catalog: Catalog, name: str) -> Blueprint:
     routes, pictures = Blueprint("page", __name__), Pictures()
 
     @routes.get("/")
+    def index() -> str:
+        return render_template("index.html")
+
     @routes.get("/page/<file>")
-    def page(file: str = "index.html") -> Response:
+    def page(file: str) -> Response:
         return send_from_directory(PAGE, file, mimetype=KINDS.get(Path(file).suffix))
 
     @routes.get("/state")
@@ -114,17 +108,4 @@ def browsing_routes(catalog: Catalog) -> Blueprint:
         return corrector.correct(place, sent("checksum", str), said)
 
     routes.add_url_rule("/undo", view_func=corrector.undo, methods=["POST"])
-    return routes
-
-
-def audit_routes(catalog: Catalog) -> Blueprint:
-    routes, auditor = Blueprint("audit", __name__), Auditor(catalog)
-
-    @routes.post("/audit/mark")
-    def mark() -> Json:
-        return auditor.mark((sent("checksum", str), sent("text", str)), sent("right", bool))
-
-    routes.add_url_rule("/audit", view_func=auditor.state)
-    routes.add_url_rule("/audit/undo", view_func=auditor.undo, methods=["POST"])
-    routes.add_url_rule("/audit/restart", view_func=auditor.restart, methods=["POST"])
     return routes

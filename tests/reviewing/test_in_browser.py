@@ -1,4 +1,4 @@
-"""The review page in headless Chromium. It and chromedriver must be on the PATH."""
+"""The review page in headless Chromium."""
 
 import json
 import shlex
@@ -7,52 +7,21 @@ from typing import get_args
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from selenium.common import StaleElementReferenceException
-from selenium.webdriver import ActionChains
-from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
-from selenium.webdriver.support.ui import Select, WebDriverWait
+from selenium.webdriver.support.ui import Select
 
 import capfilt
 from capfilt.settings.exporting import Format
 from tests import helpers
-from tests.chromium import chromium
 
 pytestmark = pytest.mark.browser
 
 
-class Page:
-    def __init__(self, browser):
-        self.browser = browser
-
-    def find(self, selector):
-        return self.browser.find_elements(By.CSS_SELECTOR, selector)
-
-    def texts(self, selector):
-        return [element.text for element in self.find(selector)]
-
-    def press(self, *keys):
-        ActionChains(self.browser).send_keys(*keys).perform()
-
-    def until(self, is_so):
-        ignored = [StaleElementReferenceException]
-        WebDriverWait(self.browser, 60, 0.05, ignored).until(lambda _: is_so())
-
-    def expect(self, selector, words):
-        self.until(lambda: any(words in text for text in self.texts(selector)))
-
-    def type_text(self, key, text):
-        self.press(key)
-        self.until(lambda: self.find("#wording:focus"))
-        self.find("#wording")[0].clear()
-        self.find("#wording")[0].send_keys(text, Keys.ENTER)
-
-
-@pytest.fixture
-def page(tmp_path):
-    with chromium(tmp_path) as browser:
-        browser.set_window_size(1400, 1000)
-        yield Page(browser)
+def type_text(page, key, text):
+    page.press(key)
+    page.until(lambda: page.find("#wording:focus"))
+    page.find("#wording")[0].clear()
+    page.find("#wording")[0].send_keys(text, Keys.ENTER)
 
 
 @pytest.fixture
@@ -94,7 +63,7 @@ def test_corrections_outlast_a_reload_and_reach_every_format(
     before, uids = pairs_by_format(run), np.load(run / "datacomp/uids.npy")
     page.browser.get(serve(run).url)
     page.expect("#about", "0000")
-    page.type_text("e", "a <b>bold</b> café")
+    type_text(page, "e", "a <b>bold</b> café")
     page.expect("#status", "Saved: 0000")
     page.press(Keys.RIGHT, "d")
     page.expect("#about", "0002")
@@ -151,27 +120,12 @@ def test_markup_stays_text(opened, markup):
     assert opened.find("body script, body u, img[src=x]") == []
 
 
-def test_an_audit_by_keyboard(opened, run):
-    opened.find("#to-audit")[0].click()
-    for count, key in enumerate("ynyy", 1):
-        opened.until(lambda: opened.find("#right:enabled"))
-        opened.press(key)
-        opened.expect("#basis", f"of {count}.")
-    opened.press("u")
-    opened.expect("#rate", "33.3%")
-    opened.browser.refresh()
-    opened.expect("#rate", "33.3%")
-    assert capfilt.select(run).error_rate.sampled == 3
-    opened.find("#to-wrong")[0].click()
-    opened.expect("#texts", "marked wrong")
-
-
 def test_a_failed_save_says_so_and_keeps_what_was_typed(page, run):
     with capfilt.review(run, port=0) as review:
         page.browser.get(review.url)
         page.expect("#count", "of 63")
         helpers.write(run / "corrections.jsonl", "{oops")
-        page.type_text("w", "my words")
+        type_text(page, "w", "my words")
         page.expect("#status.failed", "Not saved")
     assert page.find("#wording")[0].get_attribute("value") == "my words"
 
