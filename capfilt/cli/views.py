@@ -7,16 +7,19 @@ from typing import Any
 
 from rich import box
 from rich.table import Column, Table
+from rich.text import Text
 
 from capfilt.cli.console import out, pace
-from capfilt.display import clock, plain
+from capfilt.display import clock, pieces, plain
 from capfilt.pipeline.inspect import Inspection
 from capfilt.pipeline.status import Status
 from capfilt.pipeline.summary import Estimate, Summary
 from capfilt.pipeline.verify import Verification
+from capfilt.rules.columns import ORIGINAL
 from capfilt.rules.reasons import PASSED_OVER
 
 LONGEST_TEXT = 200
+LONGEST_CAPTION = 1500
 SHOWN_FAILURES = 20
 SHOWN_SAMPLES = 5
 
@@ -38,12 +41,21 @@ def show_decisions(rows: Iterable[dict[str, Any]], samples: int) -> None:
             shown.add_row(
                 "" if index else plain(row["key"], 40),
                 row["source"],
-                plain(row["text"] or "", LONGEST_TEXT),
+                with_removed(row),
                 "" if row["itm"] is None else f"{row['itm']:.2f}",
                 "kept" if row["kept"] else plain(row["reason"]),
                 style="green" if row["kept"] else "red",
             )
     out.print(shown)
+
+
+def with_removed(row: dict[str, Any]) -> Text:
+    """The brackets mark what was removed where nothing can be struck through, as in a log."""
+    shown = []
+    for piece in pieces(row.get(ORIGINAL), row["text"]):
+        words = plain(piece.text, LONGEST_CAPTION)
+        shown.append(Text(f"[-{words}-]", "strike red") if piece.removed else Text(words))
+    return Text(" ").join(shown)
 
 
 def show_summary(summary: Summary) -> None:
