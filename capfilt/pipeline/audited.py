@@ -46,6 +46,14 @@ class ErrorRate:
             f"{self.rate:.1%} ({self.confidence:.0%} interval: {self.low:.1%} to {self.high:.1%})"
         )
 
+    @property
+    def statement(self) -> str:
+        """The figure in plain sentences, for the terminal, the report and the dataset card."""
+        return (
+            f"Wrong pairs: {self} of the {self.pairs:,} that are kept. In a random sample of "
+            f"{self.sampled:,}, {self.sampled_wrong:,} were marked wrong."
+        )
+
 
 class Placed(NamedTuple):
     """A kept pair."""

@@ -77,6 +77,11 @@ class Summary:
     def complete(self) -> bool:
         return not (self.shards_failed or self.shards_pending)
 
+    @property
+    def audit_statement(self) -> str:
+        """What the audit has found, in plain sentences, or "" if there is none."""
+        return self.error_rate.statement if self.error_rate else ""
+
     def as_json(self) -> dict[str, Any]:
         """An error rate that has not been measured is left out."""
         return {k: v for k, v in asdict(self).items() if k != "error_rate" or v}
