@@ -149,11 +149,15 @@ def siglip():
 
 
 def save(family, folder):
+    """A name such as `llava-judge` gives that family with words for yes and no."""
     torch.manual_seed(0)
-    model, processor = globals()[family]()
+    model, processor = globals()[family.removesuffix("-judge")]()
     randomize(model)
     if head := model.get_output_embeddings():
         head.weight.data[: len(SPECIAL)] *= 0.1  # Or a tied head would only repeat its start token.
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
+    if family.endswith("-judge"):
+        words = (path := folder / "tokenizer.json").read_text()
+        path.write_text(words.replace('"!":', '"Yes":').replace('"?":', '"No":'))
     return folder

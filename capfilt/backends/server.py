@@ -21,7 +21,7 @@ from capfilt.io import images
 from capfilt.io.journal import Journal
 from capfilt.readers.fields import printable
 from capfilt.records import SYNTHETIC, TOKEN_COUNTS, Sample, Text, fingerprint
-from capfilt.settings.captioning import check_address
+from capfilt.settings.server import check_address
 
 PREFIX = "openai:"
 KEY_VARIABLE = "OPENAI_API_KEY"
@@ -59,7 +59,7 @@ class ServerSpec(InstructedSpec):
             raise UsageError(f"name the server's model, as in --captioner {PREFIX}MODEL")
         if not self.address:
             raise UsageError(f"{self.name} needs --api-base, such as http://localhost:8000/v1")
-        check_address(self.address)
+        check_address(self.address, "--api-base", KEY_VARIABLE)
         if self.decoding.decoding == "beam":
             raise UsageError("a server has no beam search; give --decoding greedy or nucleus")
 

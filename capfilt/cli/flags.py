@@ -16,6 +16,7 @@ from capfilt.settings import (
     running,
     scoring,
     selecting,
+    server,
     tags,
     training,
 )
@@ -32,7 +33,7 @@ SECTIONS: dict[type[SettingsGroup], str] = {
     captioning.CaptionSettings: "Captioning",
     captioning.CandidateSettings: "Captioning",
     captioning.SparingSettings: "Captioning",
-    captioning.ServerSettings: "A captioning server",
+    server.ServerSettings: "A server that captions or judges",
     scoring.ScoringSettings: "Scoring",
     selecting.SelectSettings: "Selecting",
     tags.TagSettings: "Selecting",

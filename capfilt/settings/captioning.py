@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
-from urllib.parse import urlsplit
 
 from capfilt.errors import UsageError
 from capfilt.settings.group import SettingsGroup, setting
+from capfilt.settings.server import ServerSettings as ServerSettings
 
 Decoding = Literal["nucleus", "beam", "greedy"]
 CaptionWhen = Literal["always", "needed"]
@@ -98,33 +98,3 @@ class SparingSettings(SettingsGroup):
     caption_when: CaptionWhen = setting(
         "always", "needed: score the web text first, and caption only where --policy calls for it."
     )
-
-
-@dataclass(frozen=True)
-class ServerSettings(SettingsGroup):
-    api_base: str = setting("", "The server's address, such as http://localhost:8000/v1.")
-    api_concurrency: int = setting(
-        8, "Requests at a time, for each worker.", recorded=False, at_least=1, at_most=1000
-    )
-    api_timeout: float = setting(300.0, "Seconds to wait for an answer.", recorded=False, above=0)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.api_base:
-            check_address(self.api_base)
-
-
-def check_address(address: str) -> None:
-    """The messages leave the address out, since it may hold a secret."""
-    try:
-        url = urlsplit(address)
-        is_address = url.scheme in ("http", "https") and url.hostname and url.port != 0
-    except ValueError:
-        is_address = False
-    if not is_address:
-        raise UsageError("--api-base must be an address such as http://localhost:8000/v1")
-    if "@" in url.netloc or url.query:
-        raise UsageError(
-            "--api-base is recorded, so it can't hold a password or a query; "
-            "put the key in OPENAI_API_KEY"
-        )

@@ -4,23 +4,24 @@ from dataclasses import dataclass
 from typing import Literal
 
 from capfilt.errors import UsageError
-from capfilt.settings.captioning import CandidateSettings, CaptionSettings, Decoding, ServerSettings
+from capfilt.settings.captioning import CandidateSettings, CaptionSettings, Decoding
 from capfilt.settings.group import setting
 from capfilt.settings.reading import InputSettings
 from capfilt.settings.running import CacheSettings, InferenceSettings, ModelSettings
 from capfilt.settings.scoring import ScoreSettings
 from capfilt.settings.selecting import ThresholdSettings
+from capfilt.settings.server import CaptionServerSettings, JudgeServerSettings
 
 Setup = Literal["given", "separate", "builtin", "fast", "fast-builtin", "fast-int8", "fast-bf16"]
 
 
 @dataclass(frozen=True)
-class CaptionerSettings(ServerSettings, CaptionSettings, InferenceSettings):
+class CaptionerSettings(CaptionServerSettings, CaptionSettings, InferenceSettings):
     """Those of a captioner outside a run."""
 
 
 @dataclass(frozen=True)
-class FilterSettings(ScoreSettings, InferenceSettings):
+class FilterSettings(JudgeServerSettings, ScoreSettings, InferenceSettings):
     """Those of a filter outside a run."""
 
 

@@ -6,7 +6,6 @@ from capfilt.errors import UsageError
 from capfilt.settings.captioning import (
     CandidateSettings,
     CaptionSettings,
-    ServerSettings,
     SparingSettings,
 )
 from capfilt.settings.exporting import ExportSettings
@@ -16,6 +15,7 @@ from capfilt.settings.reading import HumanSettings, InputSettings
 from capfilt.settings.running import CacheSettings, InferenceSettings, WorkerSettings
 from capfilt.settings.scoring import ScoringSettings
 from capfilt.settings.selecting import SelectSettings
+from capfilt.settings.server import ServerSettings
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Any image-to-text model of transformers as a captioner, with its own processor and template."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +16,7 @@ from capfilt.backends.base import LOG_PROBABILITY, Batch, CaptionBackend
 from capfilt.backends.instructed import Prompt
 from capfilt.backends.runtime import Runtime
 from capfilt.backends.sampling import sampling_noise
+from capfilt.backends.transformers.chat import Chat
 from capfilt.backends.transformers.saved_model import SavedModel
 from capfilt.backends.transformers.token_chooser import TokenChooser
 from capfilt.errors import CapfiltError
@@ -29,8 +29,6 @@ SORTED_BATCHES = 4
 # `generate` writes several captions from one encoding of an image only when it samples. The chooser
 # leaves it a single token to sample from.
 REPEATING = {"do_sample": True, "temperature": 1.0}
-# Processors' switches for cutting an image into tiles, each of which costs as much as an image.
-TILING = ("do_image_splitting", "crop_to_patches")
 
 
 def encode_images_once(model: Any) -> None:
@@ -62,15 +60,11 @@ class GenerativeCaptioner(CaptionBackend):
         self.runtime = replace(self.model_runtime, batch_size=window)
         self.model = saved.load(self.runtime, encode_images_once)
         self.views = [self.prepare]
-        for switch in TILING if runtime.settings.fast else ():
-            if hasattr(self.processor.image_processor, switch):
-                setattr(self.processor.image_processor, switch, False)
+        self.chat = Chat(processor, tiles=not runtime.settings.fast)
         self.tokenizer = tokenizer = self.processor.tokenizer
         tokenizer.padding_side = "right" if self.model.config.is_encoder_decoder else "left"
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         self.ends = self.end_tokens()
-        added = (token for token in tokenizer.get_added_vocab() if re.fullmatch(r"\W\S+\W", token))
-        self.control_tokens = re.compile("|".join(map(re.escape, added)) or "(?!)")
 
     def end_tokens(self) -> list[int]:
         holders = self.model.generation_config, self.model.config.get_text_config(), self.tokenizer
@@ -84,17 +78,10 @@ class GenerativeCaptioner(CaptionBackend):
     def context(self, sample: Sample) -> str | None:
         return self.prompt.context(sample)
 
-    def escape_control_tokens(self, text: str) -> str:
-        """Put a space into tokens such as `<image>` or `<|im_end|>`, so that in a web text they
-        stay text."""
-        return self.control_tokens.sub(lambda token: f"{token[0][0]} {token[0][1:]}", text)
-
     @torch.inference_mode()
     def caption(self, batch: Batch) -> list[list[Text]]:
         pictures = batch.views(self.prepare)
-        prompts = [
-            self.prompt.filled(image.sample, self.escape_control_tokens) for image in batch.images
-        ]
+        prompts = [self.prompt.filled(image.sample, self.chat.disarmed) for image in batch.images]
         lengths = list(map(self.length_of, pictures, prompts))
         # Some models without a chat template misread padding, so their prompts go by length.
         groups = defaultdict(list)
@@ -151,26 +138,7 @@ class GenerativeCaptioner(CaptionBackend):
 
     def model_inputs(self, pictures: list[Image.Image], prompts: list[str]) -> Any:
         if self.has_chat_template:
-            chats = [
-                [
-                    {
-                        "role": "user",
-                        "content": [
-                            {"type": "image", "image": picture},
-                            {"type": "text", "text": prompt},
-                        ],
-                    }
-                ]
-                for picture, prompt in zip(pictures, prompts, strict=True)
-            ]
-            return self.processor.apply_chat_template(
-                chats,
-                add_generation_prompt=True,
-                tokenize=True,
-                return_dict=True,
-                return_tensors="pt",
-                processor_kwargs={"padding": True},
-            )
+            return self.chat.inputs(pictures, [self.chat.render(prompt) for prompt in prompts])
         if not any(prompts):
             return self.processor(images=pictures, return_tensors="pt")
         if self.model_type in ("git", "vision-encoder-decoder"):

@@ -111,19 +111,22 @@ class TransformersSpec(Spec):
         )
 
 
-@dataclass(frozen=True)
-class GenerativeSpec(TransformersSpec, InstructedSpec):
-    def __post_init__(self) -> None:
-        from transformers.models.auto.modeling_auto import (
-            MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
-        )
+def is_generative(files: ModelFiles) -> bool:
+    """Whether these files hold one of transformers' own models that write text about an image."""
+    from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
-        known = MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(self.files.model_type)
-        saved_as = (self.files.config.get("architectures") or [known])[0]
-        generates = known and (saved_as == known or saved_as.endswith(("Generation", "CausalLM")))
-        if not (generates or self.remote_class):
-            raise self.refuse("a captioner; give an image-to-text model that transformers loads")
-        self.has_chat_template  # noqa: B018  A missing library or file shows now.
+    known = MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(files.model_type)
+    saved_as = (files.config.get("architectures") or [known])[0]
+    return bool(known) and (saved_as == known or saved_as.endswith(("Generation", "CausalLM")))
+
+
+@dataclass(frozen=True)
+class ImageToTextSpec(TransformersSpec):
+    """What a captioner and a judge have in common."""
+
+    @property
+    def generates(self) -> bool:
+        return is_generative(self.files) or bool(self.remote_class)
 
     def precision_for(self, asked: Precision) -> Precision:
         return "fp32" if asked == "int8" else asked
@@ -136,6 +139,19 @@ class GenerativeSpec(TransformersSpec, InstructedSpec):
     @cached_property
     def has_chat_template(self) -> bool:
         return bool(getattr(self.load_processor(), "chat_template", None))
+
+    @property
+    def saved(self) -> SavedModel:
+        auto_class = self.remote_class or "AutoModelForImageTextToText"
+        return SavedModel(self.name, self.files, auto_class, self.trusted)
+
+
+@dataclass(frozen=True)
+class GenerativeSpec(ImageToTextSpec, InstructedSpec):
+    def __post_init__(self) -> None:
+        if not self.generates:
+            raise self.refuse("a captioner; give an image-to-text model that transformers loads")
+        self.has_chat_template  # noqa: B018  A missing library or file shows now.
 
     @property
     def default_prompt(self) -> str:
@@ -157,9 +173,7 @@ class GenerativeSpec(TransformersSpec, InstructedSpec):
         from capfilt.backends.transformers.generative import GenerativeCaptioner
 
         runtime = self.model_runtime(device)
-        auto_class = self.remote_class or "AutoModelForImageTextToText"
-        saved = SavedModel(self.name, self.files, auto_class, self.trusted)
-        return GenerativeCaptioner(saved, self.load_processor(), self.decoding, runtime)
+        return GenerativeCaptioner(self.saved, self.load_processor(), self.decoding, runtime)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,103 @@
+"""A chat model of transformers as judge. The margin is the log-odds of "Yes" against "No"."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from capfilt.backends.base import MARGIN, Batch, ScoreBackend, Scores
+from capfilt.backends.judge.question import OPENING, question
+from capfilt.backends.runtime import Runtime, require_finite
+from capfilt.backends.transformers.chat import Chat
+from capfilt.backends.transformers.generative import encode_images_once
+from capfilt.backends.transformers.saved_model import SavedModel
+from capfilt.errors import UsageError
+from capfilt.io import images
+from capfilt.records import Text
+
+LONGEST_SIDE = 1024
+
+
+class LocalJudge(ScoreBackend):
+    def __init__(
+        self, saved: SavedModel, processor: Any, calibration: tuple[float, float], runtime: Runtime
+    ) -> None:
+        """`calibration` is the log-odds at which the margin is 0, and the margin's slope."""
+        self.chat, self.calibration, self.runtime = (
+            Chat(processor, tiles=False),
+            calibration,
+            runtime,
+        )
+        # Each question of a pass holds a copy of the picture's keys and values.
+        self.passes = runtime.with_small_batches()
+        self.views = [self.prepare]
+        self.yes, self.no = self.tokens_for("Yes"), self.tokens_for("No")
+        if not (self.yes and self.no):
+            raise UsageError(f"{saved.name} can't judge: it has no tokens for Yes and No")
+        self.model = saved.load(runtime, encode_images_once)
+        # What all questions share: the template's start, the picture and the opening.
+        before, _, _ = self.chat.render(OPENING).rpartition(OPENING)
+        self.prefix = before + OPENING
+
+    def tokens_for(self, word: str) -> list[int]:
+        """Return the tokens by which the model may begin its answer with this word."""
+        spellings = [space + case for space in ("", " ") for case in (word, word.lower())]
+        last = {self.tokenize(spelling)[-1] for spelling in spellings}
+        decode = self.chat.tokenizer.decode
+        return sorted(token for token in last if decode(token).strip().lower() == word.lower())
+
+    def tokenize(self, text: str) -> list[int]:
+        return self.chat.tokenizer(text, add_special_tokens=False).input_ids
+
+    def prepare(self, image: Image.Image) -> Image.Image:
+        return images.within(image, self.runtime.settings.image_size or LONGEST_SIDE)
+
+    def score(self, batch: Batch, texts: Sequence[Sequence[Text]]) -> list[list[Scores]]:
+        cut, slope = self.calibration
+        scores = []
+        for picture, of_picture in zip(batch.views(self.prepare), texts, strict=True):
+            distinct = list(dict.fromkeys(text.text for text in of_picture))
+            odds = dict(zip(distinct, self.log_odds(picture, distinct), strict=True))
+            scores.append([{MARGIN: slope * (odds[text.text] - cut)} for text in of_picture])
+        return scores
+
+    @torch.inference_mode()
+    def log_odds(self, picture: Image.Image, texts: Sequence[str]) -> list[float]:
+        if not texts:
+            return []
+        chats = [self.chat.render(question(self.chat.disarmed(text))) for text in texts]
+        logits = self.after_shared_prefix(picture, chats).float()
+        odds = logits[:, self.yes].logsumexp(1) - logits[:, self.no].logsumexp(1)
+        return require_finite(odds).tolist()
+
+    def after_shared_prefix(self, picture: Image.Image, chats: Sequence[str]) -> Tensor:
+        """Return the logits of each answer's first token. The picture is encoded once, and each
+        question goes on from a copy of its key-value cache."""
+        inputs = self.chat.inputs([picture], [self.prefix])
+        inputs = inputs.to(self.runtime.device, self.model.dtype)
+        shared = self.forward([-1], **inputs).cache
+        start = len(self.tokenize(self.prefix))
+
+        def ask(some: Sequence[str]) -> Tensor:
+            rests = [torch.tensor(self.tokenize(chat)[start:]) for chat in some]
+            cache = copy.deepcopy(shared)
+            cache.reorder_cache(torch.zeros(len(some), dtype=torch.long))
+            # No token sees what follows it, so padding on the right needs no mask.
+            tokens = self.runtime.upload(pad_sequence(rests, True, self.yes[0]))
+            ends = [len(rest) - 1 for rest in rests]
+            return self.forward(ends, input_ids=tokens, cache=cache).logits[:, 0]
+
+        return torch.cat(self.passes.in_batches(chats, ask))
+
+    def forward(self, ends: list[int], **inputs: Any) -> Any:
+        """Run the model, with logits for only one position of each row."""
+
+        def at_ends(_: Any, hidden: tuple[Tensor]) -> Tensor:
+            return hidden[0][range(len(ends)), ends, None]
+
+        with self.model.get_output_embeddings().register_forward_pre_hook(at_ends):
+            return self.model(**inputs, use_cache=True)

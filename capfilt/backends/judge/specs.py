@@ -1,0 +1,40 @@
+"""The specs of the judges: a chat model of transformers, or one behind a server."""
+
+from dataclasses import dataclass
+
+from capfilt.backends.base import Identity, ScoreBackend, ScorerSpec
+from capfilt.backends.judge.question import QUESTION
+from capfilt.backends.transformers.specs import Calibration, ImageToTextSpec
+
+# By the weights' SHA-256. Any other judge is taken at its word.
+CALIBRATIONS: dict[str, Calibration] = {}
+AT_ITS_WORD = Calibration(cut=0, slope=1)
+
+
+class JudgeSpec(ScorerSpec):
+    """A filter that is asked whether each text is true of the picture."""
+
+
+@dataclass(frozen=True)
+class LocalJudgeSpec(ImageToTextSpec, JudgeSpec):
+    def __post_init__(self) -> None:
+        if not (self.generates and self.has_chat_template):
+            raise self.refuse("a filter or a judge; a judge is a model with a chat template")
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.files.digest in CALIBRATIONS
+
+    @property
+    def calibration(self) -> Calibration:
+        return CALIBRATIONS.get(self.files.digest, AT_ITS_WORD)
+
+    def identify(self) -> Identity:
+        asked = {"question": QUESTION, "calibration": self.calibration}
+        return self.identity("filter", asked, self.settings.running.image_size)
+
+    def load(self, device: str | None = None) -> ScoreBackend:
+        from capfilt.backends.judge.local import LocalJudge
+
+        runtime = self.model_runtime(device)
+        return LocalJudge(self.saved, self.load_processor(), self.calibration, runtime)
