@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from capfilt.io.storage import Location
-from capfilt.records import EDITED, CleanSample, KeptSample
+from capfilt.records import EDITED
 from capfilt.settings.exporting import ExportSettings
+from capfilt.writers.samples import CleanSample, KeptSample
 
 Add = Callable[[CleanSample], None]
 # A sample's id and its text.

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from capfilt.readers.grouping import stem
-from capfilt.records import CleanSample, KeptSample
 from capfilt.writers.base import Add, OutputShard, Pair, Writer
+from capfilt.writers.samples import CleanSample, KeptSample
 
 ANNOTATIONS = "annotations.json"
 
@@ -22,8 +22,8 @@ class BlipJsonWriter(Writer):
             if image not in output.files[-1:]:  # An image's pairs are adjacent.
                 (self.folder / image).write_bytes(sample.image or b"")
                 output.files.append(image)
-            for text in sample.texts:
-                output.rows.append(json.dumps({"image": image, "caption": text.text}))
+            for _, text in self.pairs_of(sample):
+                output.rows.append(json.dumps({"image": image, "caption": text}))
 
         yield add
 
@@ -32,7 +32,8 @@ class BlipJsonWriter(Writer):
         return (sample.image_id for sample in samples)
 
     def pairs_of(self, sample: KeptSample) -> list[Pair]:
-        return [(sample.image_id, text.text) for text in sample.texts]
+        texts = [sample.main] if self.settings.template else sample.texts
+        return [(sample.image_id, text.text) for text in texts]
 
     def read_back(self, output: OutputShard) -> list[Pair]:
         return [(stem(row["image"]), row["caption"]) for row in map(json.loads, output.rows)]

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 import numpy as np
 
 from capfilt.errors import ShardError
-from capfilt.records import CleanSample, KeptSample, Sample
+from capfilt.records import Sample
 from capfilt.writers.base import Add, OutputShard, Pair, Writer
+from capfilt.writers.samples import CleanSample, KeptSample
 
 UIDS = "uids.npy"
 

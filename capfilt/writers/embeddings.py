@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from capfilt.io.tables import write_rows
 from capfilt.readers.parquet import opened
-from capfilt.records import CleanSample, KeptSample
 from capfilt.writers.base import Add, OutputShard, Pair, Writer, data_files
+from capfilt.writers.samples import CleanSample, KeptSample
 
 # Stored as float16, which faiss and many readers of Parquet don't take.
 SCHEMA = pa.schema(

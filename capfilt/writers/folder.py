@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from capfilt.readers.folder import METADATA
 from capfilt.readers.grouping import stem
-from capfilt.records import CleanSample, KeptSample
 from capfilt.writers.base import Add, OutputShard, Pair, Writer
+from capfilt.writers.one_line import one_line
+from capfilt.writers.samples import CleanSample, KeptSample
 
 
 class FolderPair(NamedTuple):
@@ -23,11 +24,11 @@ class FolderPair(NamedTuple):
     shard: str
     source: str
     text: str
-    """As in the decisions, without the trigger word."""
+    """Without what the trigger or the template puts around it."""
 
 
 def sidecar(text: str) -> bytes:
-    return " ".join(text.split()).encode()
+    return one_line(text).encode()
 
 
 def image_name(sample: CleanSample) -> str:
@@ -65,6 +66,7 @@ class FolderWriter(Writer):
 
         pairs: list[FolderPair] = []
         output.notes.update(pairs=pairs, trigger=self.settings.trigger)
+        output.notes.update(template=self.settings.template)
         yield add
 
     @classmethod

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from capfilt.io.tables import write_rows
 from capfilt.readers.parquet import FILE, opened
-from capfilt.records import CleanSample
 from capfilt.writers.base import Add, OutputShard, Pair, Writer, data_files
+from capfilt.writers.samples import CleanSample
 
 
 class ParquetWriter(Writer):

@@ -4,17 +4,17 @@ import re
 
 
 def with_trigger(text: str, trigger: str) -> str:
-    """A text that has the word already, anywhere and in any case, stays as it is."""
-    if not trigger or re.search(rf"(?<!\w){pattern(trigger)}(?!\w)", text, re.IGNORECASE):
-        return text
-    return f"{trigger}, {text}"
+    """A text that starts with it stays as it is."""
+    in_front = rf"\s*(?:(?i:{loosely(trigger)}\s*(?:,|$))|{loosely(trigger)}(?![\w'-]))"
+    return text if not trigger or re.match(in_front, text) else f"{trigger}, {text}"
 
 
 def without_trigger(text: str, trigger: str) -> str:
-    """Only what `with_trigger` puts in front goes. Within a sentence the word has a meaning."""
-    in_front = rf"^({pattern(trigger)}\s*,\s*)+"
+    """Within a sentence the word has a meaning, and stays."""
+    in_front = rf"^({loosely(trigger)}\s*,\s*)+"
     return re.sub(in_front, "", text, flags=re.IGNORECASE) if trigger else text
 
 
-def pattern(trigger: str) -> str:
-    return r"\s+".join(map(re.escape, trigger.split()))
+def loosely(words: str) -> str:
+    """A pattern for these words with any spacing. Spaces after a comma may be missing."""
+    return r"\s+".join(map(re.escape, re.split(r"\s+", words))).replace(r",\s+", r",\s*")

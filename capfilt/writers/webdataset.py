@@ -9,8 +9,8 @@ from itertools import groupby
 from capfilt.readers import tar
 from capfilt.readers.containers.member_names import safe_names
 from capfilt.readers.grouping import stem, suffix
-from capfilt.records import CleanSample
 from capfilt.writers.base import Add, OutputShard, Pair, Writer, data_files
+from capfilt.writers.samples import CleanSample
 
 SIZES = "sizes.json"
 LONGEST_TEXT = 2**24

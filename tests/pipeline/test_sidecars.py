@@ -37,14 +37,18 @@ def sidecars(run):
     [
         ("a dog", "sks", "sks, a dog"),
         ("sks, a dog", "sks", "sks, a dog"),
-        ("a photo of SKS.", "sks", "a photo of SKS."),
+        ("a photo of SKS.", "sks", "sks, a photo of SKS."),
+        ("SKS, a dog", "sks", "SKS, a dog"),
+        ("a dog and a cat", "dog", "dog, a dog and a cat"),
+        ("red-haired", "red", "red, red-haired"),
+        ("Rose petals", "rose", "rose, Rose petals"),
         ("two masks and sks_2", "sks", "sks, two masks and sks_2"),
-        ("an Ohwx  Man", "ohwx man", "an Ohwx  Man"),
-        ("a <toy> dog", "<toy>", "a <toy> dog"),
+        ("ohwx  man smiling", "ohwx man", "ohwx  man smiling"),
+        ("a <toy> dog", "<toy>", "<toy>, a <toy> dog"),
         ("a cat", "c.t", "c.t, a cat"),
     ],
 )
-def test_the_trigger_is_never_doubled(text, trigger, written):
+def test_the_trigger_is_in_front_once(text, trigger, written):
     assert with_trigger(text, trigger) == written
 
 

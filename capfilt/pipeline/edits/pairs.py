@@ -16,10 +16,10 @@ from capfilt.readers import paths
 from capfilt.readers.fields import printable
 from capfilt.readers.grouping import stem, suffix
 from capfilt.rules.corrections import wording
-from capfilt.store.outputs import Contents
+from capfilt.store.outputs import Contents, Receipt
 from capfilt.store.stamps import UNKNOWN, Stamp, file_checksum
 from capfilt.writers.folder import FolderPair, sidecar_name
-from capfilt.writers.trigger import with_trigger, without_trigger
+from capfilt.writers.template import Template
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Pair:
     written: FolderPair
     picture: Stamp
     sidecar: Stamp
-    trigger: str
+    template: Template
     file: str | None = None
     """Where the picture is now. None if it is deleted."""
     new_text: str | None = None
@@ -56,7 +56,7 @@ class Pair:
 
     @property
     def stands_for_all(self) -> bool:
-        """Whether it is a sample of `--one-per-image`, whose one sidecar is the picture's text."""
+        """Whether it is its picture's only sample, as with `--one-per-image` or `--template`."""
         return self.written.id.count("_") == 1
 
     @property
@@ -64,11 +64,13 @@ class Pair:
         return self.bare(self.written.text)
 
     def bare(self, text: str) -> str:
-        """Spacing and the trigger word make no difference to a text."""
-        return without_trigger(wording(text), self.trigger)
+        """Spacing, the trigger and what a template puts around a text make no difference to it."""
+        return self.template.bare(text)
 
     def read_text(self, text: str) -> None:
-        self.new_text = bare if (bare := self.bare(text)) not in ("", self.old_text) else None
+        is_rewrapped = self.bare(wording(text)) == self.old_text
+        bare = self.bare(text)
+        self.new_text = None if is_rewrapped or bare in ("", self.old_text) else bare
 
 
 class Doubt(NamedTuple):
@@ -87,7 +89,7 @@ class Folder:
         """`users_files` are the pictures that were the person's own at the last look."""
         self.location, self.contents, self._users_files = location, contents, set(users_files)
         self.pairs = [
-            Pair(id, written, receipt.files[written.file], sidecar, receipt.notes["trigger"])
+            Pair(id, written, receipt.files[written.file], sidecar, template_of(receipt))
             for id, receipt in contents.receipts.items()
             for written in map(FolderPair._make, receipt.notes.get("pairs", ()))
             for sidecar in [receipt.files.get(sidecar_name(written.file), UNKNOWN)]
@@ -176,7 +178,7 @@ class Folder:
         by_text = {wording(self.read(sidecar_name(name))[0]): name for name in new_pictures}
         shared = {pair.old_text for pair in self.pairs if pair.file}
         for pair in missing:
-            name, text = pair.written.file, with_trigger(pair.written.text, pair.trigger)
+            name, text = pair.written.file, pair.template.around(pair.old_text)
             new = by_path.get(stem(name)) or by_name.get(posixpath.basename(stem(name)))
             if not new and pair.old_text not in shared:
                 new = by_text.get(wording(text))
@@ -236,6 +238,10 @@ class Folder:
         except UnicodeDecodeError:
             return None, stamp
         return None if "\0" in text else text, stamp
+
+
+def template_of(receipt: Receipt) -> Template:
+    return Template(receipt.notes.get("template", ""), receipt.notes["trigger"])
 
 
 def is_picture(file: Location) -> bool:

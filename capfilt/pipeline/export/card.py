@@ -2,7 +2,6 @@
 
 import json
 
-from capfilt.pipeline.audited import ErrorRate
 from capfilt.pipeline.summary import Summary
 from capfilt.records import EDITED
 from capfilt.settings.captioning import CandidateSettings, CaptionSettings
@@ -57,34 +56,11 @@ def dataset_card(
         "## Counts",
         "| | |\n|---|---:|\n" + "\n".join(f"| {name} | {n:,} |" for name, n in counts.items()),
         # The figure is of the selection, which a mixed folder does not hold.
-        audit_section(summary.error_rate) if summary.error_rate and not outdated else "",
+        f"## Measured error rate\n\n{summary.audit_statement}"
+        if summary.audit_statement and not outdated
+        else "",
         "## Models and settings",
         # Indented JSON has no line that could end the block, whatever a prompt or path holds.
         f"```json\n{json.dumps({'models': summary.models, 'settings': settings}, indent=2)}\n```",
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
-
-
-def audit_section(measured: ErrorRate) -> str:
-    sample = (
-        f"A uniformly random sample of {measured.sampled:,} was marked in `capfilt review`, and "
-        f"{measured.sampled_wrong:,} of those as wrong."
-    )
-    corrected = (
-        f"{measured.sampled_corrected:,} of the sample have since been corrected. They no longer "
-        "count as errors themselves, but still stand for the pairs that were not looked at."
-    )
-    earlier = (
-        f"{measured.marked_before:,} pairs have marks from an earlier audit, and count only for "
-        "themselves."
-    )
-    is_exact = measured.low == measured.high
-    sentences = [
-        f"**Wrong: {measured}** of the {measured.pairs:,} kept image-text pairs.",
-        sample if measured.sampled else "",
-        corrected if measured.sampled_corrected and not is_exact else "",
-        earlier if measured.marked_before else "",
-        "That leaves no sampling error." if is_exact else "The interval is for sampling alone.",
-        "What is wrong is the judgement of whoever marked the pairs.",
-    ]
-    return "## Measured error rate\n\n" + " ".join(filter(None, sentences))

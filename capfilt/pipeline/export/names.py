@@ -95,9 +95,7 @@ def wanted_names(
     for (position, key, picture), texts in groupby(rows, lambda row: tuple(row.values())):
         image_id = f"{shard.stem}_{position:06d}"
         ids = (
-            [image_id]
-            if options.one_per_image
-            else [f"{image_id}_{n}" for n, _ in enumerate(texts)]
+            [image_id] if options.is_by_image else [f"{image_id}_{n}" for n, _ in enumerate(texts)]
         )
         given = (
             NetEffect(corrections.of(picture, key, shard.name)).names if picture in renamed else ()

@@ -75,9 +75,7 @@ def make_packs(
     for selected in selection:
         receipt, start = selected.receipt, 0
         count = (
-            receipt["samples_kept"]
-            if settings.one_per_image
-            else sum(receipt["texts_kept"].values())
+            receipt["samples_kept"] if settings.is_by_image else sum(receipt["texts_kept"].values())
         )
         while start < count:
             number, room = selected.shard.index, count
@@ -94,6 +92,8 @@ def make_packs(
     }
     if settings.keep_alpha:  # Only altering a picture counts, not copying it.
         del manner["keep_alpha"]
+    if not settings.template:  # So the packs of earlier releases keep their ids.
+        del manner["template"]
     del manner["keep_names"]  # The names themselves are in the slices.
     shared = fingerprint(manner)
     return [

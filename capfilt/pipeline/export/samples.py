@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby, islice, zip_longest
+from itertools import chain, groupby, islice, zip_longest
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,19 +14,23 @@ from capfilt.pipeline.export.packs import Pack, Slice
 from capfilt.readers.reading import read_shard
 from capfilt.records import (
     EDITED,
+    HUMAN,
     SOURCES,
     SYNTHETIC,
-    CleanSample,
-    KeptSample,
+    WEB,
     Sample,
-    ScoredText,
     Shard,
 )
+from capfilt.rules.apply_corrections import NetEffect
+from capfilt.rules.corrections import Corrections, wording
 from capfilt.rules.reasons import REPLACED
 from capfilt.settings.exporting import ExportSettings
 from capfilt.settings.pictures import EMBEDDING, EMBEDDINGS
+from capfilt.store.corrections import read_corrections
 from capfilt.store.decisions import Selected
 from capfilt.store.run import Run
+from capfilt.writers.samples import CleanSample, KeptSample, ScoredText
+from capfilt.writers.template import Template
 from capfilt.writers.trigger import with_trigger
 
 Rows = list[dict[str, Any]]
@@ -61,10 +65,7 @@ def planned_samples(run: Run, pack: Pack, options: ExportSettings) -> Iterator[K
     """The samples of an output shard, from the decisions alone."""
     for piece in pack.slices:
         shard, names = piece.of.shard, iter(piece.names)
-        vectors = embeddings(run, shard, options)
-        samples = (
-            s for rows in by_sample(run, piece.of) for s in kept(rows, shard, options, vectors)
-        )
+        samples = chain.from_iterable(map(Keeper(run, shard, options), by_sample(run, piece.of)))
         for sample in islice(samples, piece.start, piece.stop):
             yield replace(sample, name=next(names)) if piece.names else sample
 
@@ -77,13 +78,13 @@ def clean_samples(
     # A trial may stop before the damage that it would have salvaged.
     salvage = bool(selected.receipt["salvaged"] or shard.limit)
     reading = replace(selected.scored_by.reading, salvage=salvage)
-    vectors = embeddings(run, shard, options)
+    kept = Keeper(run, shard, options)
     for sample, rows in zip_longest(read_shard(shard, reading), by_sample(run, selected)):
         if sample is None or rows is None or not is_same(sample, rows):
             raise ChangedInput(
                 "it has changed since it was scored; `capfilt run` will score it again"
             )
-        outputs, image, suffix = kept(rows, shard, options, vectors), None, ""
+        outputs, image, suffix = kept(rows), None, ""
         if outputs and with_images and sample.image:
             image, suffix = images.for_export(
                 sample.image, jpeg_only=options.reencode, keep_alpha=options.keep_alpha
@@ -92,30 +93,63 @@ def clean_samples(
             yield CleanSample(**vars(output), source=sample, image=image, suffix=suffix)
 
 
-def kept(rows: Rows, shard: Shard, options: ExportSettings, vectors: Vectors) -> list[KeptSample]:
-    """The output samples that one image's rows of decisions give."""
-    first, texts = rows[0], list(kept_in_order(rows))
-    image_id = f"{shard.stem}_{first['position']:06d}"
-    groups = {f"{image_id}_{number}": [row] for number, row in enumerate(texts)}
-    if texts and options.one_per_image:
-        texts.sort(key=lambda row: (PRECEDENCE.index(row["source"]), -(row["itm"] or 0)))
-        groups = {image_id: texts}
-    return [
-        KeptSample(
+class Keeper:
+    """Makes output samples of one shard's decisions."""
+
+    def __init__(self, run: Run, shard: Shard, options: ExportSettings) -> None:
+        self.shard, self.options = shard, options
+        self.vectors = embeddings(run, shard, options)
+        self.template = Template(options.template, options.trigger)
+        self.corrections = read_corrections(run.root) if options.template else Corrections()
+
+    def __call__(self, rows: Rows) -> list[KeptSample]:
+        """Return the output samples that one image's rows give."""
+        texts = list(kept_in_order(rows))
+        image_id = f"{self.shard.stem}_{rows[0]['position']:06d}"
+        if texts and self.options.is_by_image:
+            texts.sort(key=lambda row: (PRECEDENCE.index(row["source"]), -(row["itm"] or 0)))
+            return [self.sample(image_id, image_id, texts, rows)]
+        return [
+            self.sample(f"{image_id}_{n}", image_id, [row], rows) for n, row in enumerate(texts)
+        ]
+
+    def sample(self, id: str, image_id: str, kept: Rows, rows: Rows) -> KeptSample:
+        trigger, first = self.options.trigger, rows[0]
+        texts = [ScoredText(with_trigger(r["text"], trigger), r["source"], r["itm"]) for r in kept]
+        main, decided = texts[0], kept[0]["text"]
+        if self.template.form:
+            # It counts as a person's if they wrote any of it, and else as a model's if one did.
+            main = min(texts, key=lambda text: (text.source != EDITED, text.source != SYNTHETIC))
+            main = main._replace(text=self.composed(rows))
+            decided = self.template.bare(main.text)
+        return KeptSample(
             id=id,
             image_id=image_id,
-            shard=shard.name,
+            shard=self.shard.name,
             **{name: first[name] for name in ("key", "position", "checksum", "width", "height")},
-            texts=tuple(
-                ScoredText(with_trigger(row["text"], options.trigger), row["source"], row["itm"])
-                for row in group
-            ),
-            decided_text=group[0]["text"],
+            texts=tuple(texts),
+            main=main,
+            decided_text=decided,
             name=None,
-            embedding=vectors.get(first["position"]),
+            embedding=self.vectors.get(first["position"]),
         )
-        for id, group in groups.items()
-    ]
+
+    def composed(self, rows: Rows) -> str:
+        """An edit fills the field of the text that it replaced. A `write` is the whole text."""
+        kept = list(kept_in_order(rows))
+        lines = self.corrections.of(rows[0]["checksum"], rows[0]["key"], self.shard.name)
+        said = NetEffect(lines).kept
+        if any(line.action == "write" for line in said.values()):
+            return self.template.around(", ".join(row["text"] for row in kept))
+        sources = {wording(row["text"]): row["source"] for row in rows}
+        own: list[str] = []
+        captions: list[str] = []
+        for row in kept:
+            source = row["source"]
+            if source == EDITED and (line := said.get(wording(row["text"]))):
+                source = line.source or sources.get(wording(line.replaces))
+            (own if source in (WEB, HUMAN) else captions).append(row["text"])
+        return self.template.filled(own, captions)
 
 
 def kept_in_order(rows: Rows) -> Iterator[dict[str, Any]]:
