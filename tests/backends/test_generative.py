@@ -1,6 +1,7 @@
 import json
 import shutil
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
@@ -10,6 +11,7 @@ import transformers
 import capfilt
 from capfilt import Captioner, UsageError
 from capfilt.backends import answers
+from capfilt.backends.transformers import speedups
 from capfilt.backends.transformers.generative import GenerativeCaptioner
 from capfilt.speed import profile
 from tests import helpers
@@ -261,3 +263,11 @@ def test_eval_and_bench(family, data, uncut, cli, monkeypatch):
     outcome = cli("bench", data, *options, "--filter", family("clip"), "--samples=4")
     assert (outcome.status, "images a second" in outcome.out) == (0, True), outcome.err
     assert "times as fast" not in outcome.out
+
+
+def test_packing_the_heads_changes_no_result():
+    layer, generator = SimpleNamespace(num_key_value_groups=3), torch.Generator().manual_seed(0)
+    shapes = (2, 6, 1, 8), (2, 2, 5, 8), (2, 2, 5, 8)
+    tensors = [torch.randn(shape, generator=generator) for shape in shapes]
+    packed, _ = speedups.attention_with_packed_heads(layer, *tensors, None)
+    torch.testing.assert_close(packed, speedups.sdpa_attention_forward(layer, *tensors, None)[0])

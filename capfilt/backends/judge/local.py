@@ -13,8 +13,8 @@ from capfilt.backends.base import MARGIN, Batch, ScoreBackend, Scores
 from capfilt.backends.judge.question import OPENING, question
 from capfilt.backends.runtime import Runtime, require_finite
 from capfilt.backends.transformers.chat import Chat
-from capfilt.backends.transformers.generative import encode_images_once
 from capfilt.backends.transformers.saved_model import SavedModel
+from capfilt.backends.transformers.speedups import speed_up_generating
 from capfilt.errors import UsageError
 from capfilt.io import images
 from capfilt.records import Text
@@ -27,18 +27,15 @@ class LocalJudge(ScoreBackend):
         self, saved: SavedModel, processor: Any, calibration: tuple[float, float], runtime: Runtime
     ) -> None:
         """`calibration` is the log-odds at which the margin is 0, and the margin's slope."""
-        self.chat, self.calibration, self.runtime = (
-            Chat(processor, tiles=False),
-            calibration,
-            runtime,
-        )
+        self.chat = Chat(processor, tiles=False)
+        self.calibration, self.runtime = calibration, runtime
         # Each question of a pass holds a copy of the picture's keys and values.
         self.passes = runtime.with_small_batches()
         self.views = [self.prepare]
         self.yes, self.no = self.tokens_for("Yes"), self.tokens_for("No")
         if not (self.yes and self.no):
             raise UsageError(f"{saved.name} can't judge: it has no tokens for Yes and No")
-        self.model = saved.load(runtime, encode_images_once)
+        self.model = saved.load(runtime, speed_up_generating)
         # What all questions share: the template's start, the picture and the opening.
         before, _, _ = self.chat.render(OPENING).rpartition(OPENING)
         self.prefix = before + OPENING

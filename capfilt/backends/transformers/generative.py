@@ -9,7 +9,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 from transformers import LogitsProcessorList
-from transformers.modeling_outputs import BaseModelOutput
 
 from capfilt.backends.answers import from_assistant
 from capfilt.backends.base import LOG_PROBABILITY, Batch, CaptionBackend
@@ -18,6 +17,7 @@ from capfilt.backends.runtime import Runtime
 from capfilt.backends.sampling import sampling_noise
 from capfilt.backends.transformers.chat import Chat
 from capfilt.backends.transformers.saved_model import SavedModel
+from capfilt.backends.transformers.speedups import speed_up_generating
 from capfilt.backends.transformers.token_chooser import TokenChooser
 from capfilt.errors import CapfiltError
 from capfilt.io import images
@@ -29,20 +29,6 @@ SORTED_BATCHES = 4
 # `generate` writes several captions from one encoding of an image only when it samples. The chooser
 # leaves it a single token to sample from.
 REPEATING = {"do_sample": True, "temperature": 1.0}
-
-
-def encode_images_once(model: Any) -> None:
-    """Stop GIT from encoding an image again for each caption. For other models, `generate` encodes
-    the image before it repeats it."""
-    if model.config.model_type != "git":
-        return
-    encode = model.git.image_encoder.forward
-
-    def once(pixels: Tensor, **options: Any) -> Any:
-        distinct, places = pixels.unique_consecutive(dim=0, return_inverse=True)
-        return BaseModelOutput(encode(distinct, **options).last_hidden_state[places])
-
-    model.git.image_encoder.forward = once
 
 
 class GenerativeCaptioner(CaptionBackend):
@@ -58,7 +44,7 @@ class GenerativeCaptioner(CaptionBackend):
             self.model_runtime.settings.batch_size or SORTED_BATCHES * self.model_runtime.batch_size
         )
         self.runtime = replace(self.model_runtime, batch_size=window)
-        self.model = saved.load(self.runtime, encode_images_once)
+        self.model = saved.load(self.runtime, speed_up_generating)
         self.views = [self.prepare]
         self.chat = Chat(processor, tiles=not runtime.settings.fast)
         self.tokenizer = tokenizer = self.processor.tokenizer
