@@ -1,7 +1,7 @@
 """Makes output samples from the decisions, and joins them with the input."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, groupby, islice, zip_longest
 from typing import Any
 
@@ -65,7 +65,7 @@ def planned_samples(run: Run, pack: Pack, options: ExportSettings) -> Iterator[K
     """The samples of an output shard, from the decisions alone."""
     for piece in pack.slices:
         shard, names = piece.of.shard, iter(piece.names)
-        samples = chain.from_iterable(map(Keeper(run, shard, options), by_sample(run, piece.of)))
+        samples = chain.from_iterable(map(Keeper.of(run, shard, options), by_sample(run, piece.of)))
         for sample in islice(samples, piece.start, piece.stop):
             yield replace(sample, name=next(names)) if piece.names else sample
 
@@ -78,7 +78,7 @@ def clean_samples(
     # A trial may stop before the damage that it would have salvaged.
     salvage = bool(selected.receipt["salvaged"] or shard.limit)
     reading = replace(selected.scored_by.reading, salvage=salvage)
-    kept = Keeper(run, shard, options)
+    kept = Keeper.of(run, shard, options)
     for sample, rows in zip_longest(read_shard(shard, reading), by_sample(run, selected)):
         if sample is None or rows is None or not is_same(sample, rows):
             raise ChangedInput(
@@ -93,14 +93,23 @@ def clean_samples(
             yield CleanSample(**vars(output), source=sample, image=image, suffix=suffix)
 
 
+@dataclass(frozen=True)
 class Keeper:
     """Makes output samples of one shard's decisions."""
 
-    def __init__(self, run: Run, shard: Shard, options: ExportSettings) -> None:
-        self.shard, self.options = shard, options
-        self.vectors = embeddings(run, shard, options)
-        self.template = Template(options.template, options.trigger)
-        self.corrections = read_corrections(run.root) if options.template else Corrections()
+    shard: Shard
+    options: ExportSettings
+    corrections: Corrections
+    vectors: Vectors = field(default_factory=dict)
+
+    @staticmethod
+    def of(run: Run, shard: Shard, options: ExportSettings) -> "Keeper":
+        corrections = read_corrections(run.root) if options.template else Corrections()
+        return Keeper(shard, options, corrections, embeddings(run, shard, options))
+
+    @property
+    def template(self) -> Template:
+        return Template(self.options.template, self.options.trigger)
 
     def __call__(self, rows: Rows) -> list[KeptSample]:
         """Return the output samples that one image's rows give."""
