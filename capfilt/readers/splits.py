@@ -8,6 +8,7 @@ that of a folder test/ above the whole input, means nothing.
 import os
 import re
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from capfilt.records import Shard
@@ -76,7 +77,8 @@ class Splits:
 
 def telling(paths: set[Names], declared: set[str]) -> dict[Names, str]:
     """Return the split that each path names after what all share, if those are several."""
-    shared = len(os.path.commonprefix([path for path in paths if path]))
+    steps = zip(*filter(None, paths), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, steps)))
     found = {path: path[shared] for path in paths if path[shared:]}
     names = set(found.values())
     are_splits = any(WORD.search(name) or name in declared for name in names)
