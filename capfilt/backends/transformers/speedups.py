@@ -1,4 +1,4 @@
-"""Makes a loaded model of transformers cheaper to run. Its results stay the same, but for rounding."""
+"""Makes a loaded model cheaper to run. Its results stay the same, but for rounding."""
 
 import math
 from typing import Any
