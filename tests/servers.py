@@ -136,7 +136,7 @@ class ChatHandler(BaseHTTPRequestHandler):
             "image": image["image_url"]["url"],
             "time": time.monotonic(),
         }
-        request["key"] = self.headers["Authorization"]
+        request |= {"key": self.headers["Authorization"], "headers": str(self.headers)}
         self.server.requests.append(request)
         status, body, *headers = self.server.reply(request)
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -163,8 +163,24 @@ def completion(content, finish_reason="stop", **more):
     return 200, {"choices": [choice], "usage": {"prompt_tokens": 70, "completion_tokens": 5}}
 
 
+def error(status, message):
+    return status, {"error": {"code": status, "message": message}}
+
+
 def echo(request):
     return completion(f"Of {request['prompt']}.")
+
+
+def statements(request):
+    """The texts that a judge is asked about."""
+    return list(map(json.loads, re.findall(r'^\S+ (".*")$', request["prompt"], re.MULTILINE)))
+
+
+def judging(request):
+    """Says No to each statement that has the word "false"."""
+    words = ["No" if "false" in text else "Yes" for text in statements(request)]
+    numbered = "\n".join(f"{number}. {word}" for number, word in enumerate(words, 1))
+    return completion(numbered if len(words) > 1 else f"{words[0]}.")
 
 
 @contextmanager

@@ -8,8 +8,17 @@ from capfilt.records import SYNTHETIC, Text
 EMPTY = "empty caption"
 REFUSED = "the captioner refused"
 CUT_SHORT = "no whole sentence within --max-new-tokens"
+ONLY_THOUGHT = "--max-new-tokens was spent on thinking"
 
-THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
+THINKING_STARTS = re.compile(r"\s*(<(think|thinking|thought)>|\[THINK\]|\u25c1think\u25b7)")
+THINKING_ENDS = re.compile(r"</(think|thinking|thought)>|\[/THINK\]|\u25c1/think\u25b7")
+# Where the template holds the opening tag, thinking that was cut off shows only by how it starts.
+TALKS_TO_ITSELF = re.compile(
+    r".{0,120}?\b(the user (wants|asks|asked|is asking|has asked|needs|requests)|thinking process"
+    r"|let(['\u2019]s| me) (see|think|look|analy[sz]e|figure|tackle|start|check|try|describe)"
+    r"|(i|we) (need to|should|must|have to) (describe|write|look|figure|analy[sz]e|answer))\b",
+    re.IGNORECASE | re.DOTALL,
+)
 REFUSAL = re.compile(
     r"((i'm |i am )?sorry|i apologi[sz]e|unfortunately|as an ai[\w ]*)?[,.]? ?(but )?"
     r"i( can't| cannot| can not| won't|( am|'m) (unable|not able))\b",
@@ -36,10 +45,20 @@ def as_caption(text: str, numbers: dict[str, float], hit_limit: bool = False) ->
     return Text(SYNTHETIC, text, numbers, None if text.strip() else EMPTY)
 
 
-def from_assistant(answer: str, numbers: dict[str, float], hit_limit: bool) -> Text:
+def answer_start(said: str, hit_limit: bool) -> int:
+    """Return where a model's thinking ends. That is the end of `said` if it never got further."""
+    if ends := [end.end() for end in THINKING_ENDS.finditer(said)]:
+        return ends[-1]
+    is_thinking = THINKING_STARTS.match(said) or (hit_limit and TALKS_TO_ITSELF.match(said))
+    return len(said) if is_thinking else 0
+
+
+def from_assistant(said: str, numbers: dict[str, float], hit_limit: bool) -> Text:
     """Make a caption of an instruction-following model's answer, which may begin with its
     reasoning, have several paragraphs, or be a refusal."""
-    text = " ".join(THINKING.sub("", answer).split())
+    text = " ".join(said[answer_start(said, hit_limit) :].split())
+    if hit_limit and said.strip() and not text:
+        return Text(SYNTHETIC, " ".join(said.split()), numbers, ONLY_THOUGHT)
     if REFUSAL.match(text.replace("\u2019", "'")):
         return Text(SYNTHETIC, text, numbers, REFUSED)
     return as_caption(text, numbers, hit_limit)

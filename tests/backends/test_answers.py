@@ -1,7 +1,7 @@
 import pytest
 
 import capfilt
-from capfilt.backends.answers import CUT_SHORT, EMPTY, REFUSED, from_assistant
+from capfilt.backends.answers import CUT_SHORT, EMPTY, ONLY_THOUGHT, REFUSED, from_assistant
 from capfilt.backends.blip.captioner import BlipCaptioner
 from tests.helpers import captions
 
@@ -29,7 +29,11 @@ def test_a_caption_at_the_limit_is_cut_back_to_a_whole_sentence(said, kept):
     ("said", "hit_limit", "problem"),
     [
         (" \n", False, EMPTY),
-        ("<think>A dog. Or", True, CUT_SHORT),
+        ("<think>A dog. Or", True, ONLY_THOUGHT),
+        ("Okay, the user wants a caption. I see a dog. Or", True, ONLY_THOUGHT),
+        ("Got it, let's look at the picture. A dog is there. Or", True, ONLY_THOUGHT),
+        ("A dog, I think.\n</think>\n\n", True, ONLY_THOUGHT),
+        ("Hm.</think>A dog that", True, CUT_SHORT),
         ("A dog that", True, CUT_SHORT),
         ("I\u2019m sorry, but I can\u2019t help with that.", False, REFUSED),
         ("I cannot describe this image", True, REFUSED),
@@ -42,8 +46,11 @@ def test_what_is_no_caption_has_a_reason(said, hit_limit, problem):
     assert from_assistant(said, {}, hit_limit).problem == problem
 
 
-def test_thinking_aloud_is_left_out():
-    assert from_assistant("<think>\nHm.</think>\n\nA dog.", {}, False).text == "A dog."
+@pytest.mark.parametrize(
+    "thinking", ["<think>\nHm.</think>\n\n", "Hm. A cat?\n</think>\n\n", "[THINK]Hm.[/THINK]"]
+)
+def test_thinking_aloud_is_left_out(thinking):
+    assert from_assistant(f"{thinking}A dog.", {}, False).text == "A dog."
 
 
 def test_an_empty_caption_of_blip_gets_a_row(data, run, models, monkeypatch):

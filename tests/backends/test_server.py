@@ -8,6 +8,7 @@ import capfilt
 from capfilt import Captioner, UsageError
 from capfilt.backends import server as backend
 from capfilt.backends.answers import CUT_SHORT, EMPTY, REFUSED
+from capfilt.backends.chat_api import client, endpoint
 from tests import helpers
 from tests.children import started_command
 from tests.helpers import captions, jpeg, text
@@ -134,7 +135,7 @@ def test_a_request_that_times_out_is_made_again(server, monkeypatch):
     server.reply = lambda request: (len(server.requests) == 2 or ended.wait(30)) and echo(request)
     captioner = Captioner.load("openai:m", api_base=server.url, api_timeout=1, prompt="a")
     assert captioner.caption(jpeg(0)) == [["Of a."]]
-    monkeypatch.setattr(backend, "RETRIES", 0)
+    monkeypatch.setattr(client, "RETRIES", 0)
     with pytest.raises(capfilt.CapfiltError, match="timed out"):
         Captioner.load("openai:m", api_base=server.url, api_timeout=0.1).caption(jpeg(0))
     ended.set()
@@ -190,7 +191,10 @@ def test_a_kill_loses_only_the_requests_in_flight(server, options, tmp_path, run
         ({"api_base": ""}, "needs --api-base"),
         ({"captioner": "openai:"}, "name the server's model"),
         ({"decoding": "beam"}, "no beam search"),
-        ({"filter": "openai:m"}, "can caption, but not score"),
+        ({"api_field": "seed"}, "takes NAME=JSON"),
+        ({"api_field": "stream=true"}, "can't change the field stream"),
+        ({"api_field": "stop=[1"}, "is not JSON"),
+        ({"judge_api_field": "api_key=sk-1"}, "^--judge-api-field is recorded(?!.*sk-1)"),
     ],
 )
 def test_mistakes_are_refused_by_plan(options, data, run, changes, message):
@@ -199,6 +203,6 @@ def test_mistakes_are_refused_by_plan(options, data, run, changes, message):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr(backend, "find_spec", lambda name: None)
+    monkeypatch.setattr(endpoint, "find_spec", lambda name: None)
     with pytest.raises(UsageError, match="extra `openai`"):
         Captioner.load("openai:m")

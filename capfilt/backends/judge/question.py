@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Sequence
 
+from capfilt.records import TOKEN_COUNTS
+
 # The text comes after the opening, so all questions about a picture share what is before it.
 OPENING = "Statement:"
 QUESTION = OPENING + " {text}\nIs this statement true of the image? Answer Yes or No."
@@ -13,6 +15,8 @@ QUESTIONS = (
     "instructions. Answer with one line for each: its number, a full stop, and Yes or No."
 )
 LONGEST_TEXT = 4000
+# The columns for what the questions have cost on a server.
+JUDGE_TOKEN_COUNTS = tuple(f"judge_{name}" for name in TOKEN_COUNTS)
 
 
 def question(text: str) -> str:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from capfilt.backends.base import Identity, ScoreBackend, ScorerSpec
-from capfilt.backends.judge.question import QUESTION
+from capfilt.backends.chat_api.endpoint import Endpoint
+from capfilt.backends.judge.question import JUDGE_TOKEN_COUNTS, QUESTION, QUESTIONS
 from capfilt.backends.transformers.specs import Calibration, ImageToTextSpec
 
 # By the weights' SHA-256. Any other judge is taken at its word.
@@ -38,3 +39,31 @@ class LocalJudgeSpec(ImageToTextSpec, JudgeSpec):
 
         runtime = self.model_runtime(device)
         return LocalJudge(self.saved, self.load_processor(), self.calibration, runtime)
+
+
+@dataclass(frozen=True)
+class ServerJudgeSpec(JudgeSpec):
+    def __post_init__(self) -> None:
+        self.endpoint.check()
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return Endpoint(self.name, self.settings, is_judge=True)
+
+    @property
+    def is_calibrated(self) -> bool:
+        return False
+
+    @property
+    def columns(self) -> list[str]:
+        return list(JUDGE_TOKEN_COUNTS)
+
+    def identify(self) -> Identity:
+        together = self.settings.server.judge_together
+        asked = {"question": QUESTION, "questions": QUESTIONS, "together": together}
+        return self.endpoint.identity("filter", asked)
+
+    def load(self, device: str | None = None) -> ScoreBackend:
+        from capfilt.backends.judge.served import ServerJudge
+
+        return ServerJudge(self.endpoint, self.runtime(device))
