@@ -64,6 +64,8 @@ def show_summary(summary: Summary) -> None:
 
     shown = table("", "", "", numbers=[1, 2])
     row("samples read", summary.samples_read)
+    if summary.samples_without_text:
+        row("  of which had no web text", summary.samples_without_text, summary.samples_read)
     row("samples kept", summary.samples_kept, summary.samples_read)
     for reason, count in summary.samples_dropped.items():
         row(f"dropped: {reason}", count, summary.samples_read)
@@ -85,9 +87,8 @@ def show_summary(summary: Summary) -> None:
         if count:
             row(name, count, summary.shards)
     out.print(shown)
-    if measured := summary.error_rate:
-        marked = measured.sampled + measured.marked_before
-        out.print(f"Wrong pairs: {measured}, measured on {marked:,}.", soft_wrap=True)
+    if summary.audit_statement:
+        out.print(summary.audit_statement, soft_wrap=True)
     show_failures(summary.shards_failed)
 
 

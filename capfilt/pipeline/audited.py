@@ -1,43 +1,41 @@
-"""The audit's random sample of the kept pairs, and the error rate that its marks give.
+"""Draws the audit's random sample, and states the error rate that its marks give.
 
-A hash gives every pair a place in a line. The sample is the start of that line, up to the first
-pair that has no mark, so it is uniform whatever the rules now keep (docs/review.md).
+A sample is of one version of the output, and so is its figure. Neither follows a later change.
 """
 
-import hashlib
-import heapq
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from random import Random
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from capfilt.records import fingerprint
-from capfilt.rules.corrected import uncorrected
-from capfilt.rules.corrections import Corrections
 from capfilt.rules.intervals import CONFIDENCE, unseen_wrong
-from capfilt.store.audit import Audit, Mark, Pair
-from capfilt.store.run import Run
+from capfilt.store.audit import Audit, Kept, Mark, RandomSample
 
-# How many of the next pairs are told, so that their pictures can be loaded in time.
-LOOKAHEAD = 4
+MOST_DRAWN = 1000
+# Stands in for a size that was not recorded. A larger output only gets a wider interval.
+COUNTLESS = 10**9
 
 
 @dataclass(frozen=True)
 class ErrorRate:
     rate: float
-    """The share of the kept pairs that is wrong, as estimated."""
+    """The share of wrong pairs among those that were marked."""
     low: float
     high: float
     confidence: float
-    pairs: int
-    """All that are kept."""
     sampled: int
     sampled_wrong: int
-    sampled_corrected: int
-    """Those of the sample that a correction has since removed."""
-    marked_before: int
-    """Kept pairs whose marks are from an earlier audit. They stand only for themselves."""
+    skipped: int
+    """Those of the sample that have no mark. The interval allows for any of them being wrong."""
+    version: str | None
+    """Of the output that was sampled. `pairs` is that version's size, and `date` the audit's."""
+    pairs: int | None
+    date: str | None
 
     def __str__(self) -> str:
         if self.low == self.high:
@@ -46,132 +44,120 @@ class ErrorRate:
             f"{self.rate:.1%} ({self.confidence:.0%} interval: {self.low:.1%} to {self.high:.1%})"
         )
 
-    @property
-    def statement(self) -> str:
-        """The figure in plain sentences, for the terminal, the report and the dataset card."""
-        return (
-            f"Wrong pairs: {self} of the {self.pairs:,} that are kept. In a random sample of "
-            f"{self.sampled:,}, {self.sampled_wrong:,} were marked wrong."
-        )
-
-
-class Placed(NamedTuple):
-    """A kept pair."""
-
-    place: bytes
-    shard: str
-    position: int
-    checksum: str
-    text: str
-
-
-@dataclass(frozen=True)
-class Findings:
-    """All that the audit needs of one shard."""
-
-    kept: int
-    marked: list[tuple[bytes, Mark]]
-    """Each kept pair that has a mark, with its place."""
-    unmarked: list[Placed]
-    """The first few in line."""
-    corrected: list[tuple[bytes, Mark]]
-    """The marked pairs that a correction has removed."""
-    corrected_unseen: int
-    """How many others corrections have removed."""
-
-
-def fresh_order(run: Run, corrections: Corrections) -> str:
-    """No one can draw again until the figure pleases: only another output gets another order.
-    A filter that was fitted to the marks gives other scores, and so is measured on new pairs."""
-    return fingerprint(scores_name(run), corrections.standing_digest)
-
-
-def present_order(run: Run, audit: Audit, corrections: Corrections) -> str:
-    return audit.orders.get(scores_name(run)) or fresh_order(run, corrections)
-
-
-def scores_name(run: Run) -> str:
-    return run.scores.fingerprint if run.scores else ""
-
-
-def place(order: str, shard: str, position: int, text: str) -> bytes:
-    return hashlib.blake2b(f"{order}\0{shard}\0{position}\0{text}".encode(), digest_size=8).digest()
-
-
-def kept_pairs(decisions: pa.Table) -> list[tuple[int, str, str]]:
-    kept = decisions.select(["position", "checksum", "text"]).filter(decisions["kept"])
-    return list(zip(*(column.to_pylist() for column in kept.columns), strict=True))
-
-
-def examine(shard: str, decisions: pa.Table, marks: Mapping[Pair, Mark], order: str) -> Findings:
-    """`decisions` have the corrections laid over them."""
-    kept, marked, unmarked = kept_pairs(decisions), [], []
-    for position, checksum, text in kept:
-        at = place(order, shard, position, text)
-        if mark := marks.get((checksum, text)):
-            marked.append((at, mark))
+    def statement(self, is_current: bool) -> str:
+        """The figure in plain sentences, and which version of the output it is of."""
+        pairs = f"{self.pairs or 0:,} pairs"
+        audited = f"version {self.version}, audited on {self.date}"
+        if is_current:
+            found = f"Wrong pairs: {self} of this output's {pairs} ({audited})."
+        elif self.version:
+            found = (
+                "This output has changed since its audit, and is not measured as it is now. "
+                f"Wrong pairs in the earlier one: {self} of {pairs} ({audited})."
+            )
         else:
-            unmarked.append((at, shard, position, checksum, text))
-    by_rules = uncorrected(decisions)
-    removed = set() if by_rules is decisions else set(kept_pairs(by_rules)).difference(kept)
-    # What only a correction kept is no pair of the rules', but a later one may have removed it.
-    by_hand = (m for m in marks.values() if m.by_hand and m.shard == shard)
-    removed |= {(mark.position, *mark.pair) for mark in by_hand}.difference(kept)
-    corrected = [
-        (place(order, shard, position, text), marks[checksum, text])
-        for position, checksum, text in removed
-        if (checksum, text) in marks
-    ]
-    first = [Placed(*pair) for pair in heapq.nsmallest(LOOKAHEAD, unmarked)]
-    return Findings(len(kept), marked, first, corrected, len(removed) - len(corrected))
+            found = (
+                "This output may have changed since its audit, which did not record a version. "
+                f"Wrong pairs at that time: {self}."
+            )
+        sample = "all" if self.sampled == self.pairs else "a random sample of"
+        skipped = f" and {self.skipped:,} skipped" if self.skipped else ""
+        marked = f"{self.sampled_wrong:,} marked wrong{skipped}"
+        return f"{found} Looked at: {sample} {self.sampled:,}, with {marked}."
 
 
-def next_in_line(shards: Iterable[Findings]) -> list[Placed]:
-    return heapq.nsmallest(LOOKAHEAD, (pair for shard in shards for pair in shard.unmarked))
+class Contents(NamedTuple):
+    """What one shard gives to the output."""
+
+    pairs: int
+    digest: str
+
+    @staticmethod
+    def of(decisions: pa.Table) -> "Contents":
+        kept = decisions.select(["checksum", "text"]).filter(decisions["kept"])
+        return Contents(len(kept), fingerprint(kept.to_pydict()))
 
 
-def error_rate(shards: list[Findings], order: str) -> ErrorRate | None:
-    """None if the marks say nothing of the pairs that have none.
+def version_of(shards: Sequence[Contents]) -> str:
+    """It changes with any kept pair, and with nothing else: not with a rule that drops none."""
+    return fingerprint([shard.digest for shard in shards if shard.pairs])[:12]
 
-    Marked pairs that are kept count as what they are. The others are estimated from the sample.
-    A pair stays in the sample after it has been corrected: mending the ten wrong ones among a
-    hundred has not mended those that they stand for.
+
+def draw(shards: Sequence[Contents], decisions: Callable[[int], pa.Table]) -> RandomSample:
+    """`decisions` gives the table of the n-th shard.
+
+    The version is the seed. So no one can draw again until the figure pleases, and the sample of
+    a corrected output does not favour the pairs that were corrected.
     """
-    waiting = next_in_line(shards)
+    version, starts = version_of(shards), np.cumsum([0, *(shard.pairs for shard in shards)])
+    pairs = int(starts[-1])
+    numbers = np.array(Random(version).sample(range(pairs), min(pairs, MOST_DRAWN)), int)
+    shard_of, found = np.searchsorted(starts, numbers, "right") - 1, dict[int, Kept]()
+    for shard in np.unique(shard_of).tolist():
+        table, wanted = decisions(shard), numbers[shard_of == shard]
+        rows = table.take(np.flatnonzero(table["kept"].to_numpy())[wanted - starts[shard]])
+        found |= dict(zip(wanted, map(Kept.of, rows.to_pylist()), strict=True))
+    today = datetime.now(UTC).date().isoformat()
+    return RandomSample(version, pairs, today, 0, [found[number] for number in numbers])
 
-    def sampled(marks: Iterable[tuple[bytes, Mark]]) -> list[Mark]:
-        reached = (mark for at, mark in marks if not waiting or at < waiting[0].place)
-        return [mark for mark in reached if mark.order == order]
 
-    marked = [mark for shard in shards for mark in shard.marked]
-    earlier = [mark for _, mark in marked if mark.order != order]
-    present, gone = sampled(marked), sampled(mark for shard in shards for mark in shard.corrected)
-    sample, pairs = present + gone, sum(shard.kept for shard in shards)
-    unseen, known = pairs - len(earlier) - len(present), wrong(earlier + present)
-    if not pairs or (unseen and not sample):
+def take_up(audit: Audit, sample: RandomSample) -> None:
+    """Make it the sample that is being marked. One of the same version goes on where it ended."""
+    if earlier := next((one for one in audit.samples if one.version == sample.version), None):
+        sample = replace(sample, seen=earlier.seen, date=earlier.date)
+    others = (one for one in audit.samples if one.seen and one is not earlier)
+    audit.samples = [*(replace(one, drawn=one.drawn[: one.seen]) for one in others), sample]
+    advance(audit, sample.seen)
+
+
+def give_mark(audit: Audit, number: int, right: bool | None) -> None:
+    """Mark that pair of the last sample, or with None leave it without a mark."""
+    kept = audit.samples[-1].drawn[number]
+    audit.marks.pop(kept.pair, None)
+    if right is not None:
+        audit.marks[kept.pair] = Mark(**vars(kept), right=right)
+    advance(audit, number + 1)
+
+
+def advance(audit: Audit, seen: int) -> None:
+    """A pair with an earlier mark counts only once the audit has passed it. Earlier marks alone
+    would flatter an output from which the pairs marked wrong were removed."""
+    sample = audit.samples[-1]
+    sample = replace(sample, seen=max(sample.seen, seen))
+    is_finished = turn(audit, sample) == len(sample.drawn)
+    audit.samples[-1] = replace(sample, seen=len(sample.drawn)) if is_finished else sample
+
+
+def turn(audit: Audit, sample: RandomSample) -> int:
+    """The number of the next pair to mark, or the sample's size if none is left."""
+    ahead = range(sample.seen, len(sample.drawn))
+    return next((n for n in ahead if sample.drawn[n].pair not in audit.marks), len(sample.drawn))
+
+
+def error_rate(audit: Audit, sample: RandomSample) -> ErrorRate | None:
+    marks = [mark for kept in sample.drawn[: sample.seen] if (mark := audit.marks.get(kept.pair))]
+    if not marks:
         return None
-    low, high = unseen_wrong(wrong(sample), len(sample), unseen)
-    if gone and (others := sum(shard.corrected_unseen for shard in shards)):
-        # The unseen pairs have been corrected too, perhaps as thoroughly as the sample. If so,
-        # the sample that is left describes them. Each correction moves a bound by one at most.
-        least, most = unseen_wrong(wrong(present), len(present), unseen)
-        low, high = max(low - others, min(low, least)), min(high + others, max(high, most))
-    expected = min(max(unseen * wrong(sample) / len(sample), low), high) if unseen else 0
-    # Marks beyond the end of the sample estimate nothing, but their wrong pairs are certain.
-    certain = wrong([mark for _, mark in marked]) - known
-    expected, low, high = max(expected, certain), max(low, certain), max(high, certain)
+    seen, pairs = sample.seen, sample.pairs or COUNTLESS
+    wrong, skipped = sum(not mark.right for mark in marks), seen - len(marks)
+    least = wrong + unseen_wrong(wrong, seen, pairs - seen)[0]
+    most = wrong + skipped + unseen_wrong(wrong + skipped, seen, pairs - seen)[1]
+    rate = wrong / len(marks)
     return ErrorRate(
-        rate=(known + expected) / pairs,
-        low=(known + low) / pairs,
-        high=(known + high) / pairs,
+        rate=rate,
+        low=min(least / pairs, rate),
+        high=max(most / pairs, rate),
         confidence=CONFIDENCE,
-        pairs=pairs,
-        sampled=len(sample),
-        sampled_wrong=wrong(sample),
-        sampled_corrected=len(gone),
-        marked_before=len(earlier),
+        sampled=seen,
+        sampled_wrong=wrong,
+        skipped=skipped,
+        version=sample.version,
+        pairs=sample.pairs,
+        date=sample.date,
     )
 
 
-def wrong(marks: list[Mark]) -> int:
-    return sum(not mark.right for mark in marks)
+def published(audit: Audit, version: str) -> ErrorRate | None:
+    """The figure of that version of the output or, if it has none, the latest of any."""
+    rates = [rate for sample in reversed(audit.samples) if (rate := error_rate(audit, sample))]
+    return max(rates, key=lambda rate: rate.version == version, default=None)

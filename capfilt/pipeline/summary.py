@@ -6,13 +6,12 @@ from typing import Any
 
 from capfilt.errors import UsageError
 from capfilt.io.tables import read_table
-from capfilt.pipeline.audited import ErrorRate, error_rate, examine, present_order
+from capfilt.pipeline.audited import Contents, ErrorRate, published, version_of
 from capfilt.records import SYNTHETIC
 from capfilt.redaction import redacted
 from capfilt.settings.layout import SUMMARY_FILE
-from capfilt.store.audit import AUDIT, read_audit
+from capfilt.store.audit import read_audit
 from capfilt.store.claims import TOP, Claims
-from capfilt.store.corrections import read_corrections
 from capfilt.store.decisions import Selected, total
 from capfilt.store.passes import Pass
 from capfilt.store.run import FORMAT_VERSION, Run
@@ -62,8 +61,12 @@ class Summary:
     """Those in the output that are of an earlier selection or input, or in a changed file."""
     samples_lacking: dict[str, int] = field(default_factory=dict)
     """How many lack `captions`, or `scores`, that were skipped and that the rules would now use."""
+    samples_without_text: int = 0
+    """The pictures that came with no web text, whether or not they are kept."""
     error_rate: ErrorRate | None = None
-    """Of the kept pairs, if an audit in `capfilt review` has measured it."""
+    """Of the kept pairs, if an audit in `capfilt review` has measured this very selection."""
+    earlier_error_rate: ErrorRate | None = None
+    """If none has: that of the latest audit, which is of an earlier version of the output."""
 
     @property
     def texts_judged(self) -> dict[str, int]:
@@ -80,11 +83,12 @@ class Summary:
     @property
     def audit_statement(self) -> str:
         """What the audit has found, in plain sentences, or "" if there is none."""
-        return self.error_rate.statement if self.error_rate else ""
+        measured = self.error_rate or self.earlier_error_rate
+        return measured.statement(is_current=measured is self.error_rate) if measured else ""
 
     def as_json(self) -> dict[str, Any]:
         """An error rate that has not been measured is left out."""
-        return {k: v for k, v in asdict(self).items() if k != "error_rate" or v}
+        return {k: v for k, v in asdict(self).items() if v or not k.endswith("error_rate")}
 
     def save(self, run: Run) -> None:
         Claims(run).claim(TOP, [SUMMARY_FILE])
@@ -96,6 +100,7 @@ def summarize(
 ) -> Summary:
     part = run.settings.sharing.part
     failed, kept = run.failed, total(selection, "texts_kept")
+    error_rate, earlier_error_rate = error_rates(run, selection)
     return Summary(
         format_version=FORMAT_VERSION,
         samples_read=sum(selected.receipt["samples_read"] for selected in selection),
@@ -119,7 +124,9 @@ def summarize(
         candidates_passed_over=sum(s.receipt.get("candidates_passed_over", 0) for s in selection),
         pairs_outdated=pairs_outdated,
         samples_lacking=total(selection, "samples_lacking"),
-        error_rate=measured_error_rate(run, selection),
+        samples_without_text=sum(s.receipt.get("samples_without_text", 0) for s in selection),
+        error_rate=error_rate,
+        earlier_error_rate=earlier_error_rate,
     )
 
 
@@ -140,24 +147,15 @@ def seconds_a_sample(run: Run, of: Pass | None) -> float:
     return sum(float(note["seconds"]) for note in notes) / timed if timed else 0
 
 
-def measured_error_rate(run: Run, selection: list[Selected]) -> ErrorRate | None:
-    """As the marks of `capfilt review` measure it. Without marks, no decision is read."""
+def error_rates(run: Run, selection: list[Selected]) -> tuple[ErrorRate | None, ErrorRate | None]:
+    """That of this selection, or else of an earlier one. Without marks, no decision is read."""
     try:
         audit = read_audit(run.root)
     except UsageError as error:  # That is no reason to hold back the data.
         log.warning("no error rate is stated: %s", error)
-        return None
+        return None, None
     if not audit.marks or run.settings.sharing.part:
-        return None
-    order = present_order(run, audit, read_corrections(run.root))
-    shards = [
-        examine(selected.shard.name, read_table(selected.decisions(run))[0], audit.marks, order)
-        for selected in selection
-    ]
-    if not (measured := error_rate(shards, order)) and any(shard.kept for shard in shards):
-        log.warning(
-            "no error rate is stated: the marks in %s are no random sample of what is now kept; "
-            "go on with the audit in `capfilt review`",
-            run.root / AUDIT,
-        )
-    return measured
+        return None, None
+    version = version_of([Contents.of(read_table(one.decisions(run))[0]) for one in selection])
+    measured = published(audit, version)
+    return (measured, None) if measured and measured.version == version else (None, measured)

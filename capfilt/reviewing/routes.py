@@ -9,7 +9,7 @@ from werkzeug.exceptions import HTTPException
 from capfilt.errors import CapfiltError, UsageError, describe
 from capfilt.redaction import redacted
 from capfilt.reviewing import browsing
-from capfilt.reviewing.audit_routes import audit_routes
+from capfilt.reviewing.auditing import audit_routes
 from capfilt.reviewing.browsing import Json, Place
 from capfilt.reviewing.catalog import Catalog, Outdated
 from capfilt.reviewing.correcting import Corrector

@@ -1,7 +1,9 @@
 """How many of a finite population are wrong, by a sample that was drawn without replacement."""
 
 from bisect import bisect_left
-from math import exp, lgamma
+from math import lgamma
+
+import numpy as np
 
 CONFIDENCE = 0.95
 
@@ -21,11 +23,15 @@ def most(found: int, sampled: int, unseen: int) -> int:
 
 def at_most(found: int, sampled: int, present: int, population: int) -> float:
     """The chance that a sample holds no more than `found` of those `present`."""
-    others, samples = population - present, log_choose(population, sampled)
-    return sum(
-        exp(log_choose(present, count) + log_choose(others, sampled - count) - samples)
-        for count in range(max(0, sampled - others), found + 1)
+    others = population - present
+    counts = np.arange(fewest := max(0, sampled - others), found, dtype=float)
+    first = log_choose(present, fewest) + log_choose(others, sampled - fewest)
+    # The chance of each count is that of the one before it, times this.
+    factors = (
+        (present - counts) * (sampled - counts) / (counts + 1) / (others - sampled + counts + 1)
     )
+    logs = np.cumsum(np.append(first - log_choose(population, sampled), np.log(factors)))
+    return float(np.exp(logs).sum())
 
 
 def log_choose(n: int, k: int) -> float:

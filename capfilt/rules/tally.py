@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from capfilt.records import EDITED, SOURCES, TOKEN_COUNTS
+from capfilt.records import EDITED, HUMAN, SOURCES, TOKEN_COUNTS, WEB
 from capfilt.rules.columns import LACKS
 from capfilt.rules.reasons import AFTER_THRESHOLD, DROPPED, PASSED_OVER
 from capfilt.rules.scores import Mask, is_source
@@ -34,10 +34,13 @@ def tally(decisions: pa.Table) -> dict[str, Any]:
         for source in (*SOURCES, EDITED)
         if (mask := is_source(decisions, source)).any()
     }
+    is_picture = decisions["width"].is_valid().to_numpy()  # Only one that decodes has a size.
+    came_with_it = is_source(decisions, WEB) | is_source(decisions, HUMAN)
     return {
         "samples_read": len(np.unique(sample)),
         "samples_kept": len(np.unique(sample[kept])),
         "samples_dropped": dict(Counter(decisions["reason"].filter(furthest).to_pylist())),
+        "samples_without_text": len(np.setdiff1d(sample[is_picture], sample[came_with_it])),
         "texts_read": {source: int(mask.sum()) for source, mask in sources.items()},
         "texts_kept": {source: int((mask & kept).sum()) for source, mask in sources.items()},
         "candidates_passed_over": int(passed_over.sum()),

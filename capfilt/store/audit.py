@@ -1,38 +1,35 @@
-"""Which kept pairs a person has marked right or wrong: RUN/audit.json (docs/review.md)."""
+"""RUN/audit.json: the random samples that were drawn, and the marks given (docs/audit.md)."""
 
 import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
-from typing import Any
+from datetime import date
+from operator import index
+from typing import Any, Self
 
 from capfilt.errors import UsageError
 from capfilt.io.damage import UNREADABLE
 from capfilt.io.locks import held
 from capfilt.io.storage import Location
 
-AUDIT, VERSION = "audit.json", 1
+AUDIT, VERSION = "audit.json", 2
 PATIENCE_SECONDS = 30
 
-# A picture's checksum, and a text.
+# A picture's checksum, and a text as in `decisions`.
 Pair = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Mark:
-    checksum: str
-    text: str
-    """As in `decisions`: without any trigger word."""
-    right: bool
-    source: str
+class Kept:
+    """A pair of the output, and where it was found."""
+
     shard: str
     position: int
     key: str
-    order: str
-    """The random order in which the pair last came up."""
-    by_hand: bool
-    """Whether only a correction kept the pair then."""
+    checksum: str
+    text: str
 
     def __post_init__(self) -> None:
         if not all(type(getattr(self, spec.name)) is spec.type for spec in fields(self)):
@@ -40,16 +37,51 @@ class Mark:
         if not re.fullmatch("[0-9a-f]{32}", self.checksum):
             raise ValueError("a checksum is not one")
 
+    @classmethod
+    def of(cls, row: dict[str, Any]) -> Self:
+        return cls(*(row[spec.name] for spec in fields(cls)))
+
     @property
     def pair(self) -> Pair:
         return self.checksum, self.text
 
 
+@dataclass(frozen=True)
+class Mark(Kept):
+    """It holds wherever this text goes with this picture, in any version of the output."""
+
+    right: bool
+
+
+@dataclass(frozen=True)
+class RandomSample:
+    """Pairs of one version of the output, in the order in which they were drawn."""
+
+    version: str | None
+    """A hash of all of that version's pairs. The first format did not record it."""
+    pairs: int | None
+    """How many that version has."""
+    date: str | None
+    """When the audit began."""
+    seen: int
+    """How many of the drawn pairs have had their turn. Those without a mark were skipped."""
+    drawn: list[Kept]
+
+    def __post_init__(self) -> None:
+        if not 0 <= index(self.seen) <= len(self.drawn):
+            raise ValueError("more were seen than drawn")
+        if (self.version, self.pairs, self.date) != (None, None, None):
+            date.fromisoformat(self.date or "")
+            is_version = re.fullmatch("[0-9a-f]+", self.version or "")
+            if not is_version or len(self.drawn) > index(self.pairs or 0):
+                raise ValueError("it is of no version of an output")
+
+
 @dataclass
 class Audit:
     marks: dict[Pair, Mark] = field(default_factory=dict)
-    orders: dict[str, str] = field(default_factory=dict)
-    """By the fingerprint of the scores: the random order in which their pairs are audited."""
+    samples: list[RandomSample] = field(default_factory=list)
+    """One for each version that was audited. The last is the one that is being marked."""
 
 
 def read_audit(root: Location) -> Audit:
@@ -68,8 +100,17 @@ def read_audit(root: Location) -> Audit:
 def parse(stored: dict[str, Any], file: Location) -> Audit:
     if stored["format_version"] > VERSION:
         raise UsageError(f"{file} was written by a later capfilt; upgrade this one")
-    marks = [Mark(**mark) for mark in stored["marks"]]
-    return Audit({mark.pair: mark for mark in marks}, dict(stored["orders"]))
+    samples = stored["samples"] if stored["format_version"] > 1 else first_format(stored["marks"])
+    return Audit(
+        {mark.pair: mark for mark in map(Mark.of, stored["marks"])},
+        [RandomSample(**one | {"drawn": list(map(Kept.of, one["drawn"]))}) for one in samples],
+    )
+
+
+def first_format(marks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The marks of its latest random order are a sample, of a version that it did not record."""
+    drawn = [mark for mark in marks if mark["order"] == marks[-1]["order"]]
+    return [dict.fromkeys(("version", "pairs", "date")) | {"seen": len(drawn), "drawn": drawn}]
 
 
 @contextmanager
@@ -79,6 +120,7 @@ def changing_audit(root: Location) -> Iterator[Audit]:
     refusal = f"another capfilt is writing {file}; try again"
     with held(root / "work/audit.lock", refusal, PATIENCE_SECONDS):
         yield (audit := read_audit(root))
-        marks = [vars(mark) for mark in audit.marks.values()]
-        stored = {"format_version": VERSION, "orders": audit.orders, "marks": marks}
-        file.write_bytes(json.dumps(stored, indent=1, ensure_ascii=False).encode() + b"\n")
+        marks = list(audit.marks.values())
+        stored = {"format_version": VERSION, "marks": marks, "samples": audit.samples}
+        text = json.dumps(stored, indent=1, ensure_ascii=False, default=vars)
+        file.write_bytes(text.encode() + b"\n")

@@ -1,5 +1,7 @@
 """The error rate's statistics, on outputs whose true rate is known."""
 
+import os
+from collections import defaultdict
 from fractions import Fraction
 from math import comb
 
@@ -7,21 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from capfilt.pipeline.audited import error_rate, examine, place
-from capfilt.rules.columns import DECISIONS
-from capfilt.rules.corrected import corrected
-from capfilt.rules.corrections import Correction, Corrections
+from capfilt.pipeline import audited
 from capfilt.rules.intervals import unseen_wrong
-from capfilt.store.audit import Mark
+from capfilt.store.audit import Audit
 
-PAIRS, TRIALS = 400, 150
-# The lower its score, the likelier a pair is wrong.
-SCORES = np.linspace(0, 1, PAIRS)
-IS_WRONG = np.random.default_rng(0).random(PAIRS) < 0.6 * (1 - SCORES)
-ROWS = [
-    {"position": n, "key": f"{n}", "checksum": f"{n:032x}", "source": "web", "text": f"text {n}"}
-    for n in range(PAIRS)
-]
+PICTURES, MARKS, TRIALS = 600, 80, int(os.environ.get("CAPFILT_AUDITS", "200"))
+CHECKSUMS = [f"{n:032x}" for n in range(PICTURES)]
 
 
 @pytest.mark.parametrize(("population", "sampled"), [(30, 1), (30, 10), (30, 30), (90, 25)])
@@ -45,83 +38,87 @@ def test_in_a_large_run_it_is_clopper_and_pearsons(wrong, sampled, expected):
     assert bounds == pytest.approx(expected, abs=1e-4)
 
 
-def selection(threshold, dropped=()):
-    kept = threshold <= SCORES
-    table = pa.Table.from_pylist(ROWS, DECISIONS)
-    for name, values in ("kept", kept), ("reason", np.where(kept, None, "below threshold")):
-        field = DECISIONS.field(name)
-        table = table.set_column(DECISIONS.names.index(name), field, pa.array(values, field.type))
-    return corrected(table, Corrections(Correction(ROWS[n]["checksum"], "drop") for n in dropped))
+class Output:
+    """Three shards of unequal size. A text says whether it is wrong, and only the marks read it."""
+
+    def __init__(self, texts, kept):
+        self.texts, self.kept = np.array(texts, object), kept
+        columns = {"shard": ["a"] * PICTURES, "position": np.arange(PICTURES), "key": CHECKSUMS}
+        table = pa.table(columns | {"checksum": CHECKSUMS, "text": texts, "kept": kept})
+        self.tables = [table[:50], table[50:400], table[400:]]
+        self.shards = [audited.Contents.of(table) for table in self.tables]
+        self.version = audited.version_of(self.shards)
+        self.truth = np.mean([text.startswith("wrong") for text in self.texts[kept]])
+
+    def audit(self, audit, marks=MARKS, skips=lambda kept: False):
+        audited.take_up(audit, audited.draw(self.shards, self.tables.__getitem__))
+        for _ in range(marks):
+            if (number := audited.turn(audit, audit.samples[-1])) < len(audit.samples[-1].drawn):
+                kept = audit.samples[-1].drawn[number]
+                right = None if skips(kept) else not kept.text.startswith("wrong")
+                audited.give_mark(audit, number, right)
+        return audit
 
 
-def audit(order, threshold, count):
-    kept = (row for row in ROWS if SCORES[row["position"]] >= threshold)
-    line = sorted(kept, key=lambda row: place(order, "shard", row["position"], row["text"]))
-    marks = (
-        Mark(**row, right=not IS_WRONG[row["position"]], shard="shard", order=order, by_hand=False)
-        for row in line[:count]
+def written(rng, scores, worst):
+    """The lower its score, the likelier a text is wrong."""
+    is_wrong = rng.random(PICTURES) < worst * (1 - scores)
+    return [f"{'wrong' if wrong else 'right'} {worst}" for wrong in is_wrong]
+
+
+def trial(seed):
+    """Yield what was done, the figure that is then published, and the true rate of its version."""
+    rng = np.random.default_rng(seed)
+    scores = rng.random(PICTURES)
+    first = Output(texts := written(rng, scores, 0.6), scores > 0.2)
+    audit = first.audit(Audit())
+    yield "nothing", (figure := audited.published(audit, first.version)), first.truth
+    skipping = first.audit(Audit(), skips=lambda k: "wrong" in k.text and k.position % 3 == 0)
+    yield "skips of wrong pairs", audited.published(skipping, first.version), first.truth
+
+    marked_wrong = np.isin(
+        range(PICTURES), [m.position for m in audit.marks.values() if not m.right]
     )
-    return {mark.pair: mark for mark in marks}
+    rescored = rng.random(PICTURES)
+    changes = {
+        "edits of those marked wrong": Output(np.where(marked_wrong, "mended", texts), first.kept),
+        "drops of those marked wrong": Output(texts, first.kept & ~marked_wrong),
+        "a cut past half of them": Output(texts, scores > np.median(scores[marked_wrong])),
+        "a lower threshold": Output(texts, scores > 0),
+        "a new model": Output(written(rng, rescored, 0.3), rescored > 0.2),
+    }
+    for change, output in changes.items():
+        assert audited.published(audit, output.version) == figure
+        assert figure.version == first.version != output.version
+        again = output.audit(Audit(dict(audit.marks), audit.samples))
+        measured = audited.published(again, output.version)
+        assert measured.version == output.version
+        yield change, measured, output.truth
 
 
-def marked_wrong(marks):
-    return [mark.position for mark in marks.values() if not mark.right]
+def test_the_published_interval_covers_the_truth_after_any_change(monkeypatch):
+    """`pytest -s` prints the figures of docs/audit.md."""
+    monkeypatch.setattr(audited, "MOST_DRAWN", 150)
+    covered, errors = defaultdict(list), defaultdict(list)
+    for seed in range(TRIALS):
+        for change, measured, truth in trial(seed):
+            covered[change].append(measured.low - 1e-9 <= truth <= measured.high + 1e-9)
+            errors[change].append(measured.rate - truth)
+    for change in covered:
+        print(f"{change}: {np.mean(covered[change]):.1%}, off by {np.mean(errors[change]):+.2%}")
+    assert min(map(np.mean, covered.values())) >= 0.93
+    del covered["skips of wrong pairs"]  # Skips widen the interval, and may sway the rate.
+    assert np.mean(list(covered.values())) < 0.98
+    assert max(abs(np.mean(errors[change])) for change in covered) < 0.01
 
 
-def trials(threshold_then, threshold_now, dropping):
-    """(measured, true) after an audit of 80 pairs, in each of many orders."""
-    for order in map(str, range(TRIALS)):
-        marks = audit(order, threshold_then, 80)
-        table = selection(threshold_now, dropping(marks))
-        truth = IS_WRONG[table["kept"].to_numpy()].mean()
-        if measured := error_rate([examine("shard", table, marks, order)], order):
-            yield measured, truth
-
-
-def coverage(results):
-    return np.mean([own.low - 1e-9 <= truth <= own.high + 1e-9 for own, truth in results])
-
-
-@pytest.mark.parametrize("threshold", [0.2, 0.6])
-@pytest.mark.parametrize("dropping", [lambda marks: [], marked_wrong], ids=["as is", "corrected"])
-def test_it_describes_the_output_after_a_higher_threshold_or_corrections(threshold, dropping):
-    results = list(trials(0.2, threshold, dropping))
-    assert len(results) == TRIALS
-    assert coverage(results) >= 0.93
-    assert np.mean([own.rate - truth for own, truth in results]) == pytest.approx(0, abs=0.01)
-
-
-def test_after_a_lower_threshold_the_sample_ends_at_the_first_new_pair():
-    results = list(trials(0.6, 0, lambda marks: []))
-    assert 0 < len(results) < TRIALS * 0.6
-    assert max(own.sampled for own, _ in results) < 15
-    assert coverage(results) >= 0.93
-
-
-def test_wrong_pairs_beyond_the_end_of_the_sample_still_count():
-    marked = SCORES >= 0.1
-    results = []
-    for order in map(str, range(TRIALS)):
-        findings = examine("shard", selection(0), audit(order, 0.1, PAIRS), order)
-        measured = error_rate([findings], order)
-        first = min(ROWS, key=lambda row: place(order, "shard", row["position"], row["text"]))
-        assert (measured is not None) == marked[first["position"]]
-        results += [measured] if measured else []
-    assert 0 < len(results) < TRIALS
-    assert all(own.rate >= own.low >= IS_WRONG[marked].sum() / PAIRS for own in results)
-
-
-@pytest.mark.parametrize("share", [0.5, 1])
-def test_the_interval_allows_for_corrections_among_the_unseen(share):
-    others = np.flatnonzero(IS_WRONG)[:: round(1 / share)].tolist()
-    assert coverage(trials(0, 0, lambda marks: [*marked_wrong(marks), *others])) >= 0.93
-
-
-def test_copies_of_a_pair_count_as_often_as_they_are_kept():
-    rows = [ROWS[0] | {"position": n} for n in range(9)] + [ROWS[9]]
-    table = pa.Table.from_pylist([row | {"kept": True} for row in rows], DECISIONS)
-    marks = (
-        Mark(**ROWS[n], right=n > 0, shard="shard", order="any", by_hand=False) for n in (0, 9)
-    )
-    findings = examine("shard", table, {mark.pair: mark for mark in marks}, "any")
-    assert error_rate([findings], "any").rate == 0.9
+def test_earlier_marks_alone_give_a_figure_only_if_they_cover_the_whole_sample():
+    rng = np.random.default_rng(0)
+    first = Output(written(rng, rng.random(PICTURES), 0.6), np.ones(PICTURES, bool))
+    audit = first.audit(Audit(), marks=PICTURES - 20)
+    marked = {mark.position: mark.right for mark in audit.marks.values()}
+    flattered = Output(first.texts, np.array([marked.get(n, True) for n in range(PICTURES)]))
+    assert audited.published(flattered.audit(audit, 0), flattered.version).version == first.version
+    vouched = Output(first.texts, np.array([marked.get(n, False) for n in range(PICTURES)]))
+    measured = audited.published(vouched.audit(audit, 0), vouched.version)
+    assert (measured.version, measured.rate, measured.high) == (vouched.version, 0, 0)

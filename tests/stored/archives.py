@@ -84,11 +84,8 @@ def save_curated(run):
     capfilt.run(INPUTS, run, keep_names=True, **rules, **models)
     first, second = (row for row in helpers.decisions(run) if row["key"] in ("0000", "0001"))
     add_corrections(Location.of(run), [Correction(first["checksum"], "write", "by hand")])
-    place = {
-        name: second[name] for name in ("checksum", "text", "source", "shard", "position", "key")
-    }
     with changing_audit(Location.of(run)) as audit:
-        mark = Mark(right=False, order="first", by_hand=False, **place)
+        mark = Mark.of(second | {"right": False})
         audit.marks[mark.pair] = mark
     capfilt.export(run)
 

@@ -99,8 +99,7 @@ def test_the_ensemble_is_fitted_in_bf16_too(trusted, ensemble, tmp_path):
 def mark(run, rows, is_right):
     with changing_audit(Location.of(run)) as audit:
         for row in rows:
-            place = (row[name] for name in ("source", "shard", "position", "key"))
-            own = Mark(row["checksum"], row["text"], is_right(row), *place, "any", False)
+            own = Mark.of(row | {"right": is_right(row)})
             audit.marks[own.pair] = own
 
 

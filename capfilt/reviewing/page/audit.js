@@ -1,69 +1,88 @@
-// Audit mode: one kept pair at a time, to be marked right or wrong.
+// Audit mode: the pairs of a random sample, one at a time, to be marked right or wrong.
 
-import { byId, counted, get, remember, save } from "./common.js";
+import { byId, counted, element, get, inTurn, remember, save } from "./common.js";
 import { preload, showPicture } from "./pictures.js";
 
-let state = { next: [] };
+const MARKS = new Map([
+  [true, { button: "right", sign: "✓", words: "marked right" }],
+  [false, { button: "wrong", sign: "✗", words: "marked wrong" }],
+  [null, { button: "skip", sign: "?", words: "skipped" }],
+]);
 
-const percent = (share) => `${(100 * share).toFixed(1)}%`;
-const canMark = () => state.next.length && byId("shown").dataset.state === "shown";
+let state = { pairs: [], turn: 0, size: 0, is_current: true };
+// The pair on the screen. It is the one whose turn it is, unless the user has gone back.
+let number = 0;
 
-function enableMarks() {
-  byId("right").disabled = byId("wrong").disabled = !canMark();
+function show(latest, wanted = latest.turn) {
+  state = latest;
+  number = Math.max(0, Math.min(wanted, state.turn));
+  showPair();
+  showFigure();
+  byId("marks").replaceChildren(...state.pairs.slice(0, state.turn).map(markButton));
 }
 
-function show(latest) {
-  state = latest;
-  const [pair, ...later] = state.next;
-  const ended = state.pairs ? "Every kept pair is marked." : "No pair is kept.";
-  byId("claim").textContent = pair?.text ?? ended;
+function showPair() {
+  const pair = state.pairs[number];
+  const given = number < state.turn ? `, ${MARKS.get(pair.right).words}` : "";
+  byId("progress").textContent = pair ? `Pair ${number + 1} of ${state.size}${given}` : "";
+  byId("claim").textContent = pair?.text ?? (state.size ? "The whole sample is marked." : "No pair is kept.");
   byId("shown").hidden = !pair;
   if (pair) showPicture(byId("shown"), pair, "large", enableMarks);
-  preload(later, "large");
   enableMarks();
-  showRate(state.measured);
-  byId("to-wrong").textContent = `Correct ${counted(state.wrong, "wrong pair")}`;
-  byId("to-wrong").parentNode.hidden = !state.wrong;
-  byId("restart").parentNode.hidden = !(pair && state.can_restart);
+  preload(state.pairs.slice(number + 1, number + 4), "large");
+  byId("mark-back").disabled = number === 0;
+  byId("mark-forward").disabled = number === state.turn;
 }
 
-function showRate(measured) {
-  const all = counted(state.pairs, "kept pair");
-  byId("rate").textContent = measured ? percent(measured.rate) : "–";
-  byId("interval").textContent = measured && measured.low < measured.high
-    ? `${100 * measured.confidence}% interval: ${percent(measured.low)} to ${percent(measured.high)}`
-    : "";
-  byId("basis").textContent = !measured ? `Mark some of the ${all} to measure it.` : [
-    `Of ${all}. Marked wrong in the sample: ${measured.sampled_wrong} of ${measured.sampled}.`,
-    measured.sampled_corrected && measured.low < measured.high &&
-      `Corrected since: ${measured.sampled_corrected}. They still stand for the pairs that you have not seen.`,
-    measured.marked_before && `Marked in an earlier audit: ${measured.marked_before}.`,
-  ].filter(Boolean).join(" ");
-}
-
-async function mark(right) {
-  if (!canMark()) return;
-  const { checksum, text } = state.next[0];
-  const marking = save("audit/mark", { checksum, text, right }, `marked ${right ? "right" : "wrong"}`);
-  show(await marking.catch(async (error) => {
-    await refresh().catch(() => {});
-    throw error;
-  }));
-}
-
-async function restart() {
-  if (confirm("The marks so far will count only for their own pairs, and the figure starts anew.")) {
-    show(await save("audit/restart", {}, "a new sample"));
+// A pair whose picture is missing can only be skipped.
+function enableMarks() {
+  const pair = state.pairs[number];
+  const picture = pair ? byId("shown").dataset.state : "loading";
+  for (const [right, { button }] of MARKS) {
+    byId(button).disabled = right === null ? picture === "loading" : picture !== "shown";
+    byId(button).ariaPressed = number < state.turn && pair.right === right;
   }
 }
 
-export const refresh = async () => show(await get("audit"));
+function showFigure() {
+  const { measured, is_current: isCurrent } = state;
+  byId("measuring").textContent = `Wrong pairs in ${isCurrent ? "the output" : "an earlier version"}`;
+  byId("rate").textContent = measured ? `${(100 * measured.rate).toFixed(1)}%` : "–";
+  byId("basis").textContent = state.statement ?? "Mark some pairs to measure it.";
+  byId("changed").hidden = isCurrent;
+  byId("to-wrong").textContent = `Correct ${counted(measured?.sampled_wrong ?? 0, "wrong pair")}`;
+  byId("to-wrong").parentNode.hidden = !measured?.sampled_wrong;
+}
+
+function markButton(pair, at) {
+  const { button, sign, words } = MARKS.get(pair.right);
+  const title = `Pair ${at + 1}, ${words}: ${pair.text}`;
+  const onclick = () => inTurn(() => show(state, at));
+  return element("button", { className: button, title, onclick, ariaPressed: at === number }, sign);
+}
+
+async function mark(right) {
+  const { button, words } = MARKS.get(right);
+  if (byId(button).disabled) return;
+  const said = { sample: state.sample, number, right, was: state.pairs[number].right };
+  try {
+    show(await save("audit/mark", said, words));
+  } catch (error) {
+    await refresh().catch(() => {});
+    throw error;
+  }
+}
+
+// The pair on the screen stays there, unless it is of another sample.
+export async function refresh() {
+  const latest = await get("audit");
+  show(latest, latest.sample === state.sample ? number : latest.turn);
+}
 
 export async function open() {
   remember({ mode: "audit" });
-  show({ next: [], pairs: 0, wrong: 0 });
+  show({ pairs: [], turn: 0, size: 0, is_current: true });
   byId("claim").textContent = "Drawing the sample…";
-  byId("basis").textContent = "";
   await refresh();
 }
 
@@ -72,13 +91,16 @@ export const version = () => state.version;
 export const buttons = {
   right: () => mark(true),
   wrong: () => mark(false),
-  unmark: async () => show(await save("audit/undo", {}, "mark taken back")),
-  restart,
+  skip: () => mark(null),
+  "mark-back": () => show(state, number - 1),
+  "mark-forward": () => show(state, number + 1),
+  "draw-sample": async () => show(await save("audit/draw", {}, "a sample of the present version")),
 };
 export const keys = {
   y: buttons.right,
-  arrowright: buttons.right,
   n: buttons.wrong,
-  arrowleft: buttons.wrong,
-  u: buttons.unmark,
+  s: buttons.skip,
+  u: buttons["mark-back"],
+  arrowleft: buttons["mark-back"],
+  arrowright: buttons["mark-forward"],
 };
