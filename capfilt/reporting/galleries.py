@@ -3,34 +3,39 @@
 import base64
 import io
 import logging
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from capfilt.errors import CapfiltError, UnusableSample, describe
 from capfilt.io import images
-from capfilt.io.tables import iterate_rows
 from capfilt.readers.reading import read_shard
 from capfilt.records import EDITED, SYNTHETIC, WEB, evenly
-from capfilt.settings.selecting import SelectSettings
+from capfilt.rules.scores import is_source, numbers
 from capfilt.store.decisions import Selected
 from capfilt.store.run import Run
 
-# Each gallery's title, with whether its samples keep a web text and whether they keep a caption.
-FATES = {
-    "Rescued by a caption": (False, True),
-    "Both kept": (True, True),
-    "Web text alone": (True, False),
-    "All rejected": (False, False),
-}
-CARDS = 20
+RESCUED, BOTH, WEB_ALONE = "Rescued by a caption", "Both kept", "Web text alone"
+REJECTED, BY_HAND, NEAR = "All rejected", "Written by hand", "Near the threshold"
+CARDS = 12
 # Pictures are read from the input, which may be remote, so only the start of a few shards is used.
 MOST_SHARDS, MOST_SAMPLES = 4, 500
 NEARNESS = 0.2
 THUMBNAIL = (280, 210)
+ABOUT = {
+    RESCUED: "A model's caption is kept. The web text was dropped, or there was none.",
+    BOTH: "The web text and a model's caption are both kept.",
+    WEB_ALONE: "The web text is kept, and no caption.",
+    REJECTED: "No text is kept, so the picture is not in the output.",
+    BY_HAND: "A person wrote or edited a text that is kept.",
+    NEAR: f"A text scored within {NEARNESS} of the cut. These pictures are also counted above.",
+}
 
 log = logging.getLogger("capfilt")
 
@@ -42,44 +47,56 @@ class Card:
     picture: str | None = None
     """A JPEG, in base64."""
 
-    def keeps(self, source: str) -> bool:
-        return any(row["kept"] and row["source"] == source for row in self.rows)
 
+class Galleries:
+    """Sorts samples by what became of them. All but the last gallery share them out whole."""
 
-def choose_cards(run: Run, selection: list[Selected]) -> dict[str, list[Card]]:
-    cards = [card for of in evenly(selection, MOST_SHARDS) for card in first_cards(run, of)]
-    judged = [card for card in cards if not card.keeps(EDITED)]
-    chosen = {
-        title: evenly([c for c in judged if (c.keeps(WEB), c.keeps(SYNTHETIC)) == fate], CARDS)
-        for title, fate in FATES.items()
-    }
-    if edited := [card for card in cards if card.keeps(EDITED)]:
-        chosen["Written by hand"] = evenly(edited, CARDS)
-    return chosen | {"Near the threshold": nearest(cards, run.settings.selecting)}
+    def __init__(self, run: Run, selection: list[Selected]) -> None:
+        self.first = [
+            (of, of.contenders(run).filter(pc.field("position") < MOST_SAMPLES))
+            for of in evenly(selection, MOST_SHARDS)
+        ]
+        settings = run.settings.selecting
+        self.cuts = [settings.threshold_for(source) for source in (WEB, SYNTHETIC)]
+        if settings.keep_fraction:
+            lowest = (pc.min(rows["itm"].filter(rows["kept"])).as_py() for _, rows in self.first)
+            self.cuts = [min(filter(None, lowest), default=1)] * 2
 
+    def members(self, decisions: pa.Table) -> dict[str, NDArray[np.int64]]:
+        """Return the positions of each gallery's samples."""
+        sample, kept = decisions["position"].to_numpy(), decisions["kept"].to_numpy()
+        samples = np.unique(sample)
+        web, caption, edited = (
+            np.isin(samples, sample[kept & is_source(decisions, source)])
+            for source in (WEB, SYNTHETIC, EDITED)
+        )
+        distance = abs(numbers(decisions["itm"]) - np.where(is_source(decisions, WEB), *self.cuts))
+        return {
+            RESCUED: samples[~edited & ~web & caption],
+            BOTH: samples[~edited & web & caption],
+            WEB_ALONE: samples[~edited & web & ~caption],
+            BY_HAND: samples[edited],
+            REJECTED: samples[~edited & ~web & ~caption],
+            NEAR: np.unique(sample[distance <= NEARNESS]),
+        }
 
-def first_cards(run: Run, of: Selected) -> Iterator[Card]:
-    rows = iterate_rows(of.contenders(run))
-    for _, sample_rows in islice(groupby(rows, lambda row: row["position"]), MOST_SAMPLES):
-        yield Card(of, list(sample_rows))
+    def cards(self) -> dict[str, list[Card]]:
+        found: dict[str, list[tuple[Selected, pa.Table, int]]] = defaultdict(list)
+        for of, rows in self.first:
+            for title, positions in self.members(rows).items():
+                found[title] += [(of, rows, position) for position in positions]
+        return {
+            title: [
+                Card(of, rows.filter(rows["position"].to_numpy() == position).to_pylist())
+                for of, rows, position in evenly(members, CARDS)
+            ]
+            for title, members in found.items()
+        }
 
 
 def card_of_image(run: Run, of: Selected, checksum: str) -> Card:
     decisions = of.contenders(run)
     return Card(of, decisions.filter(pc.field("checksum") == checksum).slice(0, 1).to_pylist())
-
-
-def nearest(cards: list[Card], settings: SelectSettings) -> list[Card]:
-    cuts = {source: settings.threshold_for(source) for source in (WEB, SYNTHETIC)}
-    if settings.keep_fraction:
-        kept = (row["itm"] for card in cards for row in card.rows if row["kept"] and row["itm"])
-        cuts = dict.fromkeys(cuts, min(kept, default=1))
-
-    def distance(card: Card) -> float:
-        scored = (row for row in card.rows if row["itm"] is not None)
-        return min((abs(row["itm"] - cuts[row["source"]]) for row in scored), default=1)
-
-    return [card for card in sorted(cards, key=distance)[:CARDS] if distance(card) <= NEARNESS]
 
 
 def add_pictures(run: Run, cards: list[Card]) -> bool:

@@ -10,20 +10,24 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from capfilt.display import clock, plain
+from capfilt.display import clock, pieces, plain
 from capfilt.io.damage import parsed
 from capfilt.io.images import checksum
 from capfilt.pipeline.summary import Summary
 from capfilt.progress import Progress
-from capfilt.records import SYNTHETIC, WEB, fingerprint
+from capfilt.records import fingerprint
 from capfilt.redaction import redacted
 from capfilt.reporting.census import Census
 from capfilt.reporting.copies import near_duplicates, test_copies
+from capfilt.reporting.cuts import samples_in, try_cuts
 from capfilt.reporting.excerpt import Excerpt
-from capfilt.reporting.galleries import add_pictures, card_of_image, choose_cards
+from capfilt.reporting.galleries import ABOUT, Galleries, add_pictures, card_of_image
+from capfilt.rules.explanations import explain_reason
 from capfilt.settings.group import flag
 from capfilt.settings.layout import REPORT_FILE
+from capfilt.settings.selecting import SelectSettings
 from capfilt.store.claims import TOP, Claims
+from capfilt.store.corrections import read_corrections
 from capfilt.store.decisions import Selected
 from capfilt.store.run import Run
 
@@ -49,48 +53,58 @@ def write_report(
         return
     Claims(run).claim(TOP, [REPORT_FILE])
     receipt.remove()
-    web = [selected for selected in selection if not selected.shard.trusted]
-    figures, is_complete = gather(run, web, progress)
+    figures, is_complete = gather(run, selection, progress)
     page.write_bytes(html := render(name=redacted(name), summary=summary, **figures).encode())
     if is_complete:
         receipt.write_json([state, checksum(html)])
 
 
-def gather(run: Run, web: list[Selected], progress: Progress) -> tuple[dict[str, Any], bool]:
-    settings, excerpt = run.settings.selecting, Excerpt(run, web)
-    census = Census(settings, excerpt.common_images, excerpt.common_texts)
+def gather(run: Run, selection: list[Selected], progress: Progress) -> tuple[dict[str, Any], bool]:
+    """Return the template's values, and whether all pictures could be read."""
+    web = [selected for selected in selection if not selected.shard.trusted]
+    excerpt, sorter = Excerpt(run, web), Galleries(run, web)
+    census = Census(sorter, excerpt.common_images, excerpt.common_texts)
     if web:
         progress.start("reporting", len(web))
     for selected in web:
         census.add(selected.contenders(run))
         progress.advance(1, selected.receipt["samples_read"])
-    galleries = choose_cards(run, web)
+    galleries = {title: cards for title, cards in sorter.cards().items() if census.totals[title]}
+    cuts = try_cuts(run, selection, progress)
     repeated_images = [
         (card_of_image(run, excerpt.found_in[image], image), copies)
         for image, copies in repeated(census.image_copies)
     ]
-    cards = [card for gallery in galleries.values() for card in gallery]
+    cards = [card for gallery in galleries.values() for card in gallery] + cuts.examples
     duplicates, excluded = near_duplicates(run, web), test_copies(run, web)
     cards += [pair.copy for pair in duplicates + excluded] + [pair.matched for pair in duplicates]
     is_complete = add_pictures(run, cards + [card for card, _ in repeated_images])
-    thresholds = {source: settings.threshold_for(source) for source in (WEB, SYNTHETIC)}
     figures = {
         "census": census,
         "excerpt": excerpt,
         "galleries": galleries,
-        "copy_rules": settings.copies,
+        "sorted_samples": samples_in(web),
+        "cuts": cuts,
+        "corrected": corrected_pictures(run),
+        "rules": run.settings.selecting,
+        "other_rules": other_rules(run.settings.selecting),
         "near_duplicates": duplicates,
         "test_copies": excluded,
         "repeated_images": repeated_images,
         "repeated_texts": repeated(census.text_copies),
-        "thresholds": {} if settings.keep_fraction else thresholds,
-        "kept_at": {name: counts.tolist() for name, counts in census.kept_at.items()},
-        "is_exact": not (settings.drop_duplicates or settings.max_repeats)
-        and not any(selected.receipt.get("corrected") for selected in web)
-        and not settings.copies.drop_near_duplicates
-        and settings.rank_by == "itm",
     }
     return figures, is_complete
+
+
+def other_rules(settings: SelectSettings) -> dict[str, Any]:
+    """The rules in use, but for those that the report's first lines put into words."""
+    off, told = SelectSettings().flat(), {"policy", *SelectSettings.displaced({}, {"threshold": 0})}
+    return {k: v for k, v in settings.flat().items() if v != off[k] and k not in told}
+
+
+def corrected_pictures(run: Run) -> int:
+    corrections = read_corrections(run.root)
+    return sum(bool(corrections.of(picture)) for picture in corrections.by_picture)
 
 
 def repeated(copies: Counter[str]) -> list[tuple[str, int]]:
@@ -115,7 +129,9 @@ def template() -> "Template":
         "plain": lambda text, limit=300: plain(" ".join(str(text).split()), limit),
         "flag": flag,
         "clock": clock,
+        "explained": explain_reason,
     }
+    environment.globals |= {"pieces": pieces, "about": ABOUT}
     return environment.get_template("page.html")
 
 

@@ -1,67 +1,61 @@
-"""The report in headless Chromium. It and chromedriver must be on the PATH."""
+"""The report in headless Chromium."""
 
-import os
 import shlex
-import shutil
 
 import pytest
-from selenium import webdriver
-from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 
 import capfilt
+from tests import helpers
 
 pytestmark = pytest.mark.browser
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+def pictures(run):
+    return {f"{row['key']} in {row['shard']}" for row in helpers.decisions(run) if row["kept"]}
 
 
-@pytest.fixture
-def page(reported, tmp_path):
-    options, driver = webdriver.ChromeOptions(), shutil.which("chromedriver")
-    browser = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not (browser and driver):
-        pytest.fail("install Chromium and its driver; on Debian, chromium and chromium-driver")
-    options.binary_location = browser
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    profile = f"--user-data-dir={tmp_path / 'profile'}"
-    for argument in ["--headless", "--disable-quic", "--no-first-run", profile, *QUIET, *as_root]:
-        options.add_argument(argument)
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
-        opened.get((reported / "report.html").as_uri())
-        yield opened
-        assert opened.get_log("browser") == []
-
-
-def shown(page, id):
-    return page.find_element(By.ID, id).text
-
-
-def test_the_sliders_command_keeps_what_it_shows(page, reported, cli):
-    before = shown(page, "pairs-kept")
-    assert int(before) == capfilt.report(reported).pairs_kept
-    page.find_element(By.ID, "threshold").send_keys(Keys.HOME)
-    assert shown(page, "pairs-kept") != before
-    page.find_element(By.ID, "threshold").send_keys(Keys.RIGHT * 7)
-    command = shlex.split(shown(page, "command"))
-    assert command == ["capfilt", "select", str(reported), "--threshold", "0.07"]
+@pytest.mark.parametrize(
+    ("rules", "keys", "threshold", "kind"),
+    [
+        ({"policy": "web"}, Keys.RIGHT * 4, "0.7", "lost"),
+        ({"policy": "best", "drop_duplicates": True}, Keys.LEFT * 5, "0.25", "gained"),
+    ],
+    ids=["stricter", "looser"],
+)
+def test_the_slider_shows_what_its_command_gains_and_loses(
+    page, varied, cli, rules, keys, threshold, kind
+):
+    summary, before = capfilt.select(varied, **rules), pictures(varied)
+    page.browser.get((varied / "report.html").as_uri())
+    assert page.texts("#pairs-kept") == [str(summary.pairs_kept)]
+    assert page.texts("#scores figure") == []
+    page.find("#threshold")[0].send_keys(keys)
+    page.expect("#command", f"--threshold {threshold}")
+    (varied / "report.html").unlink()
+    command = shlex.split(page.texts("#command")[0])
+    assert command == ["capfilt", "select", str(varied), "--threshold", threshold]
     cli(*command[1:])
-    summary = capfilt.report(reported)
-    assert int(shown(page, "pairs-kept")) == summary.pairs_kept
-    assert int(shown(page, "images-kept")) == summary.samples_kept
+    summary, after = capfilt.select(varied), pictures(varied)
+    assert page.texts("#images-kept, #pairs-kept") == [
+        str(count) for count in (summary.samples_kept, summary.pairs_kept)
+    ]
+    changed = {"gained": after - before, "lost": before - after}
+    assert {name: set(page.texts(f"#{name} figure small")) for name in changed} == changed
+    assert page.texts(f"#{kind}-count") == [str(len(changed[kind]))]
+    assert len(page.find(f"#{kind} img")) == len(changed[kind]) > 1
+    assert page.errors() == []
 
 
-def test_markup_is_shown_and_nothing_is_fetched(page, markup):
-    assert markup in page.find_element(By.TAG_NAME, "body").text
-    assert page.title.startswith("capfilt")
-    assert page.execute_script("return performance.getEntriesByType('resource').length") == 0
-    widths = page.execute_script("return [...document.images].map(image => image.naturalWidth)")
-    assert min(widths) > 0
-
-
-@pytest.mark.parametrize("width", [320, 1400])
-def test_nothing_sticks_out(page, width):
-    screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-    page.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
-    assert page.execute_script("return document.documentElement.scrollWidth") <= width
+def test_markup_is_shown_nothing_is_fetched_and_nothing_sticks_out(page, reported, markup):
+    page.browser.get((reported / "report.html").as_uri())
+    page.find("#threshold")[0].send_keys(Keys.HOME)
+    script = page.browser.execute_script
+    assert markup in page.texts("body")[0]
+    assert page.browser.title.startswith("capfilt")
+    assert script("return performance.getEntriesByType('resource').length") == 0
+    assert min(script("return [...document.images].map(image => image.naturalWidth)")) > 0
+    for width in 320, 1400:
+        page.resize(width, 800)
+        assert script("return document.documentElement.scrollWidth") <= width
+    assert page.errors() == []

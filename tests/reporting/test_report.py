@@ -1,6 +1,7 @@
 import io
 import json
 import re
+from collections import Counter, defaultdict
 from html.parser import HTMLParser
 
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 from PIL import Image
 
 import capfilt
-from capfilt.reporting import excerpt
+from capfilt.reporting import changes, copies, cuts, excerpt, galleries
+from capfilt.reporting.page import REPEATS_SHOWN
 from tests import helpers
 
 
@@ -51,24 +53,98 @@ def test_the_figures_are_the_runs(reported):
     assert re.search(rf"Before {len(web)} {len(words) / len(web):.1f} .*? {len(set(words))} ", text)
 
 
+def test_it_starts_with_what_was_done_and_what_came_out(varied):
+    summary = capfilt.select(varied, threshold=0.4, policy="best", min_words=2)
+    start = Page(varied).text.partition("From read to written")[0]
+    for expected in (
+        "capfilt read 43 samples.",
+        "3 of the pictures had none.",
+        "The captioner, three wordings, gave them",
+        "The filter, arbitrary, gave each text a score",
+        "A text passed at 0.4 or more",
+        "Each picture keeps the best of its texts that passed. Further rules: --min-words 2.",
+        f"{summary.samples_kept} pictures kept",
+        f"{summary.pairs_kept} picture-text pairs",
+        "has not been measured",
+        "has not been written yet",
+    ):
+        assert expected in start
+
+
+def test_pictures_without_a_web_text_are_counted_whatever_becomes_of_them(varied, cli):
+    for rules in [], ["--policy=web"], ["--min-side=999"]:
+        assert re.search(r"had no web text +3 ", cli("select", varied, *rules).out)
+        assert json.loads((varied / "summary.json").read_text())["samples_without_text"] == 3
+        assert "Pictures that had no web text 3 " in Page(varied).text
+
+
+def test_the_galleries_totals_are_of_the_whole_run(varied, monkeypatch):
+    monkeypatch.setattr(galleries, "MOST_SHARDS", 1)
+    capfilt.select(varied, threshold=0.6)
+    sources = defaultdict(set)
+    for row in helpers.decisions(varied):
+        sources[row["shard"], row["position"]] |= {row["source"]} if row["kept"] else set()
+    fates = Counter(" ".join(sorted(kept)) for kept in sources.values())
+    titles = {"synthetic": "Rescued by a caption", "synthetic web": "Both kept"}
+    titles |= {"web": "Web text alone", "": "All rejected"}
+    for fate, title in titles.items():
+        assert f"{title} {fates[fate]} of 40 samples" in Page(varied).text
+
+
+def slider(run):
+    """The counts, by threshold."""
+    data = Page(run).all("input")[0]
+    return dict(
+        zip(*(json.loads(data[f"data-{n}"]) for n in ("thresholds", "counts")), strict=True)
+    )
+
+
+def kept_samples(run):
+    return {(row["shard"], row["position"]) for row in helpers.decisions(run) if row["kept"]}
+
+
 @pytest.mark.parametrize(
     "rules",
     [
-        {"policy": "both", "best_captions": 1, "min_words": 4},
-        {"policy": "web-else-synthetic"},
-        {"policy": "best", "min_side": 20},
-        {"policy": "best", "keep_other_scripts": True},
-        {"policy": "web-else-synthetic", "keep_other_scripts": True},
+        {"policy": "both", "best_captions": 1, "min_words": 4, "web_threshold": 0.2},
+        {"policy": "web-else-synthetic", "keep_other_scripts": True, "threshold": 0.33},
+        {"policy": "best", "rank_by": "words"},
         {"policy": "synthetic", "keep_fraction": 0.2},
+        {"policy": "best", "drop_duplicates": True, "max_repeats": 1},
+        {"policy": "web", "drop_near_duplicates": True},
     ],
+    ids=str,
 )
-def test_the_slider_foretells_each_selection(reported, rules):
-    capfilt.select(reported, **rules)
-    kept_at = json.loads(Page(reported).all("input")[0]["data-kept-at"])
-    for step in (0, 1, 30, 97, 100):
-        summary = capfilt.select(reported, threshold=step / 100)
-        counts = summary.texts_kept | {"images": summary.samples_kept}
-        assert {name: own[step] for name, own in kept_at.items()} == counts
+def test_the_slider_foretells_each_selection(varied, rules):
+    rows = [row for row in helpers.decisions(varied) if row["source"] == "web"]
+    said = [{"action": "drop"}, {"action": "keep"}, {"action": "write", "text": "mine"}] * 2
+    lines = (line | {"checksum": row["checksum"]} for line, row in zip(said, rows, strict=False))
+    (varied / "corrections.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    capfilt.select(varied, **rules)
+    counts, before = slider(varied), kept_samples(varied)
+    (varied / "report.html").unlink()
+    for threshold in (0, 0.3, 0.75, 1):
+        summary, after = capfilt.select(varied, threshold=threshold), kept_samples(varied)
+        assert counts[threshold] == {
+            "images": summary.samples_kept,
+            "gained": len(after - before),
+            "lost": len(before - after),
+            "pairs": summary.pairs_kept,
+            "web": summary.texts_kept["web"],
+            "synthetic": summary.texts_kept["synthetic"],
+        }
+
+
+def test_a_large_runs_slider_says_that_it_estimates(varied, monkeypatch):
+    exact = slider(varied)
+    assert "would keep about" not in Page(varied).text
+    monkeypatch.setattr(cuts, "MOST_WORK", 1000)
+    (varied / "report.html").unlink()
+    capfilt.report(varied)
+    estimated = slider(varied)
+    assert "would keep about" in Page(varied).text
+    assert estimated[0.5] == exact[0.5]
+    assert estimated[0]["pairs"] == pytest.approx(exact[0]["pairs"], rel=0.15)
 
 
 def test_a_report_follows_the_selection_and_is_not_written_in_vain(reported, cli):
@@ -113,5 +189,6 @@ def test_the_size_is_bounded(tmp_path, run, models):
         members += [(f"{index}.jpg", picture.getvalue())]
         members += [(f"{index}.json", {"captions": ['"' * 900] * 20})]
     capfilt.run(helpers.write_tar(tmp_path / "a.tar", members), run, num_captions=0, **models)
-    most_cards = 5 * 20 + 12
+    most_cards = len(galleries.ABOUT) * galleries.CARDS + changes.CARDS
+    most_cards += REPEATS_SHOWN + 4 * copies.PAIRS
     assert (run / "report.html").stat().st_size / len(Page(run).all("img")) * most_cards < 15e6

@@ -1,0 +1,156 @@
+"""What `select --threshold` would keep at each place of the report's slider.
+
+The run's own rules and corrections are applied at each, so the counts are those of `select`.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+
+import numpy as np
+import pyarrow as pa
+
+from capfilt.io.tables import read_table
+from capfilt.pipeline.columns import read_columns
+from capfilt.pipeline.select.comparing import groups_of_copies
+from capfilt.pipeline.select.judging import judge
+from capfilt.progress import SILENT, Progress
+from capfilt.records import SYNTHETIC, WEB, evenly
+from capfilt.reporting.census import occurrences
+from capfilt.reporting.changes import Changes, examples
+from capfilt.reporting.galleries import MOST_SHARDS, Card
+from capfilt.rules.corrected import corrected
+from capfilt.rules.verdicts import Verdicts
+from capfilt.settings.selecting import SelectSettings
+from capfilt.store.corrections import read_corrections
+from capfilt.store.decisions import Selected, total
+from capfilt.store.run import Run
+
+# The filters' scores crowd at both ends.
+THRESHOLDS = {0.01, 0.02, 0.98, 0.99, *(step / 20 for step in range(21))}
+# In units of one plain text. It takes some seconds; a larger run is estimated from as much.
+MOST_WORK = 300_000
+
+
+@dataclass
+class Cuts:
+    thresholds: list[float]
+    present: float | None
+    """None if the run's cut is not one threshold."""
+    counts: list[dict[str, int]]
+    """At each threshold: `images`, of which `gained` and `lost`, and `pairs`, also by source."""
+    examples: list[Card]
+    is_exact: bool
+
+
+@dataclass
+class Tried:
+    """A shard on which the thresholds are tried."""
+
+    of: Selected
+    columns: pa.Table
+    kept: pa.Table
+    """Its rows that are kept now."""
+
+    def work(self, settings: SelectSettings) -> int:
+        """About what it costs to apply the rules once."""
+        for_texts = len(self.columns) * (10 if settings.compares_shards else 1)
+        return 800 + for_texts + 10 * len(self.of.receipt.get("corrected", ()))
+
+
+def try_cuts(run: Run, selection: list[Selected], progress: Progress) -> Cuts:
+    settings = run.settings.selecting
+    in_use = {settings.threshold_for(source) for source in (WEB, SYNTHETIC)}
+    present = None if settings.keep_fraction or len(in_use) > 1 else in_use.pop()
+    thresholds = sorted(THRESHOLDS | {present or 0.0})
+    web = [one for one in selection if not one.shard.trusted]
+    tried = list(affordable(run, web))
+    scale = samples_in(web) / max(1, samples_in([shard.of for shard in tried]))
+    now = Counter(total(selection, "texts_kept"))
+    now.update(pairs=now.total(), images=sum(one.receipt["samples_kept"] for one in selection))
+    counts, changes = [], [Changes(shard.of, shard.kept) for shard in tried[:MOST_SHARDS]]
+    progress.start("trying other cuts", len(thresholds), "thresholds")
+    for kept in kept_at_each(run, web, tried, thresholds):
+        more = Counter[str]()
+        for shard, rows in zip(tried, kept, strict=True):
+            more.update(difference(shard.kept, rows))
+        names = ("images", "gained", "lost", "pairs", WEB, SYNTHETIC)
+        counts.append({name: max(0, now[name] + round(scale * more[name])) for name in names})
+        for of_shard, rows in zip(changes, kept, strict=False):
+            of_shard.add(rows)
+        progress.advance(1, 1)
+    return Cuts(thresholds, present, counts, examples(changes), is_exact=len(tried) == len(web))
+
+
+def samples_in(selection: list[Selected]) -> int:
+    return sum(one.receipt["samples_read"] for one in selection)
+
+
+def affordable(run: Run, web: list[Selected]) -> Iterator[Tried]:
+    """The shards whose pictures the report reads anyway, and then the others in a random order."""
+    first = evenly(range(len(web)), MOST_SHARDS)
+    others = [
+        number for number in Random(0).sample(range(len(web)), len(web)) if number not in first
+    ]
+    work = 0
+    for one in (web[number] for number in first + others):
+        columns = read_columns(run, one.shard, one.scored_by)[0]
+        yield (shard := Tried(one, columns, kept_rows(read_table(one.decisions(run))[0])))
+        if (work := work + shard.work(run.settings.selecting)) > MOST_WORK:
+            return
+
+
+def kept_at_each(
+    run: Run, web: list[Selected], tried: list[Tried], thresholds: Sequence[float]
+) -> Iterator[list[pa.Table]]:
+    """For each threshold, yield each shard's kept rows."""
+    corrections, policy = read_corrections(run.root), run.settings.selecting.policy
+    in_order = sorted((one.shard for one in web), key=lambda shard: shard.order)
+    copies = groups_of_copies(run, in_order, SILENT) if web else None
+    last, kept = None, list[pa.Table]()
+    for threshold in thresholds:
+        cut = SelectSettings.displaced({}, {"threshold": threshold}) | {"threshold": threshold}
+        trial = run.with_settings(**cut)
+        judged = [judge(trial, shard.columns, shard.of.scored_by) for shard in tried]
+        # If no text has crossed the threshold, the later rules need not be asked again.
+        if last != (last := [(one.reason.tolist(), one.table["text"]) for one in judged]):
+            if trial.settings.selecting.compares_shards:
+                compare(trial.settings.selecting, tried, judged, copies)
+            kept = []
+            for shard, verdicts in zip(tried, judged, strict=True):
+                verdicts.apply_policy()
+                decisions = verdicts.decisions(shard.of.shard.name)
+                kept.append(kept_rows(corrected(decisions, corrections, policy)))
+        yield kept
+
+
+def compare(
+    settings: SelectSettings, tried: list[Tried], judged: list[Verdicts], copies: pa.Table | None
+) -> None:
+    from capfilt.rules.whole_run import comparing  # It imports DuckDB.
+
+    shards = [shard.of.shard for shard in tried]
+    orders = sorted({shard.order for shard in shards})
+    with comparing(settings) as comparison:
+        for shard, verdicts in zip(shards, judged, strict=True):
+            comparison.add(comparison.entries(shard, orders.index(shard.order), verdicts))
+        comparison.settle(copies)
+        for shard, verdicts in zip(shards, judged, strict=True):
+            comparison.apply(shard.index, verdicts)
+
+
+def kept_rows(decisions: pa.Table) -> pa.Table:
+    names = ["shard", "position", "key", "checksum", "source", "text", "itm"]
+    return decisions.select(names).filter(decisions["kept"])
+
+
+def difference(now: pa.Table, then: pa.Table) -> Counter[str]:
+    """How many more of each thing `then` keeps."""
+    before, after = (np.unique(kept["position"].to_numpy()) for kept in (now, then))
+    in_both = len(np.intersect1d(before, after, assume_unique=True))
+    more = Counter(occurrences(then["source"]))
+    more.subtract(occurrences(now["source"]))
+    more.update(images=len(after) - len(before), pairs=len(then) - len(now))
+    more.update(gained=len(after) - in_both, lost=len(before) - in_both)
+    return more
