@@ -2,6 +2,8 @@
 
 import re
 
+from capfilt.backends.tidying.chatter import without_chatter
+from capfilt.backends.tidying.markdown import as_prose
 from capfilt.records import SYNTHETIC, Text
 
 # These reasons are written to `decisions`, so their wording is public.
@@ -19,6 +21,8 @@ TALKS_TO_ITSELF = re.compile(
     r"|(i|we) (need to|should|must|have to) (describe|write|look|figure|analy[sz]e|answer))\b",
     re.IGNORECASE | re.DOTALL,
 )
+ANSWER_MARKS = re.compile(r"</?answer>|<\|(begin|end)_of_box\|>")
+WORDS_A_TAG = 3
 REFUSAL = re.compile(
     r"((i'm |i am )?sorry|i apologi[sz]e|unfortunately|as an ai[\w ]*)?[,.]? ?(but )?"
     r"i( can't| cannot| can not| won't|( am|'m) (unable|not able))\b",
@@ -37,9 +41,16 @@ def whole_sentences(text: str) -> str:
     return text[: max((end for end in ends if not NO_END.search(text[:end])), default=0)]
 
 
+def whole_tags(text: str) -> str:
+    """Cut off the unfinished last of a list of tags. Any other text has no whole tags."""
+    *whole, _ = text.split(",")
+    is_list = len(whole) >= 3 and len(" ".join(whole).split()) <= WORDS_A_TAG * len(whole)
+    return ",".join(whole) if is_list else ""
+
+
 def as_caption(text: str, numbers: dict[str, float], hit_limit: bool = False) -> Text:
     if hit_limit:
-        if not (whole := whole_sentences(text)):
+        if not (whole := whole_sentences(text) or whole_tags(text)):
             return Text(SYNTHETIC, text, numbers, CUT_SHORT)
         text = whole
     return Text(SYNTHETIC, text, numbers, None if text.strip() else EMPTY)
@@ -55,10 +66,14 @@ def answer_start(said: str, hit_limit: bool) -> int:
 
 def from_assistant(said: str, numbers: dict[str, float], hit_limit: bool) -> Text:
     """Make a caption of an instruction-following model's answer, which may begin with its
-    reasoning, have several paragraphs, or be a refusal."""
-    text = " ".join(said[answer_start(said, hit_limit) :].split())
-    if hit_limit and said.strip() and not text:
+    reasoning, be in Markdown, talk to the user, or be a refusal."""
+    answer = ANSWER_MARKS.sub("", said[answer_start(said, hit_limit) :]).strip()
+    if hit_limit and said.strip() and not answer:
         return Text(SYNTHETIC, " ".join(said.split()), numbers, ONLY_THOUGHT)
-    if REFUSAL.match(text.replace("\u2019", "'")):
-        return Text(SYNTHETIC, text, numbers, REFUSED)
-    return as_caption(text, numbers, hit_limit)
+    if answer.startswith(("{", '["', "[{")):  # The prompt has asked for JSON.
+        return as_caption(" ".join(answer.split()), numbers, hit_limit)
+    prose = as_prose(answer, is_whole=not hit_limit)
+    caption = without_chatter(prose)
+    if any(REFUSAL.match(text.replace("\u2019", "'")) for text in (prose, caption)):
+        return Text(SYNTHETIC, prose, numbers, REFUSED)
+    return as_caption(caption, numbers, hit_limit)

@@ -1,0 +1,1 @@
+"""Takes out of a chat model's answer what is no part of a caption."""
