@@ -1,5 +1,8 @@
 """Small random models of other families than BLIP, each saved with its own kind of processor."""
 
+from importlib.util import find_spec
+
+import pytest
 import torch
 import transformers as hf
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
@@ -21,6 +24,10 @@ CHAT = (
     "{% for message in messages %}{% for piece in message['content'] %}"
     "{{ '<image>' if piece['type'] == 'image' else piece['text'] }} {% endfor %}{% endfor %}"
     "{% if add_generation_prompt %}two{% endif %}"
+)
+QWEN, INTERNVL = (
+    pytest.param(name, marks=pytest.mark.skipif(not find_spec("torchvision"), reason="torchvision"))
+    for name in ("qwen", "internvl")
 )
 
 
@@ -47,7 +54,7 @@ def llama(words, kind="llama"):
     return TOWER | TOKENS | {"model_type": kind, "vocab_size": len(words), "num_key_value_heads": 2}
 
 
-def llava():
+def llava(chat=CHAT):
     words = tokenizer("<s> $A", extra_special_tokens={"image_token": "<image>"})
     config = hf.LlavaConfig(
         vision_config=VISION,
@@ -56,8 +63,39 @@ def llava():
         vision_feature_layer=-1,
     )
     options = {"vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
-    processor = hf.LlavaProcessor(squares(), words, patch_size=8, chat_template=CHAT, **options)
+    processor = hf.LlavaProcessor(squares(), words, patch_size=8, chat_template=chat, **options)
     return hf.LlavaForConditionalGeneration(config), processor
+
+
+def joycaption():
+    """Its template takes the content as a string, and places the image itself."""
+    return llava("<image> {{ messages[0]['content'].replace('<image>', '') }} two")
+
+
+def paligemma():
+    words = tokenizer(extra_special_tokens={"image_token": "<image>"})
+    images = hf.SiglipImageProcessorPil(size=SIDE, image_seq_length=4)
+    processor = hf.PaliGemmaProcessor(images, words)  # It adds its tokens to `words`.
+    config = hf.PaliGemmaConfig(
+        vision_config=VISION | {"model_type": "siglip_vision_model", "vision_use_head": False},
+        text_config=llama(words, "gemma") | {"head_dim": 16},
+        image_token_index=IMAGE,
+        projection_dim=32,
+    )
+    return hf.PaliGemmaForConditionalGeneration(config), processor
+
+
+def internvl():
+    """Its processor needs torchvision."""
+    marks = {"start_image": "<img>", "end_image": "</img>", "video": "<video>"}
+    named = {f"{role}_token": mark for role, mark in (marks | {"context_image": "<image>"}).items()}
+    words = tokenizer(more=list(marks.values()), extra_special_tokens=named)
+    config = hf.InternVLConfig(
+        vision_config=VISION, text_config=llama(words, "qwen2"), image_token_id=IMAGE
+    )
+    images, videos = hf.GotOcr2ImageProcessor(size=SIDE), hf.InternVLVideoProcessor()
+    processor = hf.InternVLProcessor(images, words, videos, image_seq_length=1, chat_template=CHAT)
+    return hf.InternVLForConditionalGeneration(config), processor
 
 
 def smolvlm():
@@ -146,6 +184,16 @@ def siglip():
     config = hf.SiglipConfig(text_config=text, vision_config=VISION)
     words = tokenizer("$A </s>", model_input_names=["input_ids"])
     return hf.SiglipModel(config), hf.SiglipProcessor(hf.SiglipImageProcessorPil(size=SIDE), words)
+
+
+def naflex():
+    """SigLIP 2 for pictures of any shape."""
+    words = tokenizer("$A </s>", model_input_names=["input_ids"])
+    text = TOWER | TOKENS | {"vocab_size": len(words), "max_position_embeddings": 12}
+    vision = TOWER | {"patch_size": 8, "num_patches": 16}
+    images = hf.Siglip2ImageProcessorPil(patch_size=8, max_num_patches=16)
+    model = hf.Siglip2Model(hf.Siglip2Config(text_config=text, vision_config=vision))
+    return model, hf.Siglip2Processor(images, words)
 
 
 def save(family, folder):

@@ -70,8 +70,11 @@ def calibrate(model: nn.Module, run_examples: Callable[[], object]) -> dict[str,
         weights = onednn.quantize_weights(layer.weight, layer.bias, *best)
         found.update({f"{name}.{part}": value for part, value in weights._asdict().items()})
 
+    # SigLIP 2's NaFlex models read the weights of the layer that embeds their patches.
     layers = [
-        (name, layer) for name, layer in onednn.linears(model).items() if layer.bias is not None
+        (name, layer)
+        for name, layer in onednn.linears(model).items()
+        if layer.bias is not None and not name.endswith("patch_embedding")
     ]
     hooks = [layer.register_forward_pre_hook(partial(fit, name)) for name, layer in layers]
     run_examples()

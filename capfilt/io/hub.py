@@ -105,6 +105,11 @@ def find(name: str, revision: str | None = None) -> ModelFiles:
 
 def in_folder(name: str, revision: str | None, folder: Path) -> ModelFiles:
     config = folder / (ADAPTER_CONFIG if (folder / ADAPTER_CONFIG).exists() else "config.json")
+    if not config.exists() and any(folder.glob("open_clip_*")):
+        raise UsageError(
+            f"{name} is in open_clip's format, which transformers can't load; give a copy that "
+            "has a config.json, as the repositories of openai/clip-* and google/siglip2-* do"
+        )
     try:
         return ModelFiles(name, revision, folder, dict(json.loads(config.read_bytes())))
     except (OSError, ValueError, TypeError) as error:

@@ -29,7 +29,7 @@ def test_cosines_are_those_of_plain_transformers(family, name, padding):
     torch.testing.assert_close(ours, result.image_embeds @ result.text_embeds.T, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["clip", "siglip"])
+@pytest.mark.parametrize("name", ["clip", "siglip", "naflex"])
 def test_int8_follows_fp32(family, name):
     full, small = (
         np.array(

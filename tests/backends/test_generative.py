@@ -1,6 +1,5 @@
 import json
 import shutil
-from importlib.util import find_spec
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -16,10 +15,8 @@ from capfilt.backends.transformers.generative import GenerativeCaptioner
 from capfilt.speed import profile
 from tests import helpers
 from tests.helpers import captions, jpeg, picture, write, write_tar
+from tests.tiny_transformers import INTERNVL, QWEN
 
-QWEN = pytest.param(
-    "qwen", marks=pytest.mark.skipif(not find_spec("torchvision"), reason="torchvision")
-)
 FAMILIES = ["llava", "smolvlm", "blip2", "git", "florence2", QWEN]
 PICTURES = [picture(seed, (40 + 20 * seed, 30)) for seed in range(4)]
 TEXTS = ["dog", "a big red cat on the square", "", "two cats"]
@@ -154,12 +151,48 @@ def test_prompts_of_like_length_share_a_batch(family, prompts):
     assert square > wide > 0
 
 
-def test_fast_turns_tiling_off(family):
+@pytest.mark.parametrize("name", ["smolvlm", INTERNVL])
+def test_fast_turns_tiling_off(family, name):
     def tiles(**options):
-        backend = Captioner.load(family("smolvlm"), precision="fp32", **options).backend
-        return backend.model_inputs(PICTURES[:1], ["a"]).pixel_values.shape[1]
+        backend = Captioner.load(family(name), precision="fp32", **options).backend
+        return backend.model_inputs(PICTURES[:1], ["a"]).pixel_values.shape[:-3].numel()
 
-    assert (tiles(), tiles(fast=True)) == (5, 1)
+    assert tiles() > tiles(fast=True) == 1
+
+
+@pytest.mark.parametrize("name", [INTERNVL])
+def test_each_picture_of_a_batch_keeps_its_own_tiles(family, name):
+    inputs = Captioner.load(family(name)).backend.model_inputs
+    alone = torch.cat([inputs([one], ["a"]).pixel_values for one in PICTURES])
+    torch.testing.assert_close(inputs(PICTURES, ["a"] * 4).pixel_values, alone)
+
+
+def test_a_template_that_wants_a_string_gets_one(family, uncut):
+    strings, parts = (
+        Captioner.load(family(name), prompt="{text}", max_new_tokens=4).caption(PICTURES, TEXTS)
+        for name in ("joycaption", "llava")
+    )
+    assert strings == parts != [[""]] * 4
+
+
+def test_paligemma_is_told_where_the_image_goes(family, monkeypatch):
+    backend, warnings = Captioner.load(family("paligemma")).backend, []
+    unasked = backend.processor(images=PICTURES[:1], text=["a dog"], return_tensors="pt")
+    logger = transformers.models.paligemma.processing_paligemma.logger
+    monkeypatch.setattr(logger, "warning", warnings.append)
+    tokens = backend.model_inputs(PICTURES[:1], ["a dog"]).input_ids
+    assert (tokens.tolist(), warnings) == (unasked.input_ids.tolist(), [])
+
+
+@pytest.mark.parametrize("trust", [False, True])
+def test_a_model_in_another_format_is_named_with_what_to_use(tmp_path, trust):
+    code = {"AutoModelForCausalLM": "modeling_florence2.Florence2ForConditionalGeneration"}
+    write(tmp_path / "a/config.json", json.dumps({"model_type": "florence2", "auto_map": code}))
+    with pytest.raises(UsageError, match=r"original format.*florence-community/"):
+        Captioner.load(tmp_path / "a", trust_remote_code=trust)
+    write(tmp_path / "b/open_clip_config.json", "{}")
+    with pytest.raises(UsageError, match=r"open_clip's format.*google/siglip2"):
+        capfilt.Filter.load(tmp_path / "b", trust_remote_code=trust)
 
 
 def test_a_field_that_no_sample_has_is_refused(family, data, run, models):

@@ -1,5 +1,3 @@
-from importlib.util import find_spec
-
 import pytest
 import torch
 import transformers
@@ -10,10 +8,8 @@ from capfilt.backends.judge.specs import LocalJudgeSpec
 from capfilt.io import hub
 from capfilt.settings.run import BackendSettings
 from tests.helpers import picture
+from tests.tiny_transformers import INTERNVL, QWEN
 
-QWEN = pytest.param(
-    "qwen", marks=pytest.mark.skipif(not find_spec("torchvision"), reason="torchvision")
-)
 TEXTS = ["a red dog .", "a big red cat on the square in the photo .", "a cat .", "a b c", "two"]
 
 
@@ -22,7 +18,7 @@ def load(folder):
     return LocalJudgeSpec(str(folder), settings, hub.find(str(folder))).load()
 
 
-@pytest.mark.parametrize("name", ["llava", "smolvlm", QWEN])
+@pytest.mark.parametrize("name", ["llava", "smolvlm", QWEN, INTERNVL])
 def test_the_odds_are_those_of_plain_transformers_from_one_encoding(family, name):
     folder = family(f"{name}-judge")
     processor = transformers.AutoProcessor.from_pretrained(folder)
@@ -38,6 +34,7 @@ def test_the_odds_are_those_of_plain_transformers_from_one_encoding(family, name
             tokenize=True,
             return_dict=True,
             return_tensors="pt",
+            processor_kwargs={"crop_to_patches": False} if name == "internvl" else {},
         )
         logits = model(**inputs).logits[0, -1]
         return (logits[yes] - logits[no]).item()

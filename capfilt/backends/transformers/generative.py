@@ -129,6 +129,9 @@ class GenerativeCaptioner(CaptionBackend):
             return self.processor(images=pictures, return_tensors="pt")
         if self.model_type in ("git", "vision-encoder-decoder"):
             return self.with_opening_words(pictures, prompts)
+        if self.model_type == "paligemma":  # It wants to be told where the image goes.
+            image = self.processor.image_token
+            prompts = [prompt if image in prompt else image + prompt for prompt in prompts]
         return self.processor(images=pictures, text=prompts, padding=True, return_tensors="pt")
 
     def with_opening_words(self, pictures: list[Image.Image], prompts: list[str]) -> Any:

@@ -149,6 +149,11 @@ class ImageToTextSpec(TransformersSpec):
 @dataclass(frozen=True)
 class GenerativeSpec(ImageToTextSpec, InstructedSpec):
     def __post_init__(self) -> None:
+        if "modeling_florence2" in str(self.files.config.get("auto_map")):
+            raise UsageError(
+                f"{self.name} is Florence-2 in its original format, not in that of transformers; "
+                "give a converted copy, such as florence-community/Florence-2-base"
+            )
         if not self.generates:
             raise self.refuse("a captioner; give an image-to-text model that transformers loads")
         self.has_chat_template  # noqa: B018  A missing library or file shows now.
