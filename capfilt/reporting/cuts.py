@@ -10,6 +10,7 @@ from random import Random
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from capfilt.io.tables import read_table
 from capfilt.pipeline.columns import read_columns
@@ -21,6 +22,7 @@ from capfilt.reporting.census import occurrences
 from capfilt.reporting.changes import Changes, examples
 from capfilt.reporting.galleries import MOST_SHARDS, Card
 from capfilt.rules.corrected import corrected
+from capfilt.rules.scores import Numbers, numbers
 from capfilt.rules.verdicts import Verdicts
 from capfilt.settings.selecting import SelectSettings
 from capfilt.store.corrections import read_corrections
@@ -39,7 +41,8 @@ class Cuts:
     present: float | None
     """None if the run's cut is not one threshold."""
     counts: list[dict[str, int]]
-    """At each threshold: `images`, of which `gained` and `lost`, and `pairs`, also by source."""
+    """At each threshold: `images`, how many are `gained`, `lost` and `reworded`, and `pairs`,
+    also by source."""
     examples: list[Card]
     is_exact: bool
 
@@ -75,7 +78,7 @@ def try_cuts(run: Run, selection: list[Selected], progress: Progress) -> Cuts:
         more = Counter[str]()
         for shard, rows in zip(tried, kept, strict=True):
             more.update(difference(shard.kept, rows))
-        names = ("images", "gained", "lost", "pairs", WEB, SYNTHETIC)
+        names = ("images", "gained", "lost", "reworded", "pairs", WEB, SYNTHETIC)
         counts.append({name: max(0, now[name] + round(scale * more[name])) for name in names})
         for of_shard, rows in zip(changes, kept, strict=False):
             of_shard.add(rows)
@@ -147,10 +150,18 @@ def kept_rows(decisions: pa.Table) -> pa.Table:
 
 def difference(now: pa.Table, then: pa.Table) -> Counter[str]:
     """How many more of each thing `then` keeps."""
-    before, after = (np.unique(kept["position"].to_numpy()) for kept in (now, then))
-    in_both = len(np.intersect1d(before, after, assume_unique=True))
+    size = 1 + max(kept["position"].to_numpy().max(initial=0) for kept in (now, then))
+    before, after = signatures(now, size), signatures(then, size)
+    gained, lost = int((after[before == 0] > 0).sum()), int((before[after == 0] > 0).sum())
     more = Counter(occurrences(then["source"]))
     more.subtract(occurrences(now["source"]))
-    more.update(images=len(after) - len(before), pairs=len(then) - len(now))
-    more.update(gained=len(after) - in_both, lost=len(before) - in_both)
+    more.update(images=gained - lost, gained=gained, lost=lost, pairs=len(then) - len(now))
+    more.update(reworded=int((before != after).sum()) - gained - lost)
     return more
+
+
+def signatures(kept: pa.Table, size: int) -> Numbers:
+    """By position: a number that tells one choice of a sample's texts from another, or 0 if it
+    keeps none. Comparing the texts themselves would take longer than the rules do."""
+    of_text = numbers(pc.binary_length(kept["text"])) + np.nan_to_num(numbers(kept["itm"]))
+    return np.bincount(kept["position"].to_numpy(), of_text, size)

@@ -100,7 +100,11 @@ def slider(run):
 
 
 def kept_samples(run):
-    return {(row["shard"], row["position"]) for row in helpers.decisions(run) if row["kept"]}
+    texts = defaultdict(list)
+    for row in helpers.decisions(run):
+        if row["kept"]:
+            texts[row["shard"], row["position"]].append(row["text"])
+    return texts
 
 
 @pytest.mark.parametrize(
@@ -127,8 +131,9 @@ def test_the_slider_foretells_each_selection(varied, rules):
         summary, after = capfilt.select(varied, threshold=threshold), kept_samples(varied)
         assert counts[threshold] == {
             "images": summary.samples_kept,
-            "gained": len(after - before),
-            "lost": len(before - after),
+            "gained": len(after.keys() - before),
+            "lost": len(before.keys() - after),
+            "reworded": sum(before[at] != after[at] for at in before.keys() & after),
             "pairs": summary.pairs_kept,
             "web": summary.texts_kept["web"],
             "synthetic": summary.texts_kept["synthetic"],
