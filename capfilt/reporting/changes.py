@@ -34,7 +34,7 @@ class Changes:
 
     def _rows(self, kept: pa.Table) -> Iterator[Row]:
         for row in kept.filter(pc.less(kept["position"], MOST_SAMPLES)).to_pylist():
-            new = row | {"kept": False, "steps": set()}
+            new = row | {"shard": self.of.shard.name, "kept": False, "steps": set()}
             yield self.samples[row["position"]].setdefault((row["source"], row["text"]), new)
 
     def turns(self) -> Iterator[tuple[tuple[int, bool], Card]]:

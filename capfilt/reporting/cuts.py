@@ -22,8 +22,9 @@ from capfilt.reporting.census import occurrences
 from capfilt.reporting.changes import Changes, examples
 from capfilt.reporting.galleries import MOST_SHARDS, Card
 from capfilt.rules.corrected import corrected
+from capfilt.rules.corrections import Corrections
 from capfilt.rules.scores import Numbers, numbers
-from capfilt.rules.verdicts import Verdicts
+from capfilt.rules.verdicts import Verdicts, nullable
 from capfilt.settings.selecting import SelectSettings
 from capfilt.store.corrections import read_corrections
 from capfilt.store.decisions import Selected, total
@@ -33,6 +34,7 @@ from capfilt.store.run import Run
 THRESHOLDS = {0.01, 0.02, 0.98, 0.99, *(step / 20 for step in range(21))}
 # In units of one plain text. It takes some seconds; a larger run is estimated from as much.
 MOST_WORK = 300_000
+COLUMNS = ["position", "key", "checksum", "source", "text"]
 
 
 @dataclass
@@ -108,7 +110,7 @@ def kept_at_each(
     run: Run, web: list[Selected], tried: list[Tried], thresholds: Sequence[float]
 ) -> Iterator[list[pa.Table]]:
     """For each threshold, yield each shard's kept rows."""
-    corrections, policy = read_corrections(run.root), run.settings.selecting.policy
+    corrections = read_corrections(run.root)
     in_order = sorted((one.shard for one in web), key=lambda shard: shard.order)
     copies = groups_of_copies(run, in_order, SILENT) if web else None
     last, kept = None, list[pa.Table]()
@@ -120,11 +122,7 @@ def kept_at_each(
         if last != (last := [(one.reason.tolist(), one.table["text"]) for one in judged]):
             if trial.settings.selecting.compares_shards:
                 compare(trial.settings.selecting, tried, judged, copies)
-            kept = []
-            for shard, verdicts in zip(tried, judged, strict=True):
-                verdicts.apply_policy()
-                decisions = verdicts.decisions(shard.of.shard.name)
-                kept.append(kept_rows(corrected(decisions, corrections, policy)))
+            kept = [kept_by(*pair, corrections) for pair in zip(judged, tried, strict=True)]
         yield kept
 
 
@@ -143,9 +141,18 @@ def compare(
             comparison.apply(shard.index, verdicts)
 
 
+def kept_by(verdicts: Verdicts, shard: Tried, corrections: Corrections) -> pa.Table:
+    verdicts.apply_policy()
+    if shard.of.receipt.get("corrected"):
+        decisions = verdicts.decisions(shard.of.shard.name)
+        return kept_rows(corrected(decisions, corrections, verdicts.settings.policy))
+    # Making the whole table of decisions would take twice as long as judging does.
+    table = verdicts.table.select(COLUMNS).append_column("itm", nullable(verdicts.scores["itm"]))
+    return table.filter(verdicts.passing)
+
+
 def kept_rows(decisions: pa.Table) -> pa.Table:
-    names = ["shard", "position", "key", "checksum", "source", "text", "itm"]
-    return decisions.select(names).filter(decisions["kept"])
+    return decisions.select([*COLUMNS, "itm"]).filter(decisions["kept"])
 
 
 def difference(now: pa.Table, then: pa.Table) -> Counter[str]:

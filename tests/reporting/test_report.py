@@ -122,6 +122,7 @@ def kept_samples(run):
 def test_the_slider_foretells_each_selection(varied, rules):
     rows = [row for row in helpers.decisions(varied) if row["source"] == "web"]
     said = [{"action": "drop"}, {"action": "keep"}, {"action": "write", "text": "mine"}] * 2
+    rows = rows[1:]  # The first picture is in every shard, and some shards should stay uncorrected.
     lines = (line | {"checksum": row["checksum"]} for line, row in zip(said, rows, strict=False))
     (varied / "corrections.jsonl").write_text("\n".join(map(json.dumps, lines)))
     capfilt.select(varied, **rules)
