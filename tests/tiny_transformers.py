@@ -54,11 +54,11 @@ def llama(words, kind="llama"):
     return TOWER | TOKENS | {"model_type": kind, "vocab_size": len(words), "num_key_value_heads": 2}
 
 
-def llava(chat=CHAT):
+def llava(chat=CHAT, **text):
     words = tokenizer("<s> $A", extra_special_tokens={"image_token": "<image>"})
     config = hf.LlavaConfig(
         vision_config=VISION,
-        text_config=llama(words),
+        text_config=llama(words) | text,
         image_token_index=IMAGE,
         vision_feature_layer=-1,
     )
@@ -70,6 +70,33 @@ def llava(chat=CHAT):
 def joycaption():
     """Its template takes the content as a string, and places the image itself."""
     return llava("<image> {{ messages[0]['content'].replace('<image>', '') }} two")
+
+
+def sliding():
+    """As in Gemma 3, a layer sees only the last few tokens."""
+    layers = {"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"]}
+    return llava(model_type="gemma3_text", sliding_window=6, head_dim=16, **layers)
+
+
+def recurrent():
+    """As in Qwen 3.5, a layer keeps a state in place of keys and values."""
+    layers = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
+    heads = {f"linear_num_{kind}_heads": 2 for kind in ("key", "value")}
+    return llava(model_type="qwen3_5_text", **layers, **heads)
+
+
+def mllama():
+    """Its text attends to the image in layers of their own."""
+    words = tokenizer(more=["<|image|>", "<|python_tag|>"])
+    text = llama(words, "mllama_text_model") | {"num_hidden_layers": 2}
+    vision = VISION | {"attention_heads": 2, "num_global_layers": 1, "vision_output_dim": 64}
+    config = hf.MllamaConfig(
+        vision_config=vision | {"intermediate_layers_indices": [0]},
+        text_config=text | {"cross_attention_layers": [1]},
+        image_token_index=5,
+    )
+    images, chat = hf.MllamaImageProcessorPil(size=SIDE), CHAT.replace("<image>", "<|image|>")
+    return hf.MllamaForConditionalGeneration(config), hf.MllamaProcessor(images, words, chat)
 
 
 def paligemma():

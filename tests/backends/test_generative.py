@@ -125,7 +125,7 @@ def test_blips_defaults_do_not_follow_to_another_captioner(family, data, run, mo
     assert settings["decoding"] == "greedy"
 
 
-@pytest.mark.parametrize("name", FAMILIES[:5])
+@pytest.mark.parametrize("name", [*FAMILIES[:5], INTERNVL])
 def test_an_image_is_encoded_once_for_all_its_captions(family, uncut, name):
     def written(count):
         options = {"decoding": "nucleus", "max_new_tokens": 4, "device": "cpu"}
@@ -158,13 +158,6 @@ def test_fast_turns_tiling_off(family, name):
         return backend.model_inputs(PICTURES[:1], ["a"]).pixel_values.shape[:-3].numel()
 
     assert tiles() > tiles(fast=True) == 1
-
-
-@pytest.mark.parametrize("name", [INTERNVL])
-def test_each_picture_of_a_batch_keeps_its_own_tiles(family, name):
-    inputs = Captioner.load(family(name)).backend.model_inputs
-    alone = torch.cat([inputs([one], ["a"]).pixel_values for one in PICTURES])
-    torch.testing.assert_close(inputs(PICTURES, ["a"] * 4).pixel_values, alone)
 
 
 def test_a_template_that_wants_a_string_gets_one(family, uncut):

@@ -18,7 +18,9 @@ def load(folder):
     return LocalJudgeSpec(str(folder), settings, hub.find(str(folder))).load()
 
 
-@pytest.mark.parametrize("name", ["llava", "smolvlm", QWEN, INTERNVL])
+@pytest.mark.parametrize(
+    "name", ["llava", "smolvlm", "sliding", "recurrent", "mllama", QWEN, INTERNVL]
+)
 def test_the_odds_are_those_of_plain_transformers_from_one_encoding(family, name):
     folder = family(f"{name}-judge")
     processor = transformers.AutoProcessor.from_pretrained(folder)
@@ -45,7 +47,7 @@ def test_the_odds_are_those_of_plain_transformers_from_one_encoding(family, name
         for image in picture(0, (60, 30)), picture(1, (90, 200)):
             expected = [alone(image, text) for text in TEXTS]
             assert judge.log_odds(image, TEXTS) == pytest.approx(expected, abs=1e-4)
-    assert len(encoded) == 2
+    assert len(encoded) == 2 * (len(TEXTS) if name == "mllama" else 1)
 
 
 def test_a_model_that_cannot_be_asked_is_refused(family):

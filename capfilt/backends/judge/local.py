@@ -20,6 +20,8 @@ from capfilt.io import images
 from capfilt.records import Text
 
 LONGEST_SIDE = 1024
+# Their text attends to the picture through a mask of its own, which a cache does not carry.
+CROSS_ATTENDING = ("mllama", "idefics")
 
 
 class LocalJudge(ScoreBackend):
@@ -67,16 +69,18 @@ class LocalJudge(ScoreBackend):
         if not texts:
             return []
         chats = [self.chat.render(question(self.chat.disarmed(text))) for text in texts]
-        logits = self.after_shared_prefix(picture, chats).float()
+        config = self.model.config
+        can_share = not (config.is_encoder_decoder or config.model_type in CROSS_ATTENDING)
+        logits = (self.after_shared_prefix if can_share else self.each_whole)(
+            picture, chats
+        ).float()
         odds = logits[:, self.yes].logsumexp(1) - logits[:, self.no].logsumexp(1)
         return require_finite(odds).tolist()
 
     def after_shared_prefix(self, picture: Image.Image, chats: Sequence[str]) -> Tensor:
         """Return the logits of each answer's first token. The picture is encoded once, and each
         question goes on from a copy of its key-value cache."""
-        inputs = self.chat.inputs([picture], [self.prefix])
-        inputs = inputs.to(self.runtime.device, self.model.dtype)
-        shared = self.forward([-1], **inputs).cache
+        shared = self.forward([-1], **self.inputs(picture, self.prefix)).cache
         start = len(self.tokenize(self.prefix))
 
         def ask(some: Sequence[str]) -> Tensor:
@@ -89,6 +93,15 @@ class LocalJudge(ScoreBackend):
             return self.forward(ends, input_ids=tokens, cache=cache).logits[:, 0]
 
         return torch.cat(self.passes.in_batches(chats, ask))
+
+    def each_whole(self, picture: Image.Image, chats: Sequence[str]) -> Tensor:
+        """Return the same logits, at the price of encoding the picture for each question."""
+        one_step = {"max_new_tokens": 1, "output_logits": True, "return_dict_in_generate": True}
+        steps = (self.model.generate(**self.inputs(picture, chat), **one_step) for chat in chats)
+        return torch.cat([step.logits[0] for step in steps])
+
+    def inputs(self, picture: Image.Image, chat: str) -> Any:
+        return self.chat.inputs([picture], [chat]).to(self.runtime.device, self.model.dtype)
 
     def forward(self, ends: list[int], **inputs: Any) -> Any:
         """Run the model, with logits for only one position of each row."""
