@@ -126,6 +126,12 @@ class Sample:
     """With `--clean-text`: each text as it came. One of which nothing is left is "" in `texts`."""
 
 
+class Sentence(NamedTuple):
+    text: str
+    """With the space that follows it, so that a caption is its sentences joined."""
+    margin: float
+
+
 @dataclass(frozen=True)
 class Text:
     """A web text or a caption, with what the models have said of it so far."""
@@ -135,6 +141,8 @@ class Text:
     numbers: dict[str, float] = field(default_factory=dict)
     problem: str | None = None
     """Why it is no use. It is then stored, but neither scored nor kept."""
+    sentences: Sequence[Sentence] | None = None
+    """A caption's sentences, once they are scored. A caption of one sentence has none."""
 
 
 class ScoredText(NamedTuple):

@@ -37,6 +37,9 @@ T = TypeVar("T")
 Images = ImageLike | Sequence[ImageLike]
 Texts = str | Sequence[str | Sequence[str]]
 
+# A loaded model has no say in these settings of a run.
+RUNS_OWN = ("extra_score", "judge")
+
 
 class LoadedModel:
     backend: Backend
@@ -194,5 +197,5 @@ def split_models(options: Mapping[str, Any]) -> tuple[dict[str, Any], Given]:
         running[role] = InferenceSettings.picked_from(as_loaded | dict(options))
         groups = [settings.scoring] if role == "filter" else [settings.captioning, settings.server]
         for values in (as_loaded, *(group.flat() for group in groups)):
-            inherited |= {name: value for name, value in values.items() if name != "extra_score"}
+            inherited |= {name: value for name, value in values.items() if name not in RUNS_OWN}
     return inherited | named, Given(objects, running)

@@ -11,11 +11,13 @@ from capfilt.backends.blip.specs import BlipCaptionerSpec, BlipScorerSpec, WithL
 from capfilt.backends.ensemble.recipe import folder_of, is_ensemble, read_recipe
 from capfilt.backends.ensemble.specs import EnsembleSpec
 from capfilt.backends.field import FieldSpec
+from capfilt.backends.judge.specs import LocalJudgeSpec, ServerJudgeSpec
 from capfilt.backends.transformers.specs import (
     SIGLIP2,
     SIGLIP2_REVISION,
     ContrastiveSpec,
     GenerativeSpec,
+    is_generative,
 )
 from capfilt.blip import finding
 from capfilt.errors import UsageError
@@ -81,7 +83,7 @@ class Resolver:
     def filter(self, captioner: CaptionerSpec | None) -> ScorerSpec:
         settings, name = self.settings_of("filter"), self.settings.scoring.filter
         if name.startswith(server.PREFIX):
-            raise UsageError("a server can caption, but not score; give --filter another model")
+            return ServerJudgeSpec(name, settings)
         if self.is_custom("filter", name):
             return custom.CustomScorerSpec(
                 name, settings, "filter", self.given.objects.get("filter")
@@ -89,6 +91,13 @@ class Resolver:
         if name not in (BUILTIN, *ALIASES) and is_ensemble(name):
             return self.ensemble(name, settings, captioner)
         return self.single(name, "filter", settings, captioner)
+
+    def judge(self) -> ScorerSpec | None:
+        """Return the model of the second opinion. It is found as a filter would be."""
+        if not (name := self.settings.scoring.judge):
+            return None
+        settings = self.settings.changed(filter=name, extra_score=())
+        return Resolver(settings, recorded={"filter": self.recorded.get("judge", {})}).filter(None)
 
     def ensemble(
         self, name: str, settings: BackendSettings, captioner: CaptionerSpec | None
@@ -123,6 +132,8 @@ class Resolver:
         if is_blip(files):
             checkpoint = finding.as_filter(finding.examine(files))
             return BlipScorerSpec(files.name, settings, checkpoint, self.blip_at_hand(captioner))
+        if is_generative(files) or files.config.get("auto_map"):
+            return LocalJudgeSpec(files.name, settings, files)
         return ContrastiveSpec(files.name, settings, files)
 
     def blip_at_hand(self, captioner: CaptionerSpec | None) -> finding.Checkpoint | None:

@@ -7,12 +7,14 @@ from capfilt.io.damage import DamagedFile
 from capfilt.io.tables import read_table
 from capfilt.pipeline import tag_vectors
 from capfilt.pipeline.matches import with_test_matches
-from capfilt.records import Shard
-from capfilt.rules.columns import annotations_with
-from capfilt.rules.scores import field_name, with_picture_column
+from capfilt.records import SYNTHETIC, Shard
+from capfilt.rules.columns import LACKS, OPINIONS, SCORES, SENTENCES, annotations_with
+from capfilt.rules.corrected import is_among
+from capfilt.rules.scores import field_name, is_source, with_picture_column
+from capfilt.rules.sentences import to_judge
 from capfilt.settings.pictures import BLANK, CHECKS, EMBEDDING, EMBEDDINGS, SHARPNESS
 from capfilt.settings.scoring import EXTRA_SCORES
-from capfilt.store import upgrade
+from capfilt.store import opinions, upgrade
 from capfilt.store.passes import Pass
 from capfilt.store.run import Run
 
@@ -21,7 +23,7 @@ def read_columns(run: Run, shard: Shard, of: Pass) -> tuple[pa.Table, dict[str, 
     """Each text's scores, with what the image passes say of its picture; and the notes."""
     table, notes = read_scores(run, shard, of)
     table = with_tags(run, shard, with_checks(run, shard, table))
-    return with_test_matches(run, shard, table), notes
+    return with_opinions(run, shard, with_test_matches(run, shard, table)), notes
 
 
 def read_scores(run: Run, shard: Shard, of: Pass) -> tuple[pa.Table, dict[str, str]]:
@@ -30,10 +32,29 @@ def read_scores(run: Run, shard: Shard, of: Pass) -> tuple[pa.Table, dict[str, s
     rules = run.settings.selecting
     if rules.min_side or rules.max_aspect or named_fields(run, run.score_names):
         table = upgrade.with_fields(run, shard, of, table)
+    table = upgrade.with_splits(run, shard, of, table)
     for column in annotations_with(dict.fromkeys([*run.score_names, *EXTRA_SCORES])):
         if column.name not in table.column_names:
             table = table.append_column(column, pa.nulls(len(table), column.type))
-    return table, notes
+    return (with_sentence_gaps(table) if rules.by_sentence else table), notes
+
+
+def with_sentence_gaps(table: pa.Table) -> pa.Table:
+    """A picture lacks scores if a caption of several sentences was scored only whole."""
+    is_whole = table[SENTENCES].is_null().to_numpy() & table["margin"].is_valid().to_numpy()
+    whole = table.select(["position", "text"]).filter(is_source(table, SYNTHETIC) & is_whole)
+    if not (positions := [row["position"] for row in whole.to_pylist() if to_judge(row["text"])]):
+        return table
+    lacks = pc.if_else(is_among(table, "position", positions), SCORES, table[LACKS])
+    return table.set_column(table.column_names.index(LACKS), LACKS, lacks)
+
+
+def with_opinions(run: Run, shard: Shard, table: pa.Table) -> pa.Table:
+    if not run.opinions:
+        return table
+    answers = opinions.by_picture(opinions.read_answers(run, shard))
+    cells = [answers.get(checksum) for checksum in table["checksum"].to_pylist()]
+    return table.append_column(OPINIONS, pa.array(cells, pa.map_(pa.string(), pa.float64())))
 
 
 def named_fields(run: Run, stored: list[str]) -> set[str]:

@@ -11,6 +11,7 @@ class Models:
     scorer: ScorerSpec | None = None
     describers: dict[str, DescriberSpec] = field(default_factory=dict)
     """By the name of their image pass."""
+    judge: ScorerSpec | None = None
     are_loaded: bool = False
     """Whether the calling program holds one of them in memory."""
 

@@ -6,8 +6,20 @@ import pyarrow as pa
 
 # A column of captions, scores and decisions: what was left undone, since no rule needed it then.
 LACKS, CAPTIONS, SCORES = "lacks", "captions", "scores"
-# A column of scores and decisions: a web text as it was before `--clean-text`.
+# A column of scores and decisions: a web text as it was before `--clean-text`, or a caption as it
+# was before it lost sentences.
 ORIGINAL = "original"
+# A column of scores and decisions: the input's field of that name.
+SPLIT = "split"
+# A column of scores, and as `VERDICTS` one of decisions. In the scores, it is empty for a caption
+# of one sentence, and null for one that was scored only as a whole.
+SENTENCES = "sentences"
+VERDICTS = pa.list_(
+    pa.struct({"text": pa.string(), "itm": pa.float64(), "judge": pa.float64(), "kept": pa.bool_()})
+)
+# With `--judge`, the rules get the first: each statement about the picture that the judge has
+# seen, with its margin. The decisions get the second: its probability for the text.
+OPINIONS, JUDGE = "opinions", "judge"
 # Tables of captions and of scores, to which each model adds its own numbers. `context` stands for
 # what a caption was made from, beside the image.
 ANNOTATIONS = pa.schema(
@@ -25,6 +37,8 @@ ANNOTATIONS = pa.schema(
         "context": pa.string(),
         LACKS: pa.string(),
         ORIGINAL: pa.string(),
+        SPLIT: pa.string(),
+        SENTENCES: pa.list_(pa.struct({"text": pa.string(), "margin": pa.float32()})),
     }
 )
 # Tables of an image pass, to which each describer adds its own columns.

@@ -2,16 +2,25 @@
 
 import json
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from capfilt.records import HUMAN, LATIN, SYNTHETIC, WEB, Scripts
+from capfilt.records import HUMAN, LATIN, SYNTHETIC, WEB, Scripts, Text
 from capfilt.rules import reasons
-from capfilt.rules.columns import CAPTIONS, DECISIONS, LACKS, RULED_OUT, SCORES
+from capfilt.rules.columns import (
+    CAPTIONS,
+    DECISIONS,
+    JUDGE,
+    LACKS,
+    OPINIONS,
+    RULED_OUT,
+    SCORES,
+    SENTENCES,
+)
 from capfilt.rules.copies import MATCHED, is_matched
 from capfilt.rules.scores import (
     UNSPACED,
@@ -23,8 +32,20 @@ from capfilt.rules.scores import (
     count,
     is_source,
 )
+from capfilt.rules.statements import Statements
 from capfilt.settings.pictures import BLANK
 from capfilt.settings.selecting import SelectSettings
+
+
+class Question(NamedTuple):
+    """What the judge is to be asked about one picture."""
+
+    checksum: str
+    statements: list[Text]
+
+
+# By the position of the picture's first sample.
+Questions = dict[int, Question]
 
 
 class Verdicts:
@@ -41,10 +62,11 @@ class Verdicts:
         """With `captions_wanted`, an image's captions are candidates for that many places. If
         the run `spares_captions`, an image lacks none while its web text passes."""
         self.table, self.settings, self.scores = table, settings, Scores(table, scripts)
+        self.statements = Statements(table, settings, ~self.scores.other_script)
+        self._take_trimmed()
         self.web, self.synthetic = is_source(table, WEB), is_source(table, SYNTHETIC)
         self.passing = (self.web | self.synthetic) & table["problem"].is_null().to_numpy()
         self.reason: NDArray[Any] = np.full(len(table), None)
-        self.ranking = self.scores.ranking(settings.rank_by)
         self.spares_captions = spares_captions
         self.skipped = self.scores.lacks(CAPTIONS) | self.scores.lacks(SCORES)
         self.ruled_out = np.zeros(len(table), bool)
@@ -62,7 +84,13 @@ class Verdicts:
         within_rules = self.passing & ~self._hopeless
         self.drop(self._hopeless, reasons.PASSED_OVER)
         least = np.where(self.web, *map(settings.threshold_for, (WEB, SYNTHETIC)))
-        self.drop(self.scores["itm"] < least, reasons.BELOW_THRESHOLD)
+        self.drop((self.scores["itm"] < least) & ~self.statements.is_split, reasons.BELOW_THRESHOLD)
+        self._check_statements()
+        if OPINIONS in table.column_names:
+            if captions_wanted:  # The runner-up stands in for a caption that the judge rejects.
+                self._choose_candidates(captions_wanted + 1, within_rules)
+                within_rules = within_rules & (self.reason != reasons.PASSED_OVER)
+            self._hear_judge()
         if captions_wanted:
             self._choose_candidates(captions_wanted, within_rules)
         if settings.policy in (WEB, SYNTHETIC):
@@ -97,8 +125,45 @@ class Verdicts:
         has_text = self.scores.of_samples_with(self._passed_alone)
         return lacking & (self.settings.policy != WEB) & could_be_kept & ~has_text
 
+    @property
+    def questions(self) -> Questions:
+        """The statements that would be kept, and that the judge has not seen."""
+        positions, unasked = dict[str, int](), dict[str, dict[str, Text]]()
+        for row, statements in self.statements.unasked.items():
+            checksum, source = (self.table[name][row].as_py() for name in ("checksum", "source"))
+            positions.setdefault(checksum, int(self.scores.sample[row]))
+            unasked.setdefault(checksum, {}).update({t: Text(source, t) for t in statements})
+        return {positions[of]: Question(of, [*texts.values()]) for of, texts in unasked.items()}
+
     def best(self, among: Mask, most: int = 1) -> Mask:
         return best_of_each(self.scores.sample, self.ranking, among & self.passing, most)
+
+    def _take_trimmed(self) -> None:
+        """From here on, the rules see each caption without the sentences that it has lost."""
+        if self.statements.outcomes:
+            self.table = self.statements.table
+            self.scores = Scores(self.table, self.scores.scripts)
+        self.ranking = self.scores.ranking(self.settings.rank_by)
+        if self.settings.rank_by == "itm":
+            self.ranking = self.statements.ranking(self.ranking)
+
+    def _check_statements(self) -> None:
+        for reason in (reasons.BELOW_THRESHOLD, reasons.REJECTED_BY_JUDGE, reasons.TOO_LITTLE_LEFT):
+            self.drop(self.statements.failing(reason), reason)
+
+    def _hear_judge(self) -> None:
+        """It is asked only about texts that have passed, and that the policy has a use for."""
+        policy = self.settings.policy
+        web = self.web & (policy != SYNTHETIC and self.settings.judges_web_texts)
+        self.statements.add_opinions(self.passing & (web | (self.synthetic & (policy != WEB))))
+        self._take_trimmed()
+        self.drop(self._lacks_opinions, reasons.NOT_YET_JUDGED)
+        self._check_statements()
+        self._check_texts()
+
+    @property
+    def _lacks_opinions(self) -> Mask:
+        return self.statements.mask(list(self.statements.unasked))
 
     def _check_images(self) -> None:
         least, greatest = self.settings.min_side, self.settings.max_aspect
@@ -112,8 +177,7 @@ class Verdicts:
 
     def _check_texts(self) -> None:
         settings, other_script = self.settings, self.scores.other_script
-        is_judged = settings.threshold_for(WEB) or settings.keep_fraction
-        if is_judged and not settings.keep_other_scripts:
+        if settings.judges_web_texts and not settings.keep_other_scripts:
             self.drop(other_script, reasons.OTHER_SCRIPT)
         if settings.min_words:
             texts = self.table["text"]
@@ -167,6 +231,7 @@ class Verdicts:
         table, scores = self.table, self.scores
         lacks = np.full(len(table), None)
         lacks[self.lacks_captions()], lacks[self.lacks_scores()] = CAPTIONS, SCORES
+        lacks[self._lacks_opinions] = OPINIONS
         is_textless = table["source"].is_null().to_numpy()
         reason = np.where(is_textless & (lacks == CAPTIONS), reasons.NOT_YET_CAPTIONED, self.reason)
         added = {
@@ -186,6 +251,10 @@ class Verdicts:
                 optional[name] = name
         for column, name in optional.items():
             decisions = decisions.append_column(column, nullable(scores[name]))
+        if OPINIONS in table.column_names:
+            decisions = decisions.append_column(JUDGE, nullable(self.statements.opinions()))
+        if self.statements.is_split.any():
+            decisions = decisions.append_column(SENTENCES, self.statements.verdicts())
         for name in MATCHED if self.settings.copies.is_in_use else ():
             decisions = decisions.append_column(name, table[name])
         if lacks.any():

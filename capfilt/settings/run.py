@@ -1,6 +1,6 @@
 """The groups put together: for the models alone, and for a whole cleaning run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from capfilt.errors import UsageError
 from capfilt.settings.captioning import (
@@ -47,9 +47,27 @@ class Settings(BackendSettings):
             raise UsageError("--policy synthetic would keep nothing with --num-captions 0")
 
     @property
+    def rules(self) -> SelectSettings:
+        """The rules as they apply. A template keeps what its fields need: the picture's own texts
+        unjudged, and its best caption."""
+        given, template = self.selecting, self.exporting.template
+        if not template:
+            return given
+        has_text = "{text}" in template
+        has_caption = "{caption}" in template and given.policy != "web"
+        return replace(
+            given,
+            policy="both" if has_text and has_caption else "web" if has_text else "synthetic",
+            web_threshold=given.web_threshold or 0,
+            best_captions=given.best_captions or 1,
+        )
+
+    @property
     def spares_captions(self) -> bool:
-        """Whether an image whose web text is kept goes without a caption."""
-        return self.sparing.caption_when == "needed" and not self.selecting.wants_every_caption
+        """Whether an image whose web text is kept goes without a caption. A judge may reject that
+        text after the captioner has finished."""
+        may_need_it = self.rules.wants_every_caption or self.scoring.judge
+        return self.sparing.caption_when == "needed" and not may_need_it
 
     @property
     def picture_scores(self) -> list[str]:

@@ -17,7 +17,8 @@ EXTRA_SCORES: tuple[ExtraScore, ...] = get_args(ExtraScore)
 class ScoreSettings(SettingsGroup):
     filter: str = setting(
         DEFAULT_FILTER,
-        "ensemble, builtin or siglip2; an ITM, CLIP or SigLIP model's id or folder; module:name.",
+        "ensemble, builtin or siglip2; the id or folder of an ITM, CLIP, SigLIP or chat model; "
+        "openai:MODEL; module:name.",
     )
     itm_token: ItmToken = setting("enc", "BLIP's first token: as trained, or as transformers.")
 
@@ -25,3 +26,6 @@ class ScoreSettings(SettingsGroup):
 @dataclass(frozen=True)
 class ScoringSettings(ScoreSettings):
     extra_score: tuple[ExtraScore, ...] = setting((), "Another score to store. Repeatable.")
+    judge: str = setting(
+        "", "A chat model, or openai:MODEL, for a second opinion on what the filter keeps."
+    )

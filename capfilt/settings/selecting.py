@@ -46,6 +46,12 @@ class SelectSettings(ThresholdSettings):
         above=0,
         at_most=1,
     )
+    by_sentence: bool = setting(
+        True, "A caption loses its sentences under the threshold, and keeps the others."
+    )
+    judge_threshold: float = setting(
+        0.5, "The least probability from --judge that is kept.", at_least=0, at_most=1
+    )
     best_captions: int = setting(0, "The most captions kept of an image; 0 for all.", at_least=0)
     rank_by: str = setting("itm", "The score that says which is best.")
     at_least: tuple[str, ...] = setting((), "NAME=NUMBER: a floor for a score. Repeatable.")
@@ -85,6 +91,10 @@ class SelectSettings(ThresholdSettings):
     def threshold_for(self, source: str) -> float:
         for_source = getattr(self, f"{source}_threshold")
         return self.threshold if for_source is None else for_source
+
+    @property
+    def judges_web_texts(self) -> bool:
+        return bool(self.threshold_for("web") or self.keep_fraction)
 
     @property
     def bounds(self) -> list[Bound]:

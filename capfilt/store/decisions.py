@@ -14,7 +14,7 @@ from capfilt.rules.corrections import Corrections
 from capfilt.rules.tally import is_passed_over
 from capfilt.settings.layout import DECISIONS
 from capfilt.settings.selecting import SelectSettings
-from capfilt.store import testsets
+from capfilt.store import opinions, testsets
 from capfilt.store.passes import Pass
 from capfilt.store.run import Run
 from capfilt.store.stamps import Depth, Stamp
@@ -60,11 +60,11 @@ def decision_ids(run: Run) -> dict[Shard, tuple[Pass, str]]:
     of all that its decisions depend on, but for corrections."""
     described = set(run.described(run.shards))
     ready = [(shard, of) for shard, of in run.scored() if shard.trusted or shard in described]
-    settings = run.settings.selecting
+    settings = run.settings.rules
     rules: list[object] = [settings.policy, settings.threshold]
     # Rules that are not in use are left out, so that a new one outdates no stored decision.
-    unused = SelectSettings(threshold=settings.threshold, policy=settings.policy, keep_blank=True)
-    off = unused.flat()
+    unused = SelectSettings(threshold=settings.threshold, policy=settings.policy)
+    off = unused.flat() | {"keep_blank": True, "by_sentence": False}
     rules += [(name, value) for name, value in settings.flat().items() if value != off[name]]
     if run.captions_wanted:
         rules += [("captions_wanted", run.captions_wanted)]
@@ -77,10 +77,13 @@ def decision_ids(run: Run) -> dict[Shard, tuple[Pass, str]]:
     if settings.compares_shards:
         compared = sorted(ready, key=lambda pair: pair[0].order)
         rules += [fingerprint([of.file_name(shard) for shard, of in compared if not shard.trusted])]
-    return {
-        shard: (of, fingerprint(of.fingerprint, of.file_name(shard), shard.name, rules))
-        for shard, of in ready
-    }
+    judged = opinions.states(run)
+
+    def id_of(shard: Shard, of: Pass) -> str:
+        inputs = of.fingerprint, of.file_name(shard), shard.name
+        return fingerprint(*inputs, rules, *judged.get(shard.stem, ()))
+
+    return {shard: (of, id_of(shard, of)) for shard, of in ready}
 
 
 class StoredDecisions:

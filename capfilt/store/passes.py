@@ -12,7 +12,7 @@ from capfilt.settings.reading import ReadSettings
 class Pass:
     """A pass's tables stay on disk when the run goes on to another pass."""
 
-    kind: Literal["captions", "scores", "pictures", "human"]
+    kind: Literal["captions", "scores", "opinions", "pictures", "human"]
     fingerprint: str
     settings: dict[str, Any]
     """The settings that it ran with, those for reading included."""

@@ -32,6 +32,8 @@ class Run:
     shards: Sequence[Shard] = ()
     captions: Pass | None = None
     scores: Pass | None = None
+    opinions: Pass | None = None
+    """The second opinions of `--judge`."""
     pictures: Mapping[str, Pass] = field(default_factory=dict)
     """The image passes, by name. One that the settings don't need may lack some shards."""
     whole_samples: int | None = None
@@ -84,7 +86,7 @@ class Run:
     @property
     def models(self) -> dict[str, dict[str, Any]]:
         needed = (self.pictures.get(name) for name in self.settings.image_passes)
-        passes = filter(None, (self.captions, self.scores, *needed))
+        passes = filter(None, (self.captions, self.scores, self.opinions, *needed))
         return {role: model for of in passes for role, model in of.models.items()}
 
     @property

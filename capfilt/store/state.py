@@ -55,6 +55,7 @@ def parse_state(stored: dict[str, Any], root: Location) -> tuple[int, dict[str, 
         "chosen": frozenset(state["chosen"]),
         "captions": state["captions"] and Pass(**state["captions"]),
         "scores": state["scores"] and Pass(**state["scores"]),
+        "opinions": state["opinions"] and Pass(**state["opinions"]),
         "pictures": {name: Pass(**fields) for name, fields in state["pictures"].items()},
         "whole_samples": state["whole_samples"],
     }
@@ -85,6 +86,7 @@ def write_run(run: Run) -> Run:
         "chosen": sorted(run.chosen),
         "captions": run.captions and asdict(run.captions),
         "scores": run.scores and asdict(run.scores),
+        "opinions": run.opinions and asdict(run.opinions),
         "pictures": {name: asdict(of) for name, of in run.pictures.items()},
         "whole_samples": run.whole_samples,
     }

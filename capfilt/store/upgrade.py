@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any
 
 import pyarrow as pa
@@ -22,8 +22,9 @@ from capfilt.io.tables import read_table
 from capfilt.readers.fields import numeric_fields
 from capfilt.readers.grouping import stem
 from capfilt.readers.reading import read_shard
+from capfilt.readers.splits import split_field
 from capfilt.records import Shard, fingerprint
-from capfilt.rules.columns import ANNOTATIONS
+from capfilt.rules.columns import ANNOTATIONS, SPLIT
 from capfilt.rules.corrections import Corrections, wording
 from capfilt.settings.exporting import ExportSettings, Format
 from capfilt.settings.layout import DECISIONS, REPORT_FILE, SUMMARY_FILE
@@ -73,7 +74,8 @@ def state(stored: Json) -> Json:
         if stored["captions"] and not settings.get("candidates"):
             settings["candidates"] = stored["captions"]["settings"].get("candidates") or 1
             stored["chosen"].append("candidates")
-    return stored
+    settings.setdefault("by_sentence", False)  # Earlier releases scored a caption only whole.
+    return {"opinions": None} | stored
 
 
 def was_precision_chosen(stored: Json) -> bool:
@@ -118,6 +120,19 @@ def with_fields(run: Run, shard: Shard, of: Pass, scores: pa.Table) -> pa.Table:
             )
         found += [numeric_fields(sample, index) for index in range(rows[1])]
     return scores.append_column("fields", pa.array(found, ANNOTATIONS.field("fields").type))
+
+
+def with_splits(run: Run, shard: Shard, of: Pass, scores: pa.Table) -> pa.Table:
+    """Before version 5 no `split` field was stored. It is read from an input whose first sample has
+    one."""
+    if SPLIT not in scores.column_names:
+        with suppress(ShardError, OSError):  # The export reports an input that can't be read.
+            samples = read_shard(run.with_entries(shard), of.reading)
+            if (first := next(samples, None)) and split_field(first.metadata):
+                found = {s.position: split_field(s.metadata) for s in chain([first], samples)}
+                column = pa.array(map(found.get, scores["position"].to_pylist()), pa.string())
+                return scores.append_column(SPLIT, column)
+    return scores
 
 
 def receipts(run: Run, version: int | None) -> dict[str, bytes]:

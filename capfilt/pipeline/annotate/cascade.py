@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from capfilt.backends.base import Batch, CaptionBackend, DescribeBackend, ScoreBackend
+from capfilt.backends.by_sentence import scored
 from capfilt.backends.encodings import Encodings
 from capfilt.backends.recent import RecentTexts
 from capfilt.backends.runtime import Runtime
@@ -32,6 +33,10 @@ class Cascade:
     journal: Journal | None = None
     recent: RecentTexts = field(default_factory=RecentTexts)
 
+    @property
+    def by_sentence(self) -> bool:
+        return self.gate.run.settings.selecting.by_sentence
+
     def completed(self, batches: Iterable[Items], size: int) -> Iterator[Items]:
         """Yield the batches, completed. A server is told of each early, so that it stays busy."""
         lookahead = self.captioner.lookahead if self.captioner else 0
@@ -47,6 +52,8 @@ class Cascade:
         usable = [item for item in items if not item.image.sample.problem]
         for item in usable:
             self.check_captions(item)
+            if self.by_sentence:
+                item.forget_whole_scores()
         for name in self.describers.keys() - {EMBEDDINGS}:
             self.describe(name, usable)
         # An image pass alone skips nothing, since no gap in the scores would bring it back.
@@ -94,13 +101,9 @@ class Cascade:
         batch = batch or self.batch(items)
         texts = [item.unscored for item in items]
         if self.scorer and any(texts):
-            for item, unscored, scores in zip(
-                items, texts, self.scorer.score(batch, texts), strict=True
-            ):
-                item.add_scores(
-                    replace(text, numbers=text.numbers | numbers)
-                    for text, numbers in zip(unscored, scores, strict=True)
-                )
+            found = scored(self.scorer, batch, texts, self.by_sentence)
+            for item, item_texts in zip(items, found, strict=True):
+                item.add_scores(item_texts)
         if EMBEDDINGS in self.describers:
             self.describe(EMBEDDINGS, items)
 

@@ -14,6 +14,7 @@ from capfilt.errors import UsageError, describe
 from capfilt.executors import Seat, Worker, ray
 from capfilt.executors.local import run_here
 from capfilt.executors.processes import run_in_processes
+from capfilt.pipeline.annotate.questioner import Questioner
 from capfilt.pipeline.annotate.task import Task
 from capfilt.pipeline.annotate.worker import Annotator
 from capfilt.pipeline.models import Models
@@ -22,6 +23,10 @@ from capfilt.settings.group import AUTO
 from capfilt.store.run import Run
 
 log = logging.getLogger("capfilt")
+
+
+def worker_for(task: Task) -> type[Annotator | Questioner]:
+    return Questioner if task.models.judge else Annotator
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class AnnotatorFactory:
         if gpus := usable_gpus(device):
             device = gpus[seat.number % len(gpus)]
             torch.cuda.set_device(device)  # Or pinning memory would claim room on the first GPU.
-        return Annotator(self.task, progress, device, workers=seat.of + seat.apart)
+        return worker_for(self.task)(self.task, progress, device, workers=seat.of + seat.apart)
 
 
 def dispatch(
@@ -50,13 +55,13 @@ def dispatch(
         factory = AnnotatorFactory(task, device)
         return ray.run_on_ray(factory, jobs, sharing.workers, device != "cpu", progress)
     if task.models.are_loaded and not sharing.workers:  # They stay where they are.
-        return run_here(Annotator(task, progress), jobs)
+        return run_here(worker_for(task)(task, progress), jobs)
     gpus = usable_gpus(device)
     if task.models.captioner or task.models.scorer:
         warn_of_slow_precision(task.run, has_gpu=bool(gpus))
     device = "cpu" if device == AUTO and not gpus else device  # So no worker warns of it again.
     if not (workers := sharing.workers or len(gpus)):
-        return run_here(Annotator(task, progress, device), jobs)
+        return run_here(worker_for(task)(task, progress, device), jobs)
     require_portable(task.models)
     return run_in_processes(AnnotatorFactory(task, device), jobs, workers, progress)
 

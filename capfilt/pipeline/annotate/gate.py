@@ -37,7 +37,7 @@ class Gate:
     def fingerprint(self) -> str:
         """While it stays the same, no shard that was complete can come to lack anything."""
         settings = self.run.settings
-        rules = settings.selecting.flat(), settings.spares_captions, testsets.all_tables(self.run)
+        rules = settings.rules.flat(), settings.spares_captions, testsets.all_tables(self.run)
         return fingerprint(rules, sorted(self.kept_by_hand))
 
     def ruled_out(self, items: Items) -> Items:
@@ -72,7 +72,7 @@ class Gate:
 
     @cached_property
     def _has_usual_rules(self) -> bool:
-        rules = self.run.settings.selecting
+        rules = self.run.settings.rules
         return rules == SelectSettings(threshold=rules.threshold, policy=rules.policy)
 
     def _needs_caption(self, verdicts: Verdicts) -> Mask:
@@ -100,7 +100,7 @@ class Gate:
         run = self.run
         scripts = run.scores.scripts if run.scores else None
         spares = run.settings.spares_captions
-        return Verdicts(table, run.settings.selecting, scripts, spares_captions=spares)
+        return Verdicts(table, run.settings.rules, scripts, spares_captions=spares)
 
 
 def is_blank(item: Item) -> bool:

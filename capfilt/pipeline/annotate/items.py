@@ -11,9 +11,20 @@ from capfilt.backends.base import MARGIN, Description
 from capfilt.io.prefetch import Decoded
 from capfilt.io.tables import iterate_rows
 from capfilt.readers.fields import numeric_fields
-from capfilt.records import SYNTHETIC, WEB, Shard, Text
-from capfilt.rules.columns import CAPTIONS, LACKS, ORIGINAL, PICTURES, SCORES, added_numbers
+from capfilt.readers.splits import split_field
+from capfilt.records import SYNTHETIC, WEB, Sentence, Shard, Text
+from capfilt.rules.columns import (
+    CAPTIONS,
+    LACKS,
+    ORIGINAL,
+    PICTURES,
+    SCORES,
+    SENTENCES,
+    SPLIT,
+    added_numbers,
+)
 from capfilt.rules.reasons import NOTHING_LEFT
+from capfilt.rules.sentences import to_judge
 
 Row = dict[str, Any]
 
@@ -58,6 +69,12 @@ class Item:
         sources = {text.source for text in new}
         self.scored = [text for text in self.scored if text.source not in sources] + new
 
+    def forget_whole_scores(self) -> None:
+        """Have the captions scored again, if one of several sentences was scored only whole."""
+        captions = (text for text in self.scored if text.source == SYNTHETIC)
+        if any(text.sentences is None and to_judge(text.text) for text in captions):
+            self.scored = [text for text in self.scored if text.source != SYNTHETIC]
+
     def texts(self) -> list[Text]:
         """The web texts and then the captions, with their scores if all have them."""
         texts = self.web_texts + (self.captions or [])
@@ -79,6 +96,7 @@ class Item:
         if not sample.problem:
             for index, row in enumerate(rows):
                 row["fields"] = numeric_fields(sample, index)
+                row[SPLIT] = split_field(sample.metadata)
             for row, original in zip(rows, sample.originals, strict=False):
                 row[ORIGINAL] = original
         return rows
@@ -96,7 +114,11 @@ def rows_of(image: Decoded, texts: Sequence[Text], shared: Row | None = None) ->
     picture = identity_of(image) | {"width": image.width, "height": image.height}
     if image.sample.problem:
         return [picture | {"problem": image.sample.problem}]
-    rows = [{"source": t.source, "text": t.text, "problem": t.problem} | t.numbers for t in texts]
+    rows = [
+        {"source": t.source, "text": t.text, "problem": t.problem, SENTENCES: t.sentences}
+        | t.numbers
+        for t in texts
+    ]
     return [picture | (shared or {}) | row for row in rows or [{"problem": NO_TEXT}]]
 
 
@@ -154,7 +176,8 @@ class Memory:
 
 def as_text(row: Row, numbers: Sequence[str]) -> Text:
     known = {name: row[name] for name in numbers if row[name] is not None}
-    return Text(row["source"], row["text"], known, row["problem"])
+    sentences = row.get(SENTENCES) and [Sentence(**one) for one in row[SENTENCES]]
+    return Text(row["source"], row["text"], known, row["problem"], sentences)
 
 
 def by_checksum(tables: Iterable[pa.Table]) -> dict[str | None, tuple[pa.Table, int]]:

@@ -41,9 +41,10 @@ def annotate(run: Run, models: Models, progress: Progress) -> None:
     trusted = [shard for shard in run.shards if shard.trusted and is_whole_job]
     checked, inspected = Checked(run, gate), [*(shards if has_texts else ()), *trusted]
     checked.remove_damaged(inspected)
-    add_image_passes(Task(run, models, gate), shards, progress)
+    task = Task(run, replace(models, judge=None), gate)
+    add_image_passes(task, shards, progress)
     if has_texts:
-        caption_and_score(Task(run, models, gate), shards, checked, progress)
+        caption_and_score(task, shards, checked, progress)
     check_trusted(run, trusted, progress)
     if is_whole_job:
         had_all_models = models.scorer and (models.captioner or not run.captions)
@@ -52,6 +53,8 @@ def annotate(run: Run, models: Models, progress: Progress) -> None:
         tags := tag_vectors.unstored(run)
     ):
         tag_vectors.make(run, tags, embedder)
+    if models.judge:
+        ask_judge(replace(task, models=Models(judge=models.judge)), shards, progress)
 
 
 def share_of(run: Run) -> list[Shard]:
@@ -98,13 +101,23 @@ def caption_and_score(
         work_through(replace(task, models=models, captioned=indices), todo, "annotate", progress)
 
 
+def ask_judge(task: Task, shards: list[Shard], progress: Progress) -> None:
+    """It comes last, since every other result has a say in what is worth asking."""
+    run = task.run
+    scored = run.described(run.having(run.scores, shards))
+    finished = set(task.finished(scored))
+    if todo := [shard for shard in scored if shard not in finished]:
+        work_through(task, todo, "annotate", progress)
+
+
 def work_through(task: Task, todo: list[Shard], step: Step, progress: Progress) -> None:
     """Have workers do these shards, and record their failures."""
     from capfilt.pipeline.annotate.dispatch import dispatch  # It imports torch.
 
     run, unfailed = task.run, {shard.index: shard for shard in todo}
     failures = dispatch(task, list(unfailed), progress)
-    jobs = {"captioning": task.models.captioner, "scoring": task.models.scorer}
+    models = task.models
+    jobs = {"captioning": models.captioner, "scoring": models.scorer, "judging": models.judge}
     doing = " and ".join(job for job, model in jobs.items() if model)
     progress.start(doing or "describing the pictures", len(todo))
     causes: Counter[str] = Counter()
@@ -114,14 +127,14 @@ def work_through(task: Task, todo: list[Shard], step: Step, progress: Progress) 
             return
         if not isinstance(error, DamagedShard | ChangedInput):  # Those say nothing of other shards.
             causes[describe(error)] += 1
-        is_hopeless = causes[describe(error)] == SAME_FAILURES and not run.having(task.last, todo)
+        is_hopeless = causes[describe(error)] == SAME_FAILURES and not task.finished(todo)
         if is_hopeless and unfailed:
             log.error(
                 "stopped, since %d shards failed in the same way and none succeeded", SAME_FAILURES
             )
             return
     # What is finished is for the run directory to say, not for the workers.
-    for shard in set(unfailed.values()).difference(run.having(task.last, todo)):
+    for shard in set(unfailed.values()).difference(task.finished(todo)):
         absent = ShardError(f"its result is not in {run.root}; all workers must share it")
         fail(run, step, shard, absent)
 

@@ -1,9 +1,12 @@
 """What a worker is asked to do."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from capfilt.pipeline.annotate.gate import Gate
+from capfilt.pipeline.annotate.questions import has_open_questions
 from capfilt.pipeline.models import Models
+from capfilt.records import Shard
 from capfilt.store.passes import Pass
 from capfilt.store.run import Run
 
@@ -24,3 +27,8 @@ class Task:
         run, models = self.run, self.models
         texts = run.scores if models.scorer else run.captions if models.captioner else None
         return texts or run.pictures[next(iter(models.describers))]
+
+    def finished(self, shards: Sequence[Shard]) -> list[Shard]:
+        if self.models.judge:
+            return [shard for shard in shards if not has_open_questions(self.run, shard)]
+        return self.run.having(self.last, shards)

@@ -74,7 +74,9 @@ class Annotator:
     def write_tables(self, reading: ShardReading, batches: Iterable[list[Decoded]]) -> None:
         run, shard, done = self.run, reading.shard, 0.0
         captioner = None if shard.index in self.task.captioned else self.captioner
-        journal = run.journal(run.captions, shard) if run.captions and captioner else None
+        # A server's answers are kept under the first pass that this worker makes.
+        first = run.captions if captioner else run.scores if self.scorer else None
+        journal = run.journal(first, shard) if first else None
         encodings = Encodings(self.runtime.batch_size)
         backends = captioner, self.scorer, self.describers
         cascade = Cascade(self.task.gate, self.runtime, encodings, *backends, journal)

@@ -56,6 +56,7 @@ def for_models(
         models, run = replace(models, scorer=scorer), run.with_settings(filter=scorer.name)
         # The embeddings were the earlier filter's.
         run = replace(run, scores=define(run, scorer), pictures={})
+        run = with_judge(run, models.judge)
     warn_of_idle_settings(run.settings, models)
     return with_image_passes(run, models, run.settings.to(ReadSettings)), models
 
@@ -90,6 +91,7 @@ def for_plan(run: Run, given: Given) -> Run:
         settings.scoring.filter == BUILTIN and EMBEDDINGS in run.settings.image_passes
     )
     try:
+        Resolver(settings, given, run.models).judge()
         checked, models = find_models(
             run, not is_default, not is_shipped or lacks_embeddings, given
         )
@@ -132,7 +134,8 @@ def find_models(run: Run, caption: bool, score: bool, given: Given) -> tuple[Run
             run = choosing(run, candidates=usual_candidates(captioner) if is_choosy else 1)
         captioner = drawing(captioner, run.settings.drawing.candidates or 1)
     scorer = resolver.scorer(captioner) if score else None
-    models = Models(captioner, scorer, are_loaded=given != NOTHING)
+    judge = resolver.judge() if score else None
+    models = Models(captioner, scorer, judge=judge, are_loaded=given != NOTHING)
     if captioner:
         captioner.check_input(first_samples(run))
     if scorer:
@@ -178,6 +181,15 @@ def define(run: Run, spec: CaptionerSpec | ScorerSpec) -> Pass:
     return Pass(kind, name, settings, identity.models, spec.columns, scripts)
 
 
+def with_judge(run: Run, judge: ScorerSpec | None) -> Run:
+    if not judge:
+        return replace(run, opinions=None)
+    identity = judge.identify()
+    name, model = fingerprint(identity.weights, identity.settings), identity.models["filter"]
+    opinions = Pass("opinions", name, {}, {"judge": model}, judge.columns)
+    return replace(run.with_settings(judge=judge.name), opinions=opinions)
+
+
 def with_image_passes(run: Run, models: Models, reading: ReadSettings) -> Run:
     passes = dict(run.pictures)
     for name, spec in models.describers.items():
@@ -198,7 +210,7 @@ def warn_of_unasked_candidates(run: Run) -> None:
 
 
 def warn_of_idle_settings(settings: Settings, models: Models) -> None:
-    captioner, captioning, rules = models.captioner, settings.captioning, settings.selecting
+    captioner, captioning, rules = models.captioner, settings.captioning, settings.rules
     has_lengths = captioning.min_length is not None or captioning.max_length
     if isinstance(captioner, InstructedSpec) and has_lengths:
         log.warning("--min-length and --max-length are BLIP's; this captioner has --max-new-tokens")
@@ -206,10 +218,11 @@ def warn_of_idle_settings(settings: Settings, models: Models) -> None:
         log.warning(
             "--candidates has no effect on captions from a field or from your own captioner"
         )
-    if captioner and settings.sparing.caption_when == "needed" and rules.wants_every_caption:
+    if captioner and settings.sparing.caption_when == "needed" and not settings.spares_captions:
         log.warning(
             "these rules may use any image's caption, so --caption-when needed saves nothing; it "
-            "does with --policy web-else-synthetic and a threshold, and without --max-repeats"
+            "does with --policy web-else-synthetic and a threshold, "
+            "without --max-repeats or --judge"
         )
     at_default = rules.threshold_for(WEB) == SelectSettings.threshold
     if models.scorer and at_default and not models.scorer.is_calibrated:

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from capfilt.pipeline.columns import read_columns
 from capfilt.records import Shard
-from capfilt.rules.columns import ORIGINAL
+from capfilt.rules.columns import ORIGINAL, SPLIT
 from capfilt.rules.tally import tally, tokens
 from capfilt.rules.verdicts import Verdicts
 from capfilt.store.passes import Pass
@@ -20,7 +20,7 @@ def judge(run: Run, columns: pa.Table, of: Pass) -> Verdicts:
     """Apply the rules that need no other shard."""
     settings = run.settings
     return Verdicts(
-        columns, settings.selecting, of.scripts, run.captions_wanted, settings.spares_captions
+        columns, settings.rules, of.scripts, run.captions_wanted, settings.spares_captions
     )
 
 
@@ -35,7 +35,9 @@ def decide(
     verdicts.apply_policy()
     shown = [*(run.scores.columns if run.scores else ()), *verdicts.scores.of_pictures]
     decisions = verdicts.decisions(shard.name, shown)
-    if of.reading.clean_text:
-        decisions = decisions.append_column(ORIGINAL, columns[ORIGINAL])
+    if of.reading.clean_text or verdicts.statements.is_split.any():
+        decisions = decisions.append_column(ORIGINAL, verdicts.table[ORIGINAL])
+    if columns[SPLIT].null_count < len(columns):
+        decisions = decisions.append_column(SPLIT, columns[SPLIT])
     noted = {"salvaged": notes.get("salvaged"), "tokens": tokens(columns)}
     return decisions, noted | tally(decisions)
