@@ -25,7 +25,7 @@ from capfilt.api.measuring import (
     eval_retrieval,
 )
 from capfilt.api.models import Captioner, Filter
-from capfilt.api.reviewing import review
+from capfilt.api.reviewing import correct, review, undo
 from capfilt.api.training import finetune_captioner, finetune_filter, pretrain
 from capfilt.errors import CapfiltError, UsageError
 from capfilt.pipeline.inspect import Inspection
@@ -33,10 +33,12 @@ from capfilt.pipeline.status import Status
 from capfilt.pipeline.summary import Summary
 from capfilt.pipeline.verify import Verification
 from capfilt.progress import Progress
+from capfilt.reviewing.bulk import Changed
 
 __all__ = [
     "CapfiltError",
     "Captioner",
+    "Changed",
     "Filter",
     "Inspection",
     "Progress",
@@ -49,6 +51,7 @@ __all__ = [
     "calibrate",
     "caption",
     "check_device",
+    "correct",
     "decisions",
     "eval_caption",
     "eval_filter",
@@ -67,5 +70,6 @@ __all__ = [
     "score",
     "select",
     "status",
+    "undo",
     "verify",
 ]

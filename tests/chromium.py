@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 
 from selenium import webdriver
 from selenium.common import StaleElementReferenceException, TimeoutException
@@ -22,16 +23,18 @@ PATIENCE_SECONDS = 90
 
 def chromium(folder):
     options, driver = webdriver.ChromeOptions(), shutil.which("chromedriver")
-    browser = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not (browser and driver):
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not (program and driver):
         raise RuntimeError("chromium and chromedriver are not on the PATH; run `make browser`")
-    options.binary_location = browser
+    options.binary_location = program
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     profile = f"--user-data-dir={folder / 'profile'}"
     for argument in ["--headless", "--disable-gpu", "--no-first-run", profile, *OFFLINE, *as_root]:
         options.add_argument(argument)
-    return webdriver.Chrome(options, webdriver.ChromeService(driver))
+    browser = webdriver.Chrome(options, webdriver.ChromeService(driver))
+    browser.set_script_timeout(PATIENCE_SECONDS)
+    return browser
 
 
 class Page:
@@ -70,6 +73,16 @@ class Page:
 
     def click(self, selector):
         self.until(lambda: any(one.click() or True for one in self._usable(selector)))
+
+    def double_click(self, selector, seconds_apart=0.6):
+        """A slow one, which the system reports as two clicks. They bear their own time stamps, so
+        a busy machine can't pull them further apart."""
+        (box,) = self.until(lambda: [one.rect for one in self._usable(selector)][:1])
+        spot = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        for when in (now := time.time()), now + seconds_apart:
+            for step in "mousePressed", "mouseReleased":
+                event = {"type": step, "button": "left", "clickCount": 1, "timestamp": when}
+                self.browser.execute_cdp_cmd("Input.dispatchMouseEvent", event | spot)
 
     def _usable(self, selector):
         return (one for one in self.find(selector) if one.is_displayed() and one.is_enabled())

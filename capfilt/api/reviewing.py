@@ -1,12 +1,18 @@
-"""The page on which a person goes through a run."""
+"""A person's corrections: in the review page, or many by one call."""
 
 import logging
 import os
 from contextlib import suppress
+from typing import Any
 
 from capfilt.errors import UsageError
 from capfilt.io.storage import Location
 from capfilt.pipeline.edits.step import UnclearEdits, take_in_edits
+from capfilt.reviewing import correcting
+from capfilt.reviewing.browsing import choices
+from capfilt.reviewing.bulk import Changed, Selection, plan
+from capfilt.reviewing.catalog import Catalog
+from capfilt.reviewing.changes import Request
 from capfilt.reviewing.server import DEFAULT_PORT, Review
 from capfilt.settings.group import PathLike
 from capfilt.store.opening import open_run
@@ -19,6 +25,35 @@ def review(run_dir: PathLike, *, port: int = DEFAULT_PORT) -> Review:
 
     Open the result's `url`. It is served until `close()`, or the end of a `with` block.
     """
+    return Review(with_edits_taken_in(run_dir), os.fspath(run_dir), port)
+
+
+def correct(run_dir: PathLike, *, preview: bool = False, **options: Any) -> Changed:
+    """Make one change to all samples that the filters find, as the review page does.
+
+    With `preview`, it is not saved. The next `export` writes it, and `undo` takes it back.
+    """
+    request = Request.build(options)
+    catalog = Catalog(with_edits_taken_in(run_dir))
+    now = catalog.now()
+    known = choices(now)
+    for name in "score", "reason":
+        if (value := getattr(request.query, name)) and value not in known[name]:
+            raise UsageError(f"the run has no {name} {value!r}; it has: {', '.join(known[name])}")
+    if "key" in options and not request.query.key:  # An empty list must not stand for all keys.
+        return Changed()
+    changed, lines = plan(now, Selection(request.query), request.change)
+    if lines and not preview:
+        changed.change = catalog.add_change(lines)
+    return changed
+
+
+def undo(run_dir: PathLike, change: str) -> None:
+    """Take back one change, whenever it was made."""
+    correcting.undo(Catalog(with_edits_taken_in(run_dir)), change)
+
+
+def with_edits_taken_in(run_dir: PathLike) -> Location:
     root = Location.of(run_dir)
     if (root / "folder").names():
         # A command that holds the run takes the edits in itself, and a run may be read-only.
@@ -29,4 +64,4 @@ def review(run_dir: PathLike, *, port: int = DEFAULT_PORT) -> Review:
                 take_in_edits(run)
             except UnclearEdits as unclear:
                 log.warning("%s", unclear)
-    return Review(root, os.fspath(run_dir), port)
+    return root

@@ -1,154 +1,118 @@
-"""Pages of samples, and their counts. A page reads only as many shards as it takes to fill it."""
+"""Pages of samples, and their counts. In the input's order, a page reads only its own shards."""
 
-import math
-from collections import Counter
-from itertools import groupby
+from bisect import bisect_left
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from capfilt.records import EDITED
 from capfilt.reviewing.catalog import Sheet, Snapshot
-from capfilt.reviewing.queries import Query, score_names
-from capfilt.rules.apply_corrections import Row
-from capfilt.rules.columns import DECISIONS
-from capfilt.rules.corrected import is_among
+from capfilt.reviewing.queries import PageQuery
+from capfilt.rules.explanations import explain_reason, explain_score
+from capfilt.rules.reasons import DROPPED, REPLACED
 
 PAGE = 24
 Json = dict[str, Any]
+Places = NDArray[np.void]
+PLACES = np.dtype([("rank", "f8"), ("shard", "i4"), ("position", "i4")])
 
 
 class Place(NamedTuple):
-    """Where a page starts. It is a sample and not a count, so a correction can't make paging skip
-    any."""
+    """Where a sample stands among those found. A page starts at one and not at a count, so a
+    correction can't make paging skip any."""
 
+    rank: float = -np.inf
+    """From the score that the samples are sorted by, and else 0."""
     shard: int = 0
     position: int = 0
 
 
-def positions(now: Snapshot, sheet: Sheet, query: Query) -> NDArray[np.int64]:
+def places_in(now: Snapshot, sheet: Sheet, query: PageQuery) -> Places:
     table = now.table(sheet)
-    return np.unique(table["position"].to_numpy()[query.matches(table, now.said(sheet))])
+    rows, ranks = query.found(table, now.said(sheet))
+    places = np.empty(len(rows), PLACES)
+    places["rank"], places["shard"] = ranks, sheet.shard.index
+    places["position"] = table["position"].to_numpy()[rows]
+    return places
 
 
-def count_in(now: Snapshot, sheet: Sheet, query: Query) -> int:
-    return now.answer(sheet, query, lambda _: len(positions(now, sheet, query)))
+def count_in(now: Snapshot, sheet: Sheet, query: PageQuery) -> int:
+    if query == PageQuery():
+        return len(sheet.contents.identities)
+    return now.answer(sheet, query, lambda _: len(places_in(now, sheet, query)))
 
 
-def page(now: Snapshot, query: Query, start: Place, backwards: bool = False) -> list[Json]:
+def ranked(now: Snapshot, query: PageQuery) -> Places:
+    """Those of the whole run, sorted."""
+
+    def remembered(sheet: Sheet) -> Places:
+        return now.answer(sheet, query, lambda _: places_in(now, sheet, query))
+
+    places = np.concatenate([np.empty(0, PLACES), *map(remembered, now.sheets.values())])
+    return places[np.argsort(places["rank"], kind="stable")]
+
+
+def count_before(places: Places, start: Place) -> int:
+    return bisect_left(places, start, key=lambda place: Place(*place.item()))
+
+
+def page(now: Snapshot, query: PageQuery, start: Place, backwards: bool = False) -> list[Place]:
     """The samples from `start` on or, going backwards, those before it."""
-    found: list[Json] = []
-    indexes = [i for i in now.sheets if (i <= start.shard if backwards else i >= start.shard)]
-    for sheet in (now.sheets[index] for index in sorted(indexes, reverse=backwards)):
-        if not (room := PAGE - len(found)):
+
+    def stretches() -> Iterator[Places]:
+        indexes = [i for i in now.sheets if (i <= start.shard if backwards else i >= start.shard)]
+        for sheet in (now.sheets[index] for index in sorted(indexes, reverse=backwards)):
+            if count_in(now, sheet, query):
+                yield places_in(now, sheet, query)
+
+    found: list[Place] = []
+    for places in [ranked(now, query)] if query.order else stretches():
+        cut = count_before(places, start)
+        onward = places[:cut][::-1] if backwards else places[cut:]
+        found += map(Place._make, onward[: PAGE - len(found)].tolist())
+        if len(found) == PAGE:
             break
-        if count_in(now, sheet, query):
-            matching = positions(now, sheet, query)
-            if sheet.shard.index == start.shard:
-                matching = matching[(matching < start.position) == backwards]
-            if backwards:
-                found = described(now, sheet, matching[-room:].tolist(), query) + found
-            else:
-                found += described(now, sheet, matching[:room].tolist(), query)
-    return found
+    return sorted(found)
 
 
-def count(now: Snapshot, query: Query, start: Place) -> Json:
+def count(now: Snapshot, query: PageQuery, start: Place) -> Json:
     """How many samples are found, and how many of them lie before `start`."""
+    if query.order:
+        return {"total": len(places := ranked(now, query)), "before": count_before(places, start)}
     counts = {index: count_in(now, sheet, query) for index, sheet in now.sheets.items()}
     before = sum(number for index, number in counts.items() if index < start.shard)
     if counts.get(start.shard):
-        before += int((positions(now, now.sheets[start.shard], query) < start.position).sum())
+        before += count_before(places_in(now, now.sheets[start.shard], query), start)
     return {"total": sum(counts.values()), "before": before}
 
 
-def place_of(now: Snapshot, query: Query, number: int) -> Place:
+def place_of(now: Snapshot, query: PageQuery, number: int) -> Place:
     """Find the place of the matching sample at index `number`, or of the last one if there are
     fewer."""
-    last = None
-    for sheet in now.sheets.values():
-        if matching := count_in(now, sheet, query):
-            last = sheet, min(number, matching - 1)
-            if (number := number - matching) < 0:
-                break
-    return (
-        Place(last[0].shard.index, int(positions(now, last[0], query)[last[1]]))
-        if last
-        else Place()
-    )
+    if query.order:
+        places = ranked(now, query)
+    else:
+        last = None
+        for sheet in now.sheets.values():
+            if matching := count_in(now, sheet, query):
+                last, within = sheet, number
+                if (number := number - matching) < 0:
+                    break
+        places, number = (places_in(now, last, query), within) if last else (np.empty(0, PLACES), 0)
+    return Place(*places[min(number, len(places) - 1)].item()) if len(places) else Place()
 
 
 def choices(now: Snapshot) -> Json:
-    """What the filters can be set to."""
-
-    def of_shard(table: pa.Table) -> Json:
-        texts = {name: pc.unique(table[name]).drop_null() for name in ("reason", "source")}
-        return {name: values.to_pylist() for name, values in texts.items()} | {
-            "score": score_names(table)
-        }
-
-    found = {name: Counter[str]() for name in ("reason", "source", "score")}
-    for sheet in now.sheets.values():
-        for name, values in now.answer(sheet, "choices", of_shard).items():
-            found[name].update(values)
+    """What the filters can be set to, each with what it means."""
+    contents = [sheet.contents for sheet in now.sheets.values()]
+    reasons = {reason for one in contents for reason in one.reasons}
+    sources = {source for one in contents for source in one.sources}
+    if now.corrections:
+        reasons, sources = reasons | {DROPPED, REPLACED}, sources | {EDITED}
     return {
-        name: list(counts) if name == "score" else sorted(counts) for name, counts in found.items()
+        "reason": {reason: explain_reason(reason) for reason in sorted(reasons)},
+        "source": dict.fromkeys(sorted(sources), ""),
+        "score": {name: explain_score(name) for one in contents for name in one.scores},
     }
-
-
-def described(now: Snapshot, sheet: Sheet, wanted: list[int], query: Query) -> list[Json]:
-    table = now.table(sheet)
-    table = table.filter(is_among(table, "position", wanted))
-    rows, marks = table.to_pylist(), now.marks(sheet)
-    further = [n for n in table.column_names if n not in (*DECISIONS.names, "matched_checksum")]
-    for row, is_found in zip(rows, query.matches(table, now.said(sheet)).tolist(), strict=True):
-        mark = marks.get((row["checksum"], row["text"]))
-        row |= {"found": is_found, "right": mark.right if mark else None}
-    samples = (list(sample_rows) for _, sample_rows in groupby(rows, lambda row: row["position"]))
-    return [sample(now, sheet, sample_rows, further) for sample_rows in samples]
-
-
-def sample(now: Snapshot, sheet: Sheet, rows: list[Row], further: list[str]) -> Json:
-    first = rows[0]
-
-    def details(row: Row, names: list[str]) -> list[tuple[str, Any]]:
-        values = ((name, row[name]) for name in names if row[name] is not None)
-        return [(k, v) for k, v in values if not isinstance(v, float) or math.isfinite(v)]
-
-    # A column with the same value for all scored texts describes the picture.
-    scored = [row for row in rows if row["itm"] is not None]
-    shared = [n for n in further if scored[1:] and all(row[n] == first[n] for row in scored)]
-    per_text = [name for name in further if name not in shared]
-    return {
-        **{name: first[name] for name in ("position", "key", "checksum", "width", "height")},
-        "shard": sheet.shard.index,
-        "shard_name": sheet.shard.name,
-        "usable": is_usable(rows),
-        "corrected": bool(now.corrections.of(first["checksum"], first["key"])),
-        "details": details(first, shared),
-        "matched": matched(now, rows),
-        "texts": [
-            {name: row[name] for name in ("source", "text", "kept", "reason", "found", "right")}
-            | {"itm": dict(details(row, ["itm"])).get("itm"), "details": details(row, per_text)}
-            for row in rows
-        ],
-    }
-
-
-def is_usable(rows: list[Row]) -> bool:
-    """Whether corrections can apply. They can't to a picture that could not be read."""
-    return bool(rows[0]["width"])
-
-
-def matched(now: Snapshot, rows: list[Row]) -> Json | None:
-    """Return the picture that this sample is a copy of, unless that is in a test set."""
-    row = next((row for row in rows if row.get("matched_checksum")), None)
-    if not row or not (sheet := now.sheet_named(row["matched_shard"])):
-        return None
-    table, checksum = now.table(sheet), row["matched_checksum"]
-    found = table["position"].filter(pc.equal(table["checksum"], checksum)).to_pylist()
-    return (
-        {"shard": sheet.shard.index, "position": found[0], "checksum": checksum} if found else None
-    )

@@ -4,26 +4,26 @@ Nothing here locks the run, so `select` and `export` can work beside it.
 """
 
 import threading
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from capfilt.errors import UsageError
 from capfilt.io.storage import FileInfo, Location, forget_listings
 from capfilt.io.tables import iterate_rows, read_table
 from capfilt.records import Shard, fingerprint
+from capfilt.reviewing import identities
+from capfilt.reviewing.identities import Identities
 from capfilt.rules.apply_corrections import Row
 from capfilt.rules.corrected import corrected
 from capfilt.rules.corrections import Correction, Corrections
 from capfilt.settings.layout import DECISIONS, PLAN, STATE
 from capfilt.store.audit import AUDIT, Audit, Mark, Pair, read_audit
-from capfilt.store.corrections import CORRECTIONS, read_corrections
+from capfilt.store.corrections import CORRECTIONS, add_change, read_corrections
 from capfilt.store.run import Run
 from capfilt.store.state import existing_run
 
@@ -53,8 +53,18 @@ def with_corrections(file: FileInfo, lines: tuple[Correction, ...], policy: str)
     return corrected(stored(file), Corrections(lines), policy)
 
 
-def shortened(checksums: list[str]) -> NDArray[np.uint32]:
-    return np.frombuffer(bytes.fromhex("".join(checksum[:8] for checksum in checksums)), np.uint32)
+def score_names(decisions: pa.Table) -> list[str]:
+    numbers = (c.name for c in decisions.schema if pa.types.is_floating(c.type))
+    return [*numbers, "width", "height"]
+
+
+class Contents(NamedTuple):
+    """What is remembered of every shard."""
+
+    identities: Identities
+    reasons: list[str]
+    sources: list[str]
+    scores: list[str]
 
 
 class Sheet:
@@ -66,30 +76,35 @@ class Sheet:
         self.lock = threading.Lock()
 
     @cached_property
-    def pictures(self) -> NDArray[np.uint32]:
-        """Four bytes for each: enough to tell which corrections can't concern this shard."""
-        return np.unique(
-            shortened(pc.unique(stored(self.file)["checksum"]).drop_null().to_pylist())
-        )
+    def contents(self) -> Contents:
+        table = stored(self.file)
+        reasons, sources = (table[n].unique().drop_null().to_pylist() for n in ("reason", "source"))
+        return Contents(identities.of_shard(table), reasons, sources, score_names(table))
 
 
-@dataclass(frozen=True)
+@lru_cache(1)
+def all_identities(sheets: tuple[Sheet, ...]) -> Identities:
+    return np.sort(np.concatenate([sheet.contents.identities for sheet in sheets]))
+
+
+@dataclass(frozen=True, eq=False)
 class Snapshot:
     run: Run
     sheets: dict[int, Sheet]
     """By the shard's index, in order."""
     corrections: Corrections
     audit: Audit
+    version: str
+    """It changes with the decisions and with the corrections."""
+    _said: dict[Sheet, Said] = field(default_factory=dict)
 
-    @property
-    def version(self) -> str:
-        """Changes with the decisions."""
-        return fingerprint([(index, sheet.file.version) for index, sheet in self.sheets.items()])
-
-    @property
+    @cached_property
     def corrected_pictures(self) -> int:
-        samples = {(line.checksum, line.key) for line in self.corrections.lines}
-        return len({checksum for checksum, key in samples if self.corrections.of(checksum, key)})
+        of = self.corrections.of
+        return sum(
+            lines[-1].action != "undo" or any(of(checksum, line.key, line.shard) for line in lines)
+            for checksum, lines in self.corrections.by_picture.items()
+        )
 
     def sheet(self, index: int) -> Sheet:
         if index not in self.sheets:
@@ -114,16 +129,29 @@ class Snapshot:
     def marks(self, sheet: Sheet) -> dict[Pair, Mark]:
         return {mark.pair: mark for mark in self.said(sheet).marks}
 
+    def addresses(self, sheet: Sheet, rows: Sequence[Row]) -> list[dict[str, Any]]:
+        """The fields with which a correction reaches each row's sample, and none of its copies."""
+        everywhere = all_identities(tuple(self.sheets.values()))
+        return identities.addresses(rows, sheet.contents.identities, everywhere)
+
+    def foreseen(self, sheet: Sheet, row: Row, lines: list[Correction]) -> list[Row]:
+        """The rows of that row's sample, as they would be with these further corrections."""
+        table = stored(sheet.file)
+        table = table.filter(table["position"].to_numpy() == row["position"])
+        corrections = Corrections([*self.corrections.by_picture.get(row["checksum"], ()), *lines])
+        return corrected(table, corrections, self.run.settings.selecting.policy).to_pylist()
+
     def said(self, sheet: Sheet) -> Said:
-        checksums, short = self._spoken_of
-        if not checksums or not len(held := sheet.pictures):
-            return Said((), ())
-        is_here = held[np.searchsorted(held, short) % len(held)] == short
-        here = [checksums[number] for number in np.flatnonzero(is_here)]
-        return Said(
-            tuple(line for each in here for line in self.corrections.by_picture.get(each, ())),
-            tuple(mark for each in here for mark in self._marks_by_picture.get(each, ())),
-        )
+        if sheet not in self._said:
+            checksums, pictures = self._spoken_of
+            held = np.unique(sheet.contents.identities & ~identities.SPARE)
+            first, end = (pictures.searchsorted(held, side) for side in ("left", "right"))
+            here = [c for n in np.flatnonzero(end > first) for c in checksums[first[n] : end[n]]]
+            self._said[sheet] = Said(
+                tuple(line for each in here for line in self.corrections.by_picture.get(each, ())),
+                tuple(mark for each in here for mark in self._marks_by_picture.get(each, ())),
+            )
+        return self._said[sheet]
 
     def answer(self, sheet: Sheet, question: Hashable, work_out: Callable[[pa.Table], T]) -> T:
         """A shard is read again only if a correction or mark of its own has come since."""
@@ -144,18 +172,18 @@ class Snapshot:
         return marks
 
     @cached_property
-    def _spoken_of(self) -> tuple[list[str], NDArray[np.uint32]]:
+    def _spoken_of(self) -> tuple[list[str], Identities]:
         checksums = sorted({*self.corrections.by_picture, *self._marks_by_picture})
-        return checksums, shortened(checksums)
+        return checksums, identities.of_pictures(checksums)
 
 
 class Catalog:
     def __init__(self, root: Location) -> None:
         self.root, self._lock = root, threading.Lock()
-        self._seen: dict[str, tuple[object, Any]] = {}
+        self._seen: dict[str, tuple[list[FileInfo | None], Any]] = {}
         self._sheets: dict[tuple[Shard, FileInfo], Sheet] = {}
-        self.latest = self.now()
-        if not self.latest.sheets:
+        self._parts: object = None
+        if not self.now().sheets:
             raise UsageError(f"{root} has no decisions yet; run `capfilt run` or `select` first")
 
     def now(self) -> Snapshot:
@@ -168,19 +196,29 @@ class Catalog:
             files = (root / DECISIONS).children()
             found = [(s, file) for s in run.shards if (file := files.get(f"{s.stem}.parquet"))]
             self._sheets = {key: self._sheets.get(key) or Sheet(*key) for key in found}
-            self.latest = Snapshot(
-                run,
-                {sheet.shard.index: sheet for sheet in self._sheets.values()},
-                self._unless_unchanged("corrections", [root / CORRECTIONS], read_corrections),
-                self._unless_unchanged("audit", [root / AUDIT], read_audit),
+            sheets = {sheet.shard.index: sheet for sheet in self._sheets.values()}
+            corrections = self._unless_unchanged(
+                CORRECTIONS, [root / CORRECTIONS], read_corrections
             )
+            audit = self._unless_unchanged(AUDIT, [root / AUDIT], read_audit)
+            if (parts := (id(run), sheets, corrections, id(audit))) != self._parts:
+                files_read = [*(file for _, file in found), *self._seen[CORRECTIONS][0]]
+                version = fingerprint([file and file.listed() for file in files_read])
+                self.latest = Snapshot(run, sheets, corrections, audit, version)
+                self._parts = parts
             return self.latest
+
+    def add_change(self, lines: list[Correction]) -> str:
+        """Save the lines, and return the name by which they can be undone."""
+        change = add_change(self.root, lines)
+        self.forget_files()
+        return change
 
     def forget_files(self) -> None:
         """After a write of our own: a coarse time stamp may not show it."""
         with self._lock:
-            self._seen.pop("corrections", None)
-            self._seen.pop("audit", None)
+            self._seen.pop(CORRECTIONS, None)
+            self._seen.pop(AUDIT, None)
 
     def _unless_unchanged(
         self, name: str, files: list[Location], read: Callable[[Location], T]

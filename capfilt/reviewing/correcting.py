@@ -1,85 +1,66 @@
-"""Writes what a person does on the page to the corrections file, and takes it back."""
+"""Says in corrections what a person does to one sample, and takes a change back."""
 
-import threading
-from dataclasses import replace
-from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from capfilt.errors import UsageError
-from capfilt.reviewing.browsing import Json, Place, described, is_usable
-from capfilt.reviewing.catalog import Catalog
-from capfilt.reviewing.queries import Query
-from capfilt.rules.apply_corrections import is_spare_copy
-from capfilt.rules.corrections import Correction, wording
+from capfilt.records import SYNTHETIC
+from capfilt.reviewing.catalog import Catalog, Outdated, Sheet, Snapshot
+from capfilt.reviewing.describing import is_usable, stamp
+from capfilt.rules.apply_corrections import Row
+from capfilt.rules.columns import ORIGINAL
+from capfilt.rules.corrections import Correction, Undo, wording
 from capfilt.store.corrections import add_corrections
 
 
-class Step(NamedTuple):
-    place: Place
-    undoing: list[Correction]
-    """The lines that put the sample back as it was."""
-    lines_before: int = 0
-    """How many the file had then."""
+def line_for(address: dict[str, Any], row: Row | None, **said: Any) -> Correction:
+    """`row` is that of the text which is kept, dropped or replaced."""
+    if row:
+        is_caption = row["source"] == SYNTHETIC
+        said |= {"source": row["source"], "original": row.get(ORIGINAL) if is_caption else None}
+    try:
+        return Correction(**address, **said)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
-class Corrector:
-    def __init__(self, catalog: Catalog) -> None:
-        self.catalog, self._lock = catalog, threading.Lock()
-        self._steps: list[Step] = []
-        self._added: set[int] = set()
-        """The numbers of the lines that the page has added."""
+def kept_texts(rows: list[Row]) -> dict[str, Row]:
+    return {wording(row["text"]): row for row in rows if row["kept"]}
 
-    def correct(self, place: Place, checksum: str, said: dict[str, Any]) -> Json:
-        """`said` has a correction's action, and its texts. Returns the sample as it now is."""
-        with self._lock:
-            now = self.catalog.now()
-            rows = now.rows(now.sheet(place.shard), place.position, checksum)
-            if not is_usable(rows):
-                raise UsageError(f"this sample can't be used: {rows[0]['reason']}")
-            key, about = rows[0]["key"], wording(said["replaces"] or said["text"])
-            source = next(
-                (r["source"] for r in rows if about and wording(r["text"]) == about), None
-            )
-            try:
-                line = Correction(
-                    checksum, **said, source=source, key=key, time=datetime.now(UTC).isoformat()
-                )
-            except ValueError as error:
-                raise UsageError(str(error)) from None
-            # Copies share their corrections, so this would drop the one that the rules keep.
-            if line.action == "drop" and is_spare_copy(rows):
-                self._steps.append(Step(place, []))
-                return self._add(place, [])
-            standing = [replace(earlier, key=key) for earlier in now.corrections.of(checksum, key)]
-            sample = self._add(place, [line])
-            self._steps.append(
-                Step(
-                    place,
-                    [Correction(checksum, "undo", key=key), *standing],
-                    len(now.corrections.lines),
-                )
-            )
-            return sample
 
-    def undo(self) -> Json:
-        with self._lock:
-            if not self._steps:
-                raise UsageError("there is nothing to undo; R takes back a picture's corrections")
-            place, undoing, lines_before = self._steps[-1]
-            # What has come from elsewhere since, such as an edited sidecar, is not undone.
-            since = list(enumerate(self.catalog.now().corrections.lines))[lines_before:]
-            pictures = {line.checksum for line in undoing}
-            others = [
-                line for n, line in since if n not in self._added and line.checksum in pictures
-            ]
-            sample = self._add(place, [*undoing, *others])
-            self._steps.pop()
-            return sample
+def lines_for(
+    now: Snapshot, sheet: Sheet, rows: list[Row], said: dict[str, Any], seen: str | None
+) -> list[Correction]:
+    """`said` has an action and its texts, and `seen` is the sample's stamp as the page has it."""
+    if not is_usable(rows[0]):
+        raise UsageError(f"this sample can't be used: {rows[0]['reason']}")
+    if seen not in (None, stamp(rows)):
+        raise Outdated("this picture's texts were changed elsewhere; these are the new ones")
+    (address,), before = now.addresses(sheet, rows[:1]), kept_texts(rows)
+    about = wording(said["replaces"] or said["text"])
+    row = before.get(about) or next((r for r in rows if wording(r["text"]) == about), None)
+    line = line_for(address, row if about and said["action"] != "write" else None, **said)
+    if not line.text:
+        return [line]
 
-    def _add(self, place: Place, lines: list[Correction]) -> Json:
-        add_corrections(self.catalog.root, lines)
-        self.catalog.forget_files()
-        now = self.catalog.now()
-        count = len(now.corrections.lines)
-        self._added.update(range(count - len(lines), count))
-        return described(now, now.sheet(place.shard), [place.position], Query())[0]
+    # A line for one text can reach others: it brings a dropped picture back with all its texts,
+    # and a kept picture takes its next best text for its last. Further lines put those back.
+    after = kept_texts(now.foreseen(sheet, rows[0], [line]))
+    gained = [r for text, r in after.items() if text not in before and text != wording(line.text)]
+    if gained and line.action == "drop":
+        return [line, line_for(address, None, action="drop")]
+    is_alone = line.action in ("keep", "drop") or (line.action == "edit" and about in before)
+    lost = [r for text, r in before.items() if is_alone and text not in after and text != about]
+    return [
+        line,
+        *(line_for(address, r, action="drop", text=r["text"]) for r in gained),
+        *(line_for(address, r, action="keep", text=r["text"]) for r in lost),
+    ]
+
+
+def undo(catalog: Catalog, change: str) -> None:
+    corrections = catalog.now().corrections
+    if not any(line.change == change for line in corrections.lines):
+        raise UsageError(f"the corrections have no change named {change!r}")
+    if change not in corrections.undone:
+        add_corrections(catalog.root, [Undo(change)])
+        catalog.forget_files()

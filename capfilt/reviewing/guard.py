@@ -32,7 +32,7 @@ def guard(app: Flask, secret: str) -> None:
             abort(403, "only the review page itself may ask this")
         given = request.path.removeprefix("/").partition("/")[0]
         if not secrets.compare_digest(given.encode(errors="replace"), secret.encode()):
-            abort(403, "open the whole address that `capfilt review` has printed last")
+            abort(403, "`capfilt review` has a new address; open the one that it printed last")
 
     @app.after_request
     def restrict(response: Response) -> Response:

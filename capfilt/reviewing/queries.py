@@ -1,116 +1,157 @@
-"""The page's search and filters. A user's text is only ever compared, never parsed."""
+"""The search and the filters. A user's text is only ever compared, never parsed."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import reduce
+from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from capfilt.errors import UsageError
-from capfilt.reviewing.catalog import Said
-from capfilt.rules.corrected import is_among
+from capfilt.records import EDITED
+from capfilt.reviewing import words
+from capfilt.reviewing.catalog import Said, score_names
+from capfilt.rules.columns import ORIGINAL
+from capfilt.rules.corrected import is_among, samples
 from capfilt.rules.corrections import Corrections
-from capfilt.rules.scores import Mask
+from capfilt.rules.scores import Mask, Numbers, is_source
 from capfilt.rules.tally import is_passed_over
+from capfilt.rules.verdicts import best_of_each
+from capfilt.settings.group import SettingsGroup, setting
 
-FATES = ("", "kept", "dropped", "corrected", "uncorrected", "wrong")
-SEARCHED = ("text", "original", "key", "checksum")
+Fate = Literal["kept", "dropped", "corrected", "uncorrected", "wrong"]
+Source = Literal["web", "synthetic", "human", "edited"]
+# The rank of a text that lacks the score. JSON has no infinity.
+LAST = np.finfo(np.float64).max
 
 
 @dataclass(frozen=True)
-class Query:
+class Query(SettingsGroup):
     """A sample is found if one of its texts meets all the conditions."""
 
-    search: str = ""
-    """Words that must all occur, in any case."""
-    fate: str = ""
-    reason: str = ""
-    source: str = ""
-    score: str = "itm"
-    least: float | None = None
-    most: float | None = None
+    search: str = setting("", "Words that must all be in a text or its key, in any case.")
+    within_words: bool = setting(False, "Let --search and --find match parts of words.")
+    rejected: bool = setting(False, "Also look at the rejected texts of kept pictures.")
+    key: tuple[str, ...] = setting((), "Only the sample with this key. Repeatable.")
+    fate: Fate | None = setting(None, "Only such samples.")
+    reason: str = setting("", "Only samples with a text that is dropped for this reason.")
+    source: Source | None = setting(None, "Only texts of this source.")
+    score: str = setting("itm", "The score that --least and --most are about.")
+    least: float | None = setting(None, "Only texts with this score or more.")
+    most: float | None = setting(None, "Only texts with this score or less.")
 
-    @staticmethod
-    def parse(given: Mapping[str, str]) -> "Query":
-        if given.get("fate", "") not in FATES:
-            raise UsageError(f"fate must be one of {', '.join(FATES[1:])}")
-        words = {n: given[n] for n in ("search", "fate", "reason", "source", "score") if n in given}
-        return Query(**words, least=bound(given.get("least")), most=bound(given.get("most")))
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            "".join([self.search, self.reason, *self.key]).encode()
+        except UnicodeEncodeError as error:  # A terminal can send half of a character.
+            raise UsageError(f"the search is not text: {error.reason}") from None
 
-    def matches(self, decisions: pa.Table, said: Said) -> Mask:
-        """Return whether each row meets all the conditions."""
-        found = self._has_fate(decisions, said)
+    def found(self, decisions: pa.Table, said: Said) -> tuple[NDArray[np.int64], Numbers]:
+        """For each sample that is found: the row of the text that it is found by, and its rank."""
+        ranks, sample = self._ranks(decisions), decisions["position"].to_numpy()
+        # Unless the ranks decide, it is a kept text, and best one that a person has written.
+        standing = decisions["kept"].to_numpy() * (1.0 + is_source(decisions, EDITED))
+        merit = -ranks if ranks.any() else standing
+        rows = np.flatnonzero(best_of_each(sample, merit, self._matches(decisions, said)))
+        return rows, ranks[rows]
+
+    def _ranks(self, decisions: pa.Table) -> Numbers:
+        return np.zeros(len(decisions))
+
+    def _matches(self, decisions: pa.Table, said: Said) -> Mask:
+        sample, kept = decisions["position"].to_numpy(), decisions["kept"].to_numpy()
+        is_dropped = ~np.isin(sample, sample[kept])
+        found = self._has_fate(decisions, said, is_dropped)
+        # Nearly every picture has some poor text, so those count only when they are asked for.
+        if not (self.rejected or self.reason or self.fate == "wrong"):
+            found = found & (kept | (is_dropped & ~is_passed_over(decisions)))
         for column, wanted in ("reason", self.reason), ("source", self.source):
             if wanted:
                 found = found & as_mask(pc.equal(decisions[column], wanted))
+        if self.key:
+            found = found & as_mask(is_among(decisions, "key", list(self.key)))
         if (self.least, self.most) != (None, None):
-            found = found & self._is_within_bounds(decisions)
+            least = -math.inf if self.least is None else self.least
+            most = math.inf if self.most is None else self.most
+            found = found & ((scores := self._scores(decisions)) >= least) & (scores <= most)
         for word in self.search.split():
-            found = found & contains(decisions, word)
+            found = self._contains(decisions, word, found)
         return found
 
-    def _has_fate(self, decisions: pa.Table, said: Said) -> Mask:
-        sample, kept = decisions["position"].to_numpy(), decisions["kept"].to_numpy()
+    def _has_fate(self, decisions: pa.Table, said: Said, is_dropped: Mask) -> Mask:
         match self.fate:
-            case "kept":
-                return kept
-            case "dropped":
-                return ~np.isin(sample, sample[kept])
+            case "kept" | "dropped":
+                return is_dropped == (self.fate == "dropped")
             case "corrected" | "uncorrected":
                 return is_corrected(decisions, said) == (self.fate == "corrected")
             case "wrong":
-                pairs = {mark.pair for mark in said.marks if not mark.right}
-                return has_any(decisions, "text", pairs)
+                return is_marked_wrong(decisions, said)
         return np.ones(len(decisions), bool)
 
-    def _is_within_bounds(self, decisions: pa.Table) -> Mask:
+    def _scores(self, decisions: pa.Table) -> Numbers:
         if self.score not in score_names(decisions):
-            return np.zeros(len(decisions), bool)
-        values = decisions[self.score].cast(pa.float64()).to_numpy()
-        least = -math.inf if self.least is None else self.least
-        most = math.inf if self.most is None else self.most
-        # Nearly every picture has some poor candidate, so those count only when asked for.
-        counts = True if self.reason else ~is_passed_over(decisions)
-        return (values >= least) & (values <= most) & counts
+            return np.full(len(decisions), np.nan)
+        return decisions[self.score].cast(pa.float64()).to_numpy()
+
+    def _contains(self, decisions: pa.Table, word: str, among: Mask) -> Mask:
+        found = as_mask(pc.equal(decisions["checksum"], word)) & among
+        has_original = self.rejected and ORIGINAL in decisions.column_names
+        for name in ("text", "key", ORIGINAL) if has_original else ("text", "key"):
+            # Arrow quickly rules out most texts, but can't tell where a word ends.
+            texts, rows = decisions[name].filter(among), np.flatnonzero(among)
+            likely = as_mask(pc.match_substring(texts, word, ignore_case=True))
+            search = words.pattern(word, self.within_words).search
+            found[rows[likely][[bool(search(t)) for t in texts.filter(likely).to_pylist()]]] = True
+        return found
 
 
-def bound(text: str | None) -> float | None:
-    try:
-        return float(text) if text else None
-    except ValueError:
-        raise UsageError("a score's bound must be a number") from None
+@dataclass(frozen=True)
+class PageQuery(Query):
+    """The page can also sort by the score."""
+
+    order: Literal["lowest", "highest"] | None = setting(None, "Which come first.")
+
+    @classmethod
+    def parse(cls, form: Mapping[str, Any]) -> Self:
+        """From the fields of the page's form, which are all texts."""
+        given = {name: value for name, value in form.items() if value != ""}
+        try:
+            bounds = {name: float(given[name]) for name in ("least", "most") if name in given}
+        except (TypeError, ValueError):
+            raise UsageError("a score's bound must be a number") from None
+        switches = {name: name in given for name in ("within_words", "rejected")}
+        return cls.picked_from(given | bounds | switches)
+
+    def _ranks(self, decisions: pa.Table) -> Numbers:
+        if not self.order:
+            return super()._ranks(decisions)
+        sign = 1 if self.order == "lowest" else -1
+        return np.nan_to_num(sign * self._scores(decisions), nan=LAST)
 
 
 def as_mask(values: pa.ChunkedArray) -> Mask:
     return values.fill_null(False).to_numpy()
 
 
-def contains(decisions: pa.Table, word: str) -> Mask:
-    # Search checksums only for a whole one, since any short word occurs in some of them.
-    names = [n for n in SEARCHED if n in decisions.column_names and (n != "checksum" or word[31:])]
-    hits = (as_mask(pc.match_substring(decisions[n], word, ignore_case=True)) for n in names)
-    return reduce(np.logical_or, hits)
-
-
 def is_corrected(decisions: pa.Table, said: Said) -> Mask:
-    corrections = Corrections(said.corrections)
-    rows = decisions.filter(is_among(decisions, "checksum", list(corrections.by_picture)))
-    samples = set(zip(rows["checksum"].to_pylist(), rows["key"].to_pylist(), strict=True))
-    return has_any(decisions, "key", {sample for sample in samples if corrections.of(*sample)})
+    corrections, names = Corrections(said.corrections), ["checksum", "key", "shard", "position"]
+    spoken_of = samples(decisions.select(names), "checksum", list(corrections.by_picture))
+    positions = [
+        row["position"]
+        for row, *_ in spoken_of
+        if corrections.of(row["checksum"], row["key"], row["shard"])
+    ]
+    return as_mask(is_among(decisions, "position", positions))
 
 
-def has_any(decisions: pa.Table, column: str, wanted: set[tuple[str, str]]) -> Mask:
-    """The rows whose checksum and `column` are one of those wanted."""
-    found = as_mask(is_among(decisions, "checksum", [checksum for checksum, _ in wanted])).copy()
+def is_marked_wrong(decisions: pa.Table, said: Said) -> Mask:
+    wrong = {mark.pair for mark in said.marks if not mark.right}
+    found = as_mask(is_among(decisions, "checksum", [checksum for checksum, _ in wrong])).copy()
     rows = decisions.filter(found)
-    values = zip(rows["checksum"].to_pylist(), rows[column].to_pylist(), strict=True)
-    found[found] = [pair in wanted for pair in values]
+    pairs = zip(rows["checksum"].to_pylist(), rows["text"].to_pylist(), strict=True)
+    found[found] = [pair in wrong for pair in pairs]
     return found
-
-
-def score_names(decisions: pa.Table) -> list[str]:
-    numbers = (c.name for c in decisions.schema if pa.types.is_floating(c.type))
-    return [*numbers, "width", "height"]

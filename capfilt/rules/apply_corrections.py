@@ -6,7 +6,7 @@ from typing import Any
 
 from capfilt.records import EDITED, SYNTHETIC, WEB
 from capfilt.rules.columns import ORIGINAL
-from capfilt.rules.corrections import Correction, Corrections, wording
+from capfilt.rules.corrections import TYPED, Correction, Corrections, wording
 from capfilt.rules.reasons import ABOUT_THE_PICTURE, DROPPED, DUPLICATE, NEAR_DUPLICATE, REPLACED
 
 Row = dict[str, Any]
@@ -47,23 +47,28 @@ class NetEffect:
                 self.kept_keys.clear()
         elif line.action == "drop":
             self.kept.pop(text, None)
-            self.dropped[text] = DROPPED
+            self._drop(text, line, DROPPED)
         else:
-            first, is_self_edit = None, wording(line.replaces) == text
+            first, old = None, wording(line.replaces)
+            # To keep or reword what a person has kept already displaces none of their other texts.
+            if line.action != "keep" and old not in self.kept:
+                self.kept = outlasting(line, self.kept)
+                self._displacing = outlasting(line, self._displacing)
             if line.action == "edit":
-                self.dropped[old := wording(line.replaces)] = REPLACED
+                self._drop(old, line, REPLACED)
                 first = self._displacing.pop(old, None)
                 # An edit of an edit stands where the first one stood.
-                if (earlier := self.kept.pop(old, None)) and earlier.action in ("edit", "write"):
+                if (earlier := self.kept.pop(old, None)) and earlier.action in TYPED:
                     line = replace(earlier, text=line.text)
             elif line.action == "keep":
                 line, first = self.kept.get(text, line), self._displacing.get(text)
-            self.kept = outlasting(line, self.kept)
-            self._displacing = outlasting(line, self._displacing)
             self.kept[text], self._displacing[text] = line, first or line
-            if not is_self_edit:
+            if old != text:
                 self.dropped.pop(text, None)
             self.picture = None if self.picture == "drop" else self.picture
+
+    def _drop(self, text: str, line: Correction, reason: str) -> None:
+        self.dropped[text] = self.dropped[wording(line.original) or text] = reason
 
     def applied(self, rows: list[Row], policy: str, is_ruled_out: bool = False) -> list[Row]:
         """Return a sample's rows of `decisions`, corrected. `is_ruled_out` says that a rule drops
@@ -77,10 +82,14 @@ class NetEffect:
         if is_ruled_out and not self.kept_keys:
             return rows
         displaced = {s for line in self._displacing.values() for s in displaces(line, rows, policy)}
+        # A person has kept the very words that they saw, and no other cut of that caption.
+        settled = {wording(line.original or line.text) for line in self.kept.values()}
         result = []
         for row in rows:
-            reason = next((self.dropped[t] for t in wordings(row) if t in self.dropped), None)
-            if row["kept"] and row["source"] in displaced:
+            texts = wordings(row)
+            reason = next((self.dropped[text] for text in texts if text in self.dropped), None)
+            is_settled = row["source"] == SYNTHETIC and not settled.isdisjoint(texts)
+            if row["kept"] and (row["source"] in displaced or is_settled):
                 reason = reason or REPLACED
             result.append(dropped(row, reason) if reason else dict(row))
         for line in sorted(self.kept.values(), key=lambda line: place_of_replaced(line, rows)):
@@ -132,14 +141,14 @@ def place_of_replaced(line: Correction, rows: list[Row]) -> int:
 
 
 def wordings(row: Row) -> list[str]:
-    """A correction may be from before `--clean-text` was given."""
+    """A correction may be from before the text was cleaned, or lost sentences."""
     return [wording(text) for text in (row["text"], row.get(ORIGINAL)) if text is not None]
 
 
 def stands_for(row: Row, line: Correction) -> bool:
-    """A text that a person has kept may be cleaned since, but not one that they have typed."""
-    is_typed = line.action in ("edit", "write")
-    return bool(row["text"]) and wording(line.text) in wordings(row)[: 1 if is_typed else None]
+    """A web text that a person has kept may be cleaned since. Any other must have their words."""
+    is_exact = line.action in TYPED or row["source"] == SYNTHETIC
+    return bool(row["text"]) and wording(line.text) in wordings(row)[: 1 if is_exact else None]
 
 
 def outlasting(line: Correction, earlier: dict[str, Correction]) -> dict[str, Correction]:
@@ -161,7 +170,7 @@ def displaces(line: Correction, rows: list[Row], policy: str) -> set[str]:
     old text while the rules keep that. When they keep others instead, as after a new captioner,
     it takes the place of those."""
     old = wording(line.replaces if line.action == "edit" else line.text)
-    same = [row for row in rows if old in wordings(row)]
+    same = [row for row in rows if {old, wording(line.original) or old} & {*wordings(row)}]
     if line.action == "keep" or (line.action == "edit" and any(row["kept"] for row in same)):
         return set()
     if line.action == "write" or policy in ONE_TEXT_POLICIES:

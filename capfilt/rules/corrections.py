@@ -1,6 +1,5 @@
 """What a person has said of single pictures (docs/corrections.md)."""
 
-import heapq
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,6 +10,11 @@ from typing import Any, Literal, get_args
 from capfilt.records import EDITED, SOURCES, fingerprint
 
 Action = Literal["drop", "keep", "choose", "edit", "write", "rename", "undo"]
+ACTIONS = get_args(Action)
+# The actions whose text a person has written.
+TYPED = ("edit", "write")
+CHECKSUM = re.compile("[0-9a-f]{32}")
+KINDS = {"only": (bool, "true or false"), "names": (tuple, "a list")}
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,11 @@ class Correction:
     """With `only`, where copies have the same key too."""
     names: tuple[str, ...] | None = None
     """For `rename`: the picture's files in RUN/folder, one for each of its pairs."""
+    original: str | None = None
+    """If the caption that is kept, dropped or replaced has lost sentences: all of it. What is left
+    of a caption changes with the threshold, and this does not."""
+    change: str | None = field(default=None, compare=False)
+    """Names the lines that were added together, so that one `Undo` takes them back."""
     time: str | None = field(default=None, compare=False)
     """When it was said, in ISO 8601. It tells whether an edited sidecar is older."""
 
@@ -41,10 +50,10 @@ class Correction:
         if isinstance(self.names, list):
             object.__setattr__(self, "names", tuple(self.names))
         self._check_types()
-        if not re.fullmatch("[0-9a-f]{32}", self.checksum or ""):
+        if not CHECKSUM.fullmatch(self.checksum or ""):
             raise ValueError('"checksum" must be the picture\'s 32 hex digits, as in decisions/')
-        if self.action not in get_args(Action):
-            raise ValueError(f'"action" must be one of {", ".join(get_args(Action))}')
+        if self.action not in ACTIONS:
+            raise ValueError(f'"action" must be one of {", ".join(ACTIONS)}')
         needs_text = self.action in ("choose", "edit", "write") or self.text is not None
         if needs_text and not (self.text or "").strip():
             raise ValueError(f'"{self.action}" needs a "text" that is not empty')
@@ -60,48 +69,49 @@ class Correction:
             datetime.fromisoformat(self.time)
 
     def _check_types(self) -> None:
-        if not isinstance(self.only, bool | None):
-            raise ValueError('"only" must be true or false')
-        if not isinstance(self.names, tuple | None):
-            raise ValueError('"names" must be a list')
-        texts = [item for item in vars(self).items() if item[0] not in ("only", "names")]
-        for name, value in [*texts, *(("names", name or 0) for name in self.names or ())]:
-            if not isinstance(value, str | None):
-                raise ValueError(f'"{name}" must be in quotes')
-            (value or "").encode()  # JSON can spell half of a character, which no table can hold.
+        for name, value in vars(self).items():
+            if value is None:
+                continue
+            kind, how = KINDS.get(name, (str, "in quotes"))
+            if not isinstance(value, kind):
+                raise ValueError(f'"{name}" must be {how}')
+            if isinstance(value, str):
+                value.encode()  # JSON can spell half of a character, which no table can hold.
+        if not all(isinstance(name, str) and name.encode() for name in self.names or ()):
+            raise ValueError('"names" must be in quotes')
 
     @property
     def meaning(self) -> dict[str, Any]:
         """What digests are made of. Most lines use only the first six fields."""
-        later = ("only", "shard", "names")
-        return {k: v for k, v in vars(self).items() if k != "time" and (v or k not in later)}
+        later = ("only", "shard", "names", "original")
+        said = ((k, v) for k, v in vars(self).items() if k not in ("change", "time"))
+        return {k: v for k, v in said if v or k not in later}
+
+
+@dataclass(frozen=True)
+class Undo:
+    """The line that takes back all lines of one `change`."""
+
+    undo: str
 
 
 class Corrections:
-    """All lines, in order."""
-
-    def __init__(self, lines: Iterable[Correction] = ()) -> None:
-        self.lines = list(lines)
+    def __init__(self, lines: Iterable[Correction | Undo] = ()) -> None:
+        lines = list(lines)
+        self.lines = [line for line in lines if isinstance(line, Correction)]
+        """All, in order."""
+        self.undone = {line.undo for line in lines if isinstance(line, Undo)}
+        self._in_force = less_undone(self.lines, self.undone) if self.undone else self.lines
         self.by_picture: dict[str, list[Correction]] = {}
-        # Line numbers, by checksum and `only` key. A picture may have thousands of copies.
-        self._numbers: dict[tuple[str, str | None], list[int]] = {}
-        for number, line in enumerate(self.lines):
+        for line in self._in_force:
             self.by_picture.setdefault(line.checksum, []).append(line)
-            about = line.checksum, line.key if line.only else None
-            self._numbers.setdefault(about, []).append(number)
 
     def __bool__(self) -> bool:
-        return bool(self.lines)
+        return bool(self._in_force)
 
     @cached_property
     def digest(self) -> str | None:
-        return fingerprint([line.meaning for line in self.lines]) if self.lines else None
-
-    @cached_property
-    def standing_digest(self) -> str | None:
-        """Unlike `digest`, it is the same again after a line has been added and undone."""
-        standing = [line.meaning for each in sorted(self.by_picture) for line in self.of(each)]
-        return fingerprint(standing) if standing else None
+        return fingerprint([line.meaning for line in self._in_force]) if self else None
 
     def of(
         self, checksum: str, key: str | None = None, shard: str | None = None
@@ -128,10 +138,31 @@ class Corrections:
         return standing
 
     def _that_may_concern(self, checksum: str, key: str | None) -> list[Correction]:
-        if key is None:
-            return self.by_picture.get(checksum, [])
+        lines = self.by_picture.get(checksum, [])
+        if key is None or not any(line.only for line in lines):
+            return lines
         shared, single = (self._numbers.get((checksum, only), []) for only in (None, key))
-        return [self.lines[number] for number in heapq.merge(shared, single)]
+        return [self._in_force[number] for number in sorted(shared + single)]
+
+    @cached_property
+    def _numbers(self) -> dict[tuple[str, str | None], list[int]]:
+        """Line numbers, by checksum and `only` key. A picture may have thousands of copies."""
+        numbers: dict[tuple[str, str | None], list[int]] = {}
+        for number, line in enumerate(self._in_force):
+            numbers.setdefault((line.checksum, line.key if line.only else None), []).append(number)
+        return numbers
+
+
+def less_undone(lines: list[Correction], undone: set[str]) -> list[Correction]:
+    """A text that an undone change wrote stays if a later line is about it, since that line would
+    make no sense alone."""
+    left, built_on = [], set()
+    for line in reversed(lines):
+        is_typed, sample = line.action in TYPED, (line.checksum, line.key)
+        if line.change not in undone or (is_typed and (sample, wording(line.text)) in built_on):
+            left.append(line)
+            built_on.add((sample, wording(line.replaces or line.text)))
+    return left[::-1]
 
 
 def input_name(shard: str) -> str:

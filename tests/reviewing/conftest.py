@@ -10,6 +10,7 @@ import pytest
 import capfilt
 from capfilt.reviewing import server
 from tests import helpers
+from tests.reviewing import zoo
 
 MARKUP = '</bdi><script>document.title="ran"</script><img src=x onerror="alert(1)">{{ 7*7 }} 100%'
 
@@ -31,6 +32,7 @@ class Client:
     def __init__(self, url):
         self.url, self.address = url, urlsplit(url)
         self.origin = f"http://{self.address.netloc}"
+        self.changes = []
 
     def ask(self, path, body=None, **headers):
         if body is not None:
@@ -61,27 +63,25 @@ class Client:
         found, place = [], {}
         while page := self.get("samples", **query, **place)["samples"]:
             found += page
-            place = {"shard": page[-1]["shard"], "position": page[-1]["position"] + 1}
+            place = {name: page[-1][name] for name in ("rank", "shard")}
+            place["position"] = page[-1]["position"] + 1
         return found
 
     def keys(self, **query):
         return [sample["key"] for sample in self.samples(**query)]
 
     def correct(self, sample, action, **texts):
+        """Returns the sample as it then is."""
         picture = {name: sample[name] for name in ("shard", "position", "checksum")}
-        return self.post("correct", **picture, action=action, **texts)
+        answer = self.post("correct", **picture, action=action, **texts)
+        self.changes.append(answer["change"])
+        return answer["sample"]
+
+    def undo(self):
+        self.post("undo", change=self.changes.pop())
 
     def picture(self, sample, size="small"):
         return self.ask("picture/{shard}/{position}/{checksum}/".format(**sample) + size)
-
-    def audit(self, count, is_right):
-        """Returns the pairs that it has marked."""
-        state, marked = self.get("audit"), []
-        while state["next"] and len(marked) < count:
-            marked.append(pair := state["next"][0])
-            said = {"checksum": pair["checksum"], "text": pair["text"], "right": is_right(pair)}
-            state = self.post("audit/mark", **said)
-        return marked
 
 
 @pytest.fixture
@@ -117,3 +117,14 @@ def run(finished, tmp_path):
 @pytest.fixture
 def client(serve, run):
     return serve(run)
+
+
+@pytest.fixture(scope="session")
+def finished_zoo(tmp_path_factory):
+    return zoo.make_run(tmp_path_factory.mktemp("zoo"))
+
+
+@pytest.fixture
+def pets(finished_zoo, tmp_path):
+    """A run whose texts and fates are known: see zoo.py."""
+    return shutil.copytree(finished_zoo, tmp_path / "pets")

@@ -32,6 +32,22 @@ def test_pages_go_through_all_samples_both_ways(client):
     assert client.get("count", shard=2, position=5) == {"total": 63, "before": 45}
 
 
+@pytest.mark.parametrize("order", ["lowest", "highest"])
+def test_sorting_goes_by_the_kept_texts_across_shards(client, run, order):
+    sign, best = 1 if order == "lowest" else -1, {}
+    for row in helpers.decisions(run):
+        if row["kept"] and row["margin"] is not None:
+            best[row["key"]] = min(best.get(row["key"], 1e9), sign * row["margin"])
+    query, wanted = {"score": "margin", "order": order}, [*sorted(best, key=best.get), "broken"]
+    assert client.keys(**query) == wanted
+    middle = client.get("samples", **query, number=31)["samples"][0]
+    assert middle["key"] == wanted[30]
+    query |= {name: middle[name] for name in ("rank", "shard", "position")}
+    assert client.get("count", **query) == {"total": 63, "before": 30}
+    earlier = client.get("samples", **query, backwards="")["samples"]
+    assert [sample["key"] for sample in earlier] == wanted[6:30]
+
+
 def test_the_first_page_reads_only_its_own_shards(client, monkeypatch):
     read, reader = [], catalog.read_table
     monkeypatch.setattr(catalog, "read_table", lambda file: read.append(file.name) or reader(file))
@@ -41,8 +57,9 @@ def test_the_first_page_reads_only_its_own_shards(client, monkeypatch):
 
 def test_filters_find_the_samples_that_have_such_a_text(client, run):
     capfilt.select(run, threshold=0.5, policy="web")
-    reasons = client.get("choices")["reason"]
+    reasons = list(client.get("choices")["reason"])
     assert reasons == sorted({row["reason"] for row in helpers.decisions(run)} - {None})
+    assert "not sure enough" in client.get("choices")["reason"]["below threshold"]
     for reason in reasons:
         assert client.keys(reason=reason) == keys_where(run, lambda r, w=reason: r["reason"] == w)
     keeping = keys_where(run, lambda row: row["kept"])
@@ -81,10 +98,10 @@ def test_further_columns_are_shown_searched_and_filtered(client, run):
     for name, values in further.items():
         table = table.append_column(name, pa.array(values))
     pq.write_table(table, path)
-    (sample,) = client.samples(search="stock")
+    (sample,) = client.samples(search="stock", rejected="on")
     assert sample["key"] == "0020"
-    assert sample["details"] == [["watermark", 0], ["matched_shard", "00.tar"]]
-    assert ["original", "Stock Photo"] in sample["texts"][0]["details"]
+    assert [one[:2] for one in sample["details"]] == [["watermark", 0], ["matched_shard", "00.tar"]]
+    assert sample["texts"][0]["pieces"][0] == ["Stock Photo", True]
     assert client.picture(sample["matched"]).body == client.picture(first).body
     assert "watermark" in client.get("choices")["score"]
     assert client.keys(score="watermark", least=18) == ["0038", "0039"]
@@ -119,9 +136,10 @@ def test_undo_goes_back_one_step_at_a_time_even_after_a_selection(client, run):
     assert client.correct(sample, "undo") == sample
     capfilt.select(run)
     for before in reversed(steps):
-        assert client.post("undo") == before
+        client.undo()
+        assert client.samples()[0] == before
         capfilt.select(run)
-    assert "nothing to undo" in client.ask("undo", {}).json["error"]
+    assert "no change named" in client.ask("undo", {"change": "none"}).json["error"]
     assert client.get("state")["corrected"] == 0
 
 
@@ -129,7 +147,8 @@ def test_undo_leaves_what_has_come_from_elsewhere_since(client, run):
     sample = client.samples()[0]
     client.correct(sample, "keep")
     add_corrections(Location.of(run), [Correction(sample["checksum"], "write", "from the folder")])
-    assert "from the folder" in str(client.post("undo"))
+    client.undo()
+    assert kept(client.samples()[0]) == ["from the folder"]
     lines = read_corrections(Location.of(run)).of(sample["checksum"])
     assert [line.action for line in lines] == ["write"]
 

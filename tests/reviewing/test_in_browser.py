@@ -13,15 +13,9 @@ from selenium.webdriver.support.ui import Select
 import capfilt
 from capfilt.settings.exporting import Format
 from tests import helpers
+from tests.reviewing.using import settle, type_text
 
 pytestmark = pytest.mark.browser
-
-
-def type_text(page, key, text):
-    page.press(key)
-    page.until(lambda: page.find("#wording:focus"))
-    page.find("#wording")[0].clear()
-    page.find("#wording")[0].send_keys(text, Keys.ENTER)
 
 
 @pytest.fixture
@@ -29,7 +23,7 @@ def opened(page, client):
     page.browser.get(client.url)
     page.expect("#count", "to 24 of 63")
     yield page
-    assert page.browser.get_log("browser") == []
+    assert page.errors() == []
 
 
 def pairs_by_format(run):
@@ -64,14 +58,14 @@ def test_corrections_outlast_a_reload_and_reach_every_format(
     page.browser.get(serve(run).url)
     page.expect("#about", "0000")
     type_text(page, "e", "a <b>bold</b> café")
-    page.expect("#status", "Saved: 0000")
+    page.expect("#kept", "café")
     page.press(Keys.RIGHT, "d")
     page.expect("#about", "0002")
-    items = page.find("#texts li")
-    number = next(n for n, own in enumerate(items) if own.get_attribute("class") == "dropped")
-    candidate = page.texts("#texts .text")[number]
-    page.press(str(number + 1), "k", "d", "u")
-    page.expect("#status", "undone")
+    page.press("c")
+    candidate = page.until(lambda: page.texts("#folded .text"))[0]
+    number = page.texts("#folded .choose")[0]
+    page.press(number, "k", "d", "u")
+    settle(page)
 
     page.browser.refresh()
     page.expect("#about", "0003")
@@ -89,7 +83,7 @@ def test_corrections_outlast_a_reload_and_reach_every_format(
     assert vectors["key"].to_pylist() == ["0000", "0002", "0003", "0004"]
 
     capfilt.select(run, policy="synthetic")
-    page.expect("#texts", "not chosen by the policy")
+    page.expect("#sample", "not chosen by the policy")
 
 
 def test_filters_and_pages_follow_the_keys(opened, run):
@@ -101,8 +95,8 @@ def test_filters_and_pages_follow_the_keys(opened, run):
     opened.expect("#count", "to 1 of 1")
     opened.expect("#large", "No picture")
     opened.browser.refresh()
-    opened.expect("#texts", "unreadable image")
-    opened.find("#filters [type=reset]")[0].click()
+    opened.expect("#sample", "unreadable image")
+    opened.click("#filters [type=reset]")
     opened.expect("#count", "of 63")
     opened.press("/")
     opened.until(lambda: opened.find("[name=search]:focus"))
@@ -113,8 +107,10 @@ def test_filters_and_pages_follow_the_keys(opened, run):
 
 def test_markup_stays_text(opened, markup):
     opened.find("[name=search]")[0].send_keys(markup, Keys.ENTER)
-    opened.expect("#texts", markup)
+    opened.expect("#sample", markup)
     opened.expect("#about", '"><u>a')
+    opened.press("x", "d")
+    opened.expect("#examples", markup)
     opened.until(lambda: opened.find("#large img"))
     assert opened.browser.title.endswith("it's <b>run")
     assert opened.find("body script, body u, img[src=x]") == []
@@ -130,10 +126,9 @@ def test_a_failed_save_says_so_and_keeps_what_was_typed(page, run):
     assert page.find("#wording")[0].get_attribute("value") == "my words"
 
 
-@pytest.mark.parametrize("width", [360, 900, 1400])
+@pytest.mark.parametrize("width", [360, 900, 1280])
 def test_nothing_sticks_out_or_overlaps(opened, width):
-    screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-    opened.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    opened.resize(width, 800)
     assert opened.browser.execute_script("return document.documentElement.scrollWidth") <= width
     grid, sample = (opened.find(id)[0].rect for id in ("#grid", "#sample"))
     assert any(

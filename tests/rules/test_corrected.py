@@ -4,7 +4,7 @@ import pytest
 from capfilt.io.tables import to_bytes
 from capfilt.rules.columns import DECISIONS
 from capfilt.rules.corrected import corrected, uncorrected
-from capfilt.rules.corrections import Correction, Corrections
+from capfilt.rules.corrections import Correction, Corrections, Undo
 from capfilt.rules.reasons import (
     ABOUT_THE_PICTURE,
     DUPLICATE,
@@ -157,3 +157,32 @@ def test_a_line_for_one_copy_leaves_the_others_alone():
     both = [row | {"shard": "photos#2"} for row in both]
     assert kept(both, line("drop", key="b.jpg", only=True, shard="photos")) == ["w1"]
     assert kept(both, line("drop", key="b.jpg", only=True, shard="another")) == ["w1", "w1"]
+
+
+def test_an_undo_takes_back_one_change_but_no_text_that_a_later_line_builds_on():
+    first = [line("edit", "mine", "c1", change="a"), line("drop", "w1", change="a")]
+    later = line("edit", "better", "mine", change="b")
+    assert kept(USUAL, *first, Undo("a")) == ["w1", "c1"]
+    assert kept(USUAL, *first, later, Undo("a")) == ["w1", "better"]
+    assert kept(USUAL, *first, later, Undo("a"), Undo("b")) == ["w1", "c1"]
+    assert Corrections([*first, Undo("a")]).digest is None
+
+
+@pytest.mark.parametrize("now", ["c1.", "c1. c2.", "c1. c2. c3."])
+@pytest.mark.parametrize(
+    ("said", "texts"),
+    [
+        (("drop", "c1. c2."), []),
+        (("keep", "c1. c2."), ["c1. c2."]),
+        (("edit", "mine", "c1. c2."), ["mine"]),
+        (("edit", "c1. c2. c3.", "c1. c2."), ["c1. c2. c3."]),
+    ],
+)
+def test_a_line_holds_however_the_caption_is_cut_later(now, said, texts):
+    whole = "c1. c2. c3."
+    table = pa.Table.from_pylist(sample((now, None), ("c4", None)), DECISIONS)
+    table = table.append_column(
+        "original", pa.array([whole if now != whole else None, None], "str")
+    )
+    rows = corrected(table, Corrections([line(*said, source="synthetic", original=whole)]))
+    assert sorted(row["text"] for row in rows.to_pylist() if row["kept"]) == sorted([*texts, "c4"])

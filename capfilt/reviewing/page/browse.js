@@ -1,120 +1,97 @@
-// What keys and buttons do to the selected sample.
+// What keys, buttons and clicks do among the samples.
 
-import { byId, inTurn, save, say } from "./common.js";
+import * as bulk from "./bulk.js";
+import { byId, inTurn } from "./common.js";
+import { correct } from "./correcting.js";
 import { isKept } from "./drawing.js";
-import { move, placeOf, selected, selectText, showChanged, turnPage, view } from "./paging.js";
+import * as editor from "./editor.js";
+import { focusSearch } from "./filters.js";
+import * as paging from "./paging.js";
+import { moveText, rowOf, selectedText, selectText, toggleFold } from "./sample.js";
+import * as ticking from "./ticking.js";
+import { undo } from "./undoing.js";
 
-export { open, refresh } from "./paging.js";
+const { move, selected, turnPage, view } = paging;
 
-const editor = byId("editor");
-const wording = byId("wording");
-let edited = null;
-
-async function correct(said, message) {
-  const sample = selected();
-  if (!sample.usable) throw new Error(`This sample can't be used: ${sample.texts[0].reason}`);
-  const picture = { ...placeOf(sample), checksum: sample.checksum };
-  await showChanged(await save("correct", { ...picture, ...said }, `${sample.key}: ${message}`));
-}
-
+// Both say whether the picture is now as it was meant to be.
 async function keep() {
-  if (!selected().texts.some((row) => row.text)) return startEditing(null);
-  await correct({ action: "keep" }, "kept");
-  if (isKept(selected())) await move(1);
-  else say("All its texts are dropped. Choose one, or write one.", "failed");
+  if (!selected().texts.some((row) => row.text)) return write();
+  return isKept(await correct(selected(), { action: "keep" }, "kept"));
 }
+const drop = () => correct(selected(), { action: "drop" }, "dropped");
 
-async function drop() {
-  await correct({ action: "drop" }, "dropped");
-  await move(1);
-}
+// Only a key goes on to the next picture. A second click must find the same one under the pointer.
+const andGoOn = (action) => async () => (await action()) && move(1);
+const unlessTicked = (name, action) => () => (ticking.count() ? bulk.open(name) : action());
 
-async function correctText(at, action) {
-  const row = selected().texts[at];
+async function correctText(sample, row, action = row.kept ? "drop" : "keep") {
   if (!row?.text) return;
-  action ??= row.kept ? "drop" : "keep";
   const done = { choose: "chosen", drop: "dropped", keep: "kept" }[action];
-  await correct({ action, text: row.text }, `text ${at + 1} ${done}`);
-  selectText(at);
+  await correct(sample, { action, text: row.text }, `text ${sample.texts.indexOf(row) + 1} ${done}`);
+  selectText(row);
 }
 
-// With no row, the new text is to be the picture's only one.
-function startEditing(row) {
-  if (!selected().usable) return;
-  edited = row?.text ?? null;
-  byId("editing").textContent = edited ? `In place of text ${view.text + 1}:` : "As the picture's only text:";
-  editor.hidden = false;
-  wording.value = edited ?? "";
-  wording.focus();
-}
-
-function stopEditing() {
-  wording.blur();
-  editor.hidden = true;
-}
-
-// If saving fails, the editor stays open with what was typed.
-async function finishEditing() {
-  const text = wording.value.trim();
-  if (editor.hidden || text === edited) return stopEditing();
-  if (!text) throw new Error("A text can't be empty. Esc cancels, and Space drops a text.");
-  wording.blur();
-  const said = edited ? { action: "edit", text, replaces: edited } : { action: "write", text };
-  await correct(said, "text written").catch((error) => {
-    wording.focus();
-    throw error;
-  });
-  selectText(selected().texts.findIndex((row) => row.text === text));
-}
-
-editor.onsubmit = (event) => {
-  event.preventDefault();
-  inTurn(finishEditing);
-};
-editor.onreset = stopEditing;
-wording.onkeydown = (event) => {
-  if (event.isComposing) return;
-  if (event.key === "Escape") stopEditing();
-  if (event.key === "Enter" && !event.shiftKey) editor.onsubmit(event);
-};
-
-const edit = () => startEditing(selected().texts[view.text]);
-const write = () => startEditing(null);
-const reset = () => selected().corrected && correct({ action: "undo" }, "as the rules have it");
-const undo = async () => showChanged(await save("undo", {}, "undone"));
+const edit = () => editor.start(selectedText());
+const write = () => editor.start(null);
+const reset = () => selected().corrected && correct(selected(), { action: "undo" }, "as the rules have it");
 const ofSample = (action) => () => selected() && action();
 
-view.textActions = (at) => ({
-  choose: () => inTurn(() => correctText(at, "choose")),
-  toggle: () => inTurn(() => correctText(at)),
-  select: () => editor.hidden && selectText(at),
-  edit: () => inTurn(edit),
-});
+// A click is for the sample and the text that were under it, whatever is selected by its turn.
+byId("sample").onclick = ({ target, detail }) => {
+  const [sample, row] = [selected(), rowOf(target.closest("li"))];
+  if (!row) return;
+  if (target.matches(".choose")) inTurn(() => correctText(sample, row, "choose"));
+  else if (target.matches(".toggle")) inTurn(() => correctText(sample, row));
+  else if (detail > 1) editor.start(row);
+  else selectText(row);
+};
 
-export const isBusy = () => !editor.hidden;
-export const opensField = (key) => ["e", "w", "/"].includes(key);
+byId("grid").onclick = (event) => {
+  const sample = view.samples[[...byId("grid").children].indexOf(event.target.closest("figure"))];
+  if (!sample) return;
+  const isTick = event.target.matches(".tick") || event.shiftKey || event.ctrlKey || event.metaKey;
+  if (isTick) ticking.toggle(sample, event.shiftKey);
+  else inTurn(() => paging.goTo(sample));
+};
+
+export const open = (wanted) => paging.open(wanted).then(editor.resume);
+export const refresh = paging.refresh;
+export const goToDraft = editor.goToDraft;
+export const isBusy = () => false;
+export const opensField = (key) => ["e", "w", "/", "m"].includes(key);
 export const version = () => view.version;
 export const buttons = {
   keep, drop, edit, write, reset, undo,
   previous: () => turnPage(-1),
   next: () => turnPage(1),
+  "tick-page": ticking.page,
+  "tick-all": ticking.all,
+  "tick-none": ticking.none,
+  many: () => bulk.open(),
 };
 export const keys = {
   arrowleft: () => move(-1),
   arrowright: () => move(1),
-  arrowup: ofSample(() => selectText(view.text - 1)),
-  arrowdown: ofSample(() => selectText(view.text + 1)),
-  k: ofSample(keep),
-  d: ofSample(drop),
+  arrowup: ofSample(() => moveText(-1)),
+  arrowdown: ofSample(() => moveText(1)),
+  k: unlessTicked("keep", ofSample(andGoOn(keep))),
+  d: unlessTicked("drop", ofSample(andGoOn(drop))),
   e: ofSample(edit),
   w: ofSample(write),
-  r: ofSample(reset),
-  " ": ofSample(() => correctText(view.text)),
+  r: unlessTicked("reset", ofSample(reset)),
+  " ": ofSample(() => correctText(selected(), selectedText())),
+  c: ofSample(toggleFold),
   u: undo,
+  x: ofSample(() => ticking.toggle(selected())),
+  a: ticking.all,
+  escape: ticking.none,
+  m: buttons.many,
   p: buttons.previous,
   n: buttons.next,
   pageup: buttons.previous,
   pagedown: buttons.next,
-  "/": () => byId("filters").elements.search.select(),
+  "/": focusSearch,
 };
-for (let digit = 1; digit <= 9; digit++) keys[digit] = ofSample(() => correctText(digit - 1, "choose"));
+for (let digit = 1; digit <= 9; digit++) {
+  keys[digit] = ofSample(() => correctText(selected(), selected().texts[digit - 1], "choose"));
+}

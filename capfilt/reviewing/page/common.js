@@ -11,14 +11,22 @@ export function element(tag, properties = {}, ...children) {
 
 export async function fetched(path, options) {
   const response = await fetch(path, options).catch(() => {
-    throw new Error("no answer; is `capfilt review` still running?");
+    throw new Error("`capfilt review` does not answer; start it again, and open the address that it prints");
   });
-  if (!response.ok) throw new Error((await response.json()).error);
+  if (!response.ok) {
+    const { error } = await response.json().catch(() => ({ error: response.statusText }));
+    throw Object.assign(new Error(error), { isOutdated: response.status === 409 });
+  }
   return response;
 }
 
 export const get = async (path, query = {}, signal = null) =>
   (await fetched(`${path}?${new URLSearchParams(query)}`, { signal })).json();
+
+export async function post(path, body) {
+  const headers = { "Content-Type": "application/json" };
+  return (await fetched(path, { method: "POST", headers, body: JSON.stringify(body) })).json();
+}
 
 const SECONDS_SHOWN = 3;
 let fading;
@@ -34,13 +42,12 @@ export const complain = (error) => say(error.message, "failed");
 
 export async function save(path, body, message) {
   say("Saving…");
-  const options = { method: "POST", headers: { "Content-Type": "application/json" } };
-  const response = await fetched(path, { ...options, body: JSON.stringify(body) }).catch((error) => {
-    throw new Error(`Not saved: ${error.message}`);
+  const answer = await post(path, body).catch((error) => {
+    throw Object.assign(error, { message: `Not saved: ${error.message}` });
   });
   say(`Saved: ${message}`, "saved");
   document.dispatchEvent(new Event("saved"));
-  return response.json();
+  return answer;
 }
 
 let lastInLine = Promise.resolve();
@@ -59,6 +66,19 @@ export function inTurn(action) {
   return lastInLine;
 }
 
-// The address holds the view, so that a reload comes back to it.
-export const remembered = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-export const remember = (view) => history.replaceState(null, "", `#${new URLSearchParams(view)}`);
+// The browser's storage, for this run: `sessionStorage` is one tab's, and `localStorage` outlasts it.
+const nameFor = (what) => `capfilt ${document.body.dataset.run} ${what}`;
+export const stored = (storage, what) => JSON.parse(storage.getItem(nameFor(what)));
+export const store = (storage, what, value) => storage.setItem(nameFor(what), JSON.stringify(value));
+
+// The address holds the view, so that a reload comes back to it. A new address has none, and
+// starts where the last one ended.
+export function remembered() {
+  const last = stored(sessionStorage, "view") ?? stored(localStorage, "view") ?? {};
+  return location.hash ? Object.fromEntries(new URLSearchParams(location.hash.slice(1))) : last;
+}
+
+export function remember(view) {
+  history.replaceState(null, "", `#${new URLSearchParams(view)}`);
+  for (const storage of [sessionStorage, localStorage]) store(storage, "view", view);
+}

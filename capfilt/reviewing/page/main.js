@@ -2,9 +2,10 @@
 
 import * as audit from "./audit.js";
 import * as browse from "./browse.js";
-import { byId, counted, get, inTurn, remembered, say } from "./common.js";
+import { byId, counted, get, inTurn, remembered } from "./common.js";
 
 const SECONDS_BETWEEN_LOOKS = 3;
+const DOUBLE_CLICK_MILLISECONDS = 800;
 const modes = { browse, audit };
 let mode = browse;
 let browsed = {};
@@ -29,17 +30,14 @@ async function showState() {
   return state;
 }
 
-let trouble = null;
-
 async function follow() {
   try {
     const { version } = await showState();
-    if (byId("status").textContent === trouble) say("");
+    byId("trouble").textContent = "";
     if (mode.version() && version !== mode.version()) inTurn(() => mode.isBusy() || mode.refresh());
   } catch (error) {
-    if (byId("status").className !== "failed") say((trouble = error.message), "failed");
+    byId("trouble").textContent = error.message;
   }
-  setTimeout(follow, SECONDS_BETWEEN_LOOKS * 1000);
 }
 
 const buttons = {
@@ -47,20 +45,37 @@ const buttons = {
   ...audit.buttons,
   "to-browse": () => enter("browse"),
   "to-audit": () => enter("audit"),
+  "to-draft": () => enter("browse").then(browse.goToDraft),
   "to-wrong": () => enter("browse", { fate: "wrong" }),
 };
 for (const [id, action] of Object.entries(buttons)) byId(id).onclick = () => inTurn(action);
 
+// A double click is one click, even a slow one: by then, something else may be under the pointer.
+let lastClick = null;
+
+function ignoreSecondClick(event) {
+  const [before, button] = [lastClick, event.target.closest("button")];
+  lastClick = event.detail && button && !("repeats" in button.dataset) ? event : null;
+  const isSoon = before && event.timeStamp - before.timeStamp < DOUBLE_CLICK_MILLISECONDS;
+  if (!(event.detail && isSoon && Math.hypot(event.x - before.x, event.y - before.y) < 8)) return;
+  event.preventDefault();
+  event.stopPropagation();
+  button?.blur();
+}
+document.addEventListener("click", ignoreSecondClick, { capture: true });
+
 // After a click with the mouse, Space is for the sample again and not for that button.
-document.addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
+document.addEventListener("click", (event) => event.detail && event.target.closest("button, summary, .tick")?.blur());
 
 // What is typed for a field that has yet to open must not be taken for commands.
 let isFieldOpening = false;
 
 document.addEventListener("keydown", (event) => {
   const key = event.key.toLowerCase();
-  if (event.target.matches("input, select, textarea")) return key === "escape" && event.target.blur();
-  if (event.target.matches("button") && key === " ") return;
+  lastClick = null;
+  if (byId("bulk").open) return;
+  if (event.target.matches("input:not([type=checkbox]), select, textarea")) return key === "escape" && event.target.blur();
+  if (event.target.matches("button, input, summary") && key === " ") return;
   const isUndo = key === "z" && (event.ctrlKey || event.metaKey);
   const isPlain = !(event.ctrlKey || event.metaKey || event.altKey);
   const action = isUndo ? mode.keys.u : isPlain && mode.keys[key];
@@ -68,10 +83,14 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   // A key that is held down may move on, but must not decide for pictures that no one has seen.
   if (event.repeat && !(mode === browse && key.startsWith("arrow"))) return;
-  isFieldOpening = browse.opensField(key);
-  inTurn(action).then(() => browse.opensField(key) && (isFieldOpening = false));
+  const opensField = (isFieldOpening = mode === browse && browse.opensField(key));
+  inTurn(action).then(() => opensField && (isFieldOpening = false));
 });
 document.addEventListener("saved", () => showState().catch(() => {}));
 
 inTurn(() => enter(remembered().mode === "audit" ? "audit" : "browse", remembered()));
-follow();
+window.addEventListener("focus", follow);
+for (;;) {
+  await follow();
+  await new Promise((done) => setTimeout(done, SECONDS_BETWEEN_LOOKS * 1000));
+}

@@ -1,42 +1,36 @@
-// The filters, the page of samples that they find, and which sample and text are selected.
+// The page of samples that the filters find, and which of them is shown in full.
 
 import { byId, complain, element, get, inTurn, remember } from "./common.js";
-import { about, fillCard, mainText, textItem } from "./drawing.js";
-import { afterPictures, preload, showPicture } from "./pictures.js";
+import { fillCard } from "./drawing.js";
+import * as filters from "./filters.js";
+import { afterPictures, preload } from "./pictures.js";
 
-// In a larger run, a search waits for Enter.
-const SEARCHED_AS_TYPED = 50000;
-const TYPING_MILLISECONDS = 250;
-
-const filters = byId("filters");
-export const view = { samples: [], at: 0, text: 0, version: null, textActions: null };
-let query = {};
-let size = Infinity;
+// It sends "query" when the filters change, "cards" when cards are drawn, and "sample" when another
+// sample is selected or the selected one has changed.
+export const view = Object.assign(new EventTarget(), { samples: [], at: 0, query: {}, version: null });
+const announce = (what) => view.dispatchEvent(new Event(what));
+const sortedBy = () => view.query.order && view.query.score;
 const passes = {};
 
 export const selected = () => view.samples[view.at];
-export const placeOf = (sample) => ({ shard: sample.shard, position: sample.position });
-const indexOf = (place) =>
-  view.samples.findIndex((own) => own.shard == place.shard && own.position == place.position);
+export const placeOf = ({ rank = 0, shard, position }) => ({ rank, shard, position });
+export const isSame = (one, other) => one.shard == other.shard && one.position == other.position;
+export const indexOf = (place) => view.samples.findIndex((sample) => isSame(sample, place));
 
 // Whether there are samples at that place. If not, the page stays as it is.
 async function load(place, select = () => 0) {
   byId("grid").ariaBusy = true;
-  const found = await get("samples", { ...query, ...place }).finally(() => (byId("grid").ariaBusy = false));
-  view.version = found.version;
+  const found = await get("samples", { ...view.query, ...place }).finally(() => (byId("grid").ariaBusy = false));
   if (!found.samples.length && "shard" in place) return false;
-  view.samples = found.samples;
-  byId("grid").replaceChildren(...view.samples.map(card));
+  Object.assign(view, found);
+  byId("grid").replaceChildren(...view.samples.map((sample) => fillCard(element("figure"), sample, sortedBy())));
   if (!view.samples.length) byId("grid").append(element("p", { className: "faint" }, "No sample matches."));
+  announce("cards");
   selectSample(select());
   byId("count").textContent = "counting…";
   byId("previous").disabled = byId("next").disabled = false;
-  inBackground("count", { ...query, ...placeOf(view.samples[0] ?? {}) }, showCount);
+  inBackground("count", { ...view.query, ...(selected() && placeOf(view.samples[0])) }, showCount);
   return true;
-}
-
-function card(sample, at) {
-  return fillCard(element("figure", { onclick: () => inTurn(() => selectSample(at)) }), sample);
 }
 
 // For what takes a pass over the run. The pictures go first, and a new request ends the last.
@@ -53,45 +47,45 @@ function showCount({ total, before }) {
   byId("count").textContent = `to ${last.toLocaleString("en")} of ${total.toLocaleString("en")}`;
   byId("previous").disabled = !before;
   byId("next").disabled = last >= total;
-  if (Object.keys(query).every((name) => name === "score")) size = total;
+  if (Object.keys(view.query).every((name) => name === "score")) filters.setRunSize(total);
 }
 
 export function selectSample(at) {
   view.at = Math.max(0, at);
-  const sample = selected();
-  byId("sample").hidden = !sample;
-  byId("editor").hidden = true;
-  remember({ ...query, ...(sample && { ...placeOf(view.samples[0]), at: view.at }) });
-  if (!sample) return;
-  highlight(byId("grid"), view.at);
-  showPicture(byId("large"), sample, "large");
+  remember({ ...view.query, ...(selected() && { ...placeOf(view.samples[0]), at: view.at }) });
+  [...byId("grid").children].forEach((card, n) => (card.ariaSelected = n === view.at && !!selected()));
+  byId("grid").children[view.at].scrollIntoView({ block: "nearest" });
+  announce("sample");
   preload([view.samples[view.at + 1]], "large");
-  byId("about").replaceChildren(...about(sample));
-  byId("texts").replaceChildren(...sample.texts.map((row, n) => textItem(row, n + 1, view.textActions(n))));
-  for (const id of ["keep", "drop", "edit", "write"]) byId(id).disabled = !sample.usable;
-  byId("reset").disabled = !sample.corrected;
-  selectText(mainText(sample));
 }
 
-export function selectText(at) {
-  view.text = Math.max(0, Math.min(at, selected().texts.length - 1));
-  highlight(byId("texts"), view.text);
-}
-
-function highlight(list, at) {
-  [...list.children].forEach((item, n) => (item.ariaSelected = n === at));
-  list.children[at].scrollIntoView({ block: "nearest" });
-}
-
-// A corrected sample stays on the page, even if the filters would no longer find it.
-export async function showChanged(sample) {
-  if (indexOf(sample) < 0) await load(placeOf(sample));
-  if (indexOf(sample) < 0) await open(placeOf(sample));
+// A changed sample keeps its place on the page, even if the filters would no longer put it there.
+export function update(sample) {
   const at = indexOf(sample);
-  fillCard(byId("grid").children[at], (view.samples[at] = sample));
-  selectSample(at);
-  // Copies of a file share their corrections, so their cards may have changed too.
-  if (view.samples.some((other) => other !== sample && other.checksum === sample.checksum)) await refresh();
+  if (at < 0) return;
+  const latest = { ...sample, rank: view.samples[at].rank };
+  if (JSON.stringify(latest) === JSON.stringify(view.samples[at])) return;
+  fillCard(byId("grid").children[at], (view.samples[at] = latest), sortedBy());
+  announce("cards");
+  if (at === view.at) announce("sample");
+}
+
+// Brings the samples up to date where they are, so that no key acts on one that has just slid in.
+export async function refresh() {
+  const places = view.samples.flatMap(({ shard, position }) => [["shard", shard], ["position", position]]);
+  const { samples, version } = await get("again", [...Object.entries(view.query), ...places]);
+  const isWhole = samples.length && view.samples.every((one, n) => one.checksum === samples[n]?.checksum);
+  view.version = version;
+  if (isWhole) samples.forEach(update);
+  else await load({});
+  inBackground("choices", {}, filters.offer);
+}
+
+// Without the filters, if they don't find it.
+export async function goTo(place) {
+  if (indexOf(place) < 0) await load(placeOf(place));
+  if (indexOf(place) < 0) await open({ ...placeOf(place), rank: 0 });
+  selectSample(indexOf(place));
 }
 
 export async function turnPage(step, select) {
@@ -108,60 +102,25 @@ export async function move(step) {
   else await turnPage(step, () => (step > 0 ? 0 : view.samples.length - 1));
 }
 
-export async function refresh() {
-  const before = selected();
-  if (!(before && (await load(placeOf(view.samples[0]), () => indexOf(before))))) await load({});
-  inBackground("choices", {}, offerChoices);
-}
-
-function offer(menu, values) {
-  const chosen = menu.value;
-  const all = new Set([menu.options[0].value, ...values, chosen]);
-  menu.replaceChildren(menu.options[0], ...[...all].slice(1).map((value) => new Option(value, value)));
-  menu.value = chosen;
-}
-
-function offerChoices(choices) {
-  for (const [name, values] of Object.entries(choices)) offer(filters.elements[name], values);
-}
-
+// Whether they have changed.
 function readFilters() {
-  query = Object.fromEntries([...new FormData(filters)].filter(([, value]) => value));
+  const query = filters.read();
+  if (JSON.stringify(query) === JSON.stringify(view.query)) return false;
+  view.query = query;
+  announce("query");
+  return true;
 }
 
 // `wanted` has filters and a place, as the address holds them.
 export async function open(wanted) {
-  for (const field of [...filters.elements].filter((own) => own.name)) {
-    const value = wanted[field.name] ?? field.options?.[0].value ?? "";
-    field.value = value;
-    // The menus are filled only after the first page is shown.
-    if (field.options && field.value !== value) field.add(new Option(value, value, false, true));
-  }
+  filters.fill(wanted);
   readFilters();
   const select = () => Math.min(Number(wanted.at) || 0, view.samples.length - 1);
   if (!("shard" in wanted && (await load(placeOf(wanted), select)))) await load({});
-  inBackground("choices", {}, offerChoices);
+  inBackground("choices", {}, filters.offer);
 }
 
-async function applyFilters() {
-  const before = JSON.stringify(query);
-  readFilters();
-  if (JSON.stringify(query) !== before) await load({});
-}
-
-let typing;
-filters.oninput = (event) => {
-  clearTimeout(typing);
-  if (event.target.options) event.target.blur(); // The keys act on the samples again.
-  else if (size <= SEARCHED_AS_TYPED) typing = setTimeout(() => inTurn(applyFilters), TYPING_MILLISECONDS);
-};
-filters.onchange = () => inTurn(applyFilters);
-filters.onreset = () => setTimeout(() => inTurn(applyFilters));
-filters.onsubmit = (event) => {
-  event.preventDefault();
-  document.activeElement.blur();
-  inTurn(applyFilters);
-};
+filters.onChange(async (isSubmitted) => (readFilters() || isSubmitted) && load({}));
 byId("number").onchange = ({ target }) => {
   const number = target.value || 1;
   target.blur();
