@@ -22,8 +22,8 @@ from capfilt.io.looks import is_blank, sharpness
 from capfilt.io.prefetch import View
 from capfilt.settings.pictures import BLANK, EMBEDDING, SHARPNESS
 
-# Raise this when the results of io/looks.py change, so that stored checks are made again.
-CHECKS_VERSION = 1
+# Raise this when the checks give other results, so that stored ones are made again.
+CHECKS_VERSION = 2
 
 
 class ChecksSpec(DescriberSpec):

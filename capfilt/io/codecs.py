@@ -1,9 +1,13 @@
-"""What Pillow can't open as it is: HEIC, JPEG XL, and PNGs with very large metadata."""
+"""What Pillow can't open as it is: HEIC, JPEG XL, 16-bit colour, and very large PNG metadata."""
 
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from typing import Any
+
+from PIL import Image, TiffImagePlugin
 
 NEEDS_CODECS = "HEIC or JPEG XL; install the extra `codecs`"
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -60,6 +64,26 @@ def jxl_stream_start(data: bytes) -> int:
             return at + head + 4 * (kind == b"jxlp")
         at += max(size, head)
     return at
+
+
+def has_16_bit_colour(image: Image.Image, data: bytes) -> bool:
+    if data.startswith(PNG_SIGNATURE):
+        return data[24:26] in (b"\x10\x02", b"\x10\x06")  # Its depth, and RGB or RGBA.
+    is_tiff = isinstance(image, TiffImagePlugin.TiffImageFile)
+    return is_tiff and image.getexif().get(TiffImagePlugin.BITSPERSAMPLE, ())[:1] == (16,)
+
+
+def with_other_byte_order(unloaded: Any) -> Image.Image:
+    def swapped(mode: str) -> str:
+        is_big = mode.endswith("B") or (mode.endswith("N") and sys.byteorder == "big")
+        return mode[:-1] + ("L" if is_big else "B")
+
+    def changed(arguments: Any) -> Any:
+        is_alone = isinstance(arguments, str)
+        return swapped(arguments) if is_alone else (swapped(arguments[0]), *arguments[1:])
+
+    unloaded.tile = [tile._replace(args=changed(tile.args)) for tile in unloaded.tile]
+    return unloaded
 
 
 def without_metadata(png: bytes) -> bytes:

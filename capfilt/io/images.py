@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from capfilt.errors import UnusableSample
-from capfilt.io import codecs
+from capfilt.io import codecs, colours, credits
 
 Pixels = NDArray[np.uint8]
 ImageLike = Image.Image | bytes | str | os.PathLike[str]
@@ -30,6 +31,8 @@ COPIED_FORMATS = {"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "WEBP": "webp"}
 PILLOW_MAX_PIXELS = 178_956_970
 PIXELS_AT_ONCE = 128_000_000
 STRIP_ROWS = 256
+# Data of up to 14 bits has no greater high byte.
+DARKEST_HIGH_BYTE = 63
 JPEG_MAX_SIDE = 65_500
 LEAST_SIDE, GREATEST_ASPECT = 16, 20
 UPRIGHT = {
@@ -78,7 +81,7 @@ def decoded(data: bytes, max_pixels: int = PILLOW_MAX_PIXELS) -> Iterator[Image.
             raise Image.DecompressionBombError
     with BUDGET.room_for(width * height):
         with as_unusable():
-            image = as_viewed(unloaded or loaded(data)[0])
+            image = as_viewed(in_full_depth(unloaded or loaded(data)[0], data))
         yield image
 
 
@@ -132,21 +135,38 @@ def opened(picture: ImageLike) -> Image.Image:
     return decode(picture if isinstance(picture, bytes) else Path(picture).read_bytes())
 
 
+def in_full_depth(image: Image.Image, data: bytes) -> Image.Image:
+    """Pillow keeps the high bytes of 16-bit colour, which are nearly black if the data has only 12
+    bits. It gives the low bytes if it is told the wrong byte order."""
+    if not (image.mode in ("RGB", "RGBA") and codecs.has_16_bit_colour(image, data)):
+        return image
+    high = np.asarray(image)
+    if high[..., :3].max() > DARKEST_HIGH_BYTE:
+        return image
+    low = np.asarray(codecs.with_other_byte_order(header(data)))
+    values = high[..., :3].astype(np.uint16) << 8 | low[..., :3]
+    mended = Image.fromarray(np.dstack([colours.scaled(values), high[..., 3:]]))
+    mended.info = image.info
+    return mended
+
+
 def as_viewed(image: Image.Image) -> Image.Image:
-    """Make the picture upright, 8-bit RGB and on white. An animation gives its first frame."""
+    """Make the picture upright, 8-bit sRGB and opaque. An animation gives its first frame."""
     image.load()
-    turn = UPRIGHT.get(orientation(image) or 1)
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-    elif image.mode == "F" and np.asarray(image).max() <= 1:  # It would show 0 to 1 as black.
-        image = image.point(lambda value: 255 * value)
+    turn, profile = upright_turn(image), image.info.get("icc_profile")
+    if colours.is_deep(image):
+        image = colours.in_8_bits(image)
     if image.has_transparency_data:
         overlay = image if image.mode == "RGBA" else image.convert("RGBA")
-        image = Image.new("RGB", image.size, "white")
-        image.paste(overlay, mask=overlay)
-    elif image.mode != "RGB":
-        image = image.convert("RGB")
+        opaque = colours.in_srgb(image if image.mode == "LA" else overlay, profile)
+        image = colours.flattened(opaque, overlay, colours.backdrop(overlay))
+    else:
+        image = colours.in_srgb(image, profile)
     return image if turn is None else image.transpose(turn)
+
+
+def upright_turn(image: Image.Image) -> Image.Transpose | None:
+    return UPRIGHT.get(orientation(image) or 1)
 
 
 def orientation(image: Image.Image) -> int | None:
@@ -185,21 +205,35 @@ def for_export(data: bytes, *, jpeg_only: bool, keep_alpha: bool = False) -> tup
     image, data = loaded(data) if data.startswith(codecs.PNG_SIGNATURE) else (header(data), data)
     suffix = COPIED_FORMATS.get(image.format or "")
     if not suffix or (jpeg_only and suffix != "jpg") or orientation(image) not in (0, 1):
-        return encoded(as_viewed(image), "JPEG", quality=95), "jpg"
-    if not keep_alpha and is_spoilt_by_convert(image):
-        return encoded(as_viewed(image), "PNG"), "png"
+        return encoded_anew(in_full_depth(image, data), "JPEG"), "jpg"
+    if not keep_alpha:
+        whole = in_full_depth(image, data)
+        if whole is not image or is_spoilt_by_convert(image):
+            return encoded_anew(whole, "PNG"), "png"
     return data, suffix
 
 
 def is_spoilt_by_convert(image: Image.Image) -> bool:
-    """Whether `convert("RGB")` shows anything else than a viewer. In strips, to spare memory."""
-    if not (image.mode.startswith("I") or image.has_transparency_data):
-        return False
-    tops = range(0, image.height, STRIP_ROWS)
-    strips = (image.crop((0, y, image.width, min(y + STRIP_ROWS, image.height))) for y in tops)
-    return any(as_viewed(strip).tobytes() != strip.convert("RGB").tobytes() for strip in strips)
+    """Whether `convert("RGB")` would clip its values, or show what its alpha channel hides."""
+    if colours.is_deep(image) or not image.has_transparency_data:
+        return colours.is_deep(image)
+    overlay = image if image.mode == "RGBA" else image.convert("RGBA")
+    backdrop = colours.backdrop(overlay)
+    tops = range(0, image.height, STRIP_ROWS)  # In strips, to spare memory.
+    strips = (overlay.crop((0, y, image.width, min(y + STRIP_ROWS, image.height))) for y in tops)
+    return any(
+        colours.flattened(strip, strip, backdrop).tobytes() != strip.convert("RGB").tobytes()
+        for strip in strips
+    )
 
 
-def encoded(image: Image.Image, format: str, **options: int) -> bytes:
+def encoded_anew(image: Image.Image, format: str) -> bytes:
+    options = credits.save_options(image, format)
+    viewed = as_viewed(image)
+    viewed.info = {}  # Pillow would save the profile in it, which no longer fits the pixels.
+    return encoded(viewed, format, quality=95, **options)
+
+
+def encoded(image: Image.Image, format: str, **options: Any) -> bytes:
     image.save(buffer := io.BytesIO(), format, **options)
     return buffer.getvalue()

@@ -162,7 +162,10 @@ def test_an_upgrade_rewrites_no_table_and_no_shard(stored):
             "[a-v]*/0*",
             "webdataset/0*",
         )
-        files = [file for pattern in patterns for file in run.glob(pattern)]
+        # The picture checks take no model, and are made again whenever they have improved.
+        passes = json.loads((run / "work/run.json").read_text()).get("pictures", {})
+        checks = passes.get("checks", {}).get("fingerprint")
+        files = [f for pattern in patterns for f in run.glob(pattern) if f.parent.name != checks]
         before = {file: (file.stat().st_mtime_ns, file.read_bytes()) for file in files}
         assert capfilt.run(INPUTS, run).complete
         assert {file: (file.stat().st_mtime_ns, file.read_bytes()) for file in files} == before

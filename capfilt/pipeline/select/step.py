@@ -10,6 +10,7 @@ from capfilt.io.damage import DamagedFile, report_damage
 from capfilt.io.images import checksum
 from capfilt.io.storage import UNFINISHED
 from capfilt.io.tables import damaged_among, read_table, to_bytes
+from capfilt.pipeline.select.clues import clue_counts
 from capfilt.pipeline.select.comparing import Compared, compare_shards
 from capfilt.pipeline.select.correcting import corrected_counts, warn_of_absent_pictures
 from capfilt.pipeline.select.judging import decide
@@ -126,6 +127,7 @@ class Selection:
             receipt |= {"id": id, "scores": list(stamp)}
         decisions = corrected(decisions, self.corrections, run.settings.selecting.policy)
         receipt = receipt | corrected_counts(run, shard, decisions, self.corrections)
+        receipt["clues"] = clue_counts(decisions)
         if earlier and decisions.equals(before, check_metadata=True):
             return None, receipt | {k: earlier.receipt[k] for k in ("checksum", "version")}
         return to_bytes(decisions), receipt
@@ -133,8 +135,10 @@ class Selection:
     def store(self, shard: Shard, prepared: tuple[bytes | None, Receipt]) -> None:
         (data, receipt), file = prepared, decisions_file(self.run, shard)
         if data is not None:
-            file.write_bytes(data)
-            receipt |= Stamp.of(file, checksum(data))._asdict()
+            new, old = checksum(data), self.stored.receipts.get(shard.stem, {})
+            if new != old.get("checksum") or not Stamp(new, old["version"]).fits(file.info()):
+                file.write_bytes(data)
+            receipt |= Stamp.of(file, new)._asdict()
         self.done[shard] = Selected(shard, self.stored.ids[shard][0], receipt)
         if time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES:
             self.save_receipts()
