@@ -1,11 +1,12 @@
 """`verify`: reads all that a run has stored, and says what is not as it should be."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from capfilt.errors import ShardError
 from capfilt.io.damage import UNREADABLE, parsed
 from capfilt.io.tables import damaged_among
+from capfilt.pipeline.export.index import as_written
 from capfilt.pipeline.export.packs import Pack
 from capfilt.pipeline.export.samples import planned_samples
 from capfilt.pipeline.export.survey import Survey, unasked_surveys
@@ -17,7 +18,7 @@ from capfilt.store.decisions import RECEIPTS, Selected, StoredDecisions
 from capfilt.store.run import Run
 from capfilt.store.stamps import file_checksum
 from capfilt.store.work_files import SPARE
-from capfilt.writers.base import OutputShard
+from capfilt.writers.base import split_folder
 from capfilt.writers.registry import WRITERS
 
 # A file, a folder or an input shard's name, and what is wrong with it.
@@ -100,7 +101,10 @@ def in_output(survey: Survey, format: Format, progress: Progress) -> Iterator[Pr
         yield folder / name, "has no receipt"
     for pack in survey.packs:
         if pack.id in output.done and not holds_what_is_kept(survey, format, pack):
-            yield folder / pack.name, "does not hold what the decisions keep"
+            yield (
+                split_folder(folder, pack.split) / pack.name,
+                "does not hold what the decisions keep",
+            )
         progress.advance(1, pack.samples)
     wanted = {pack.id for pack in survey.packs}
     of_selection = {id for id in wanted & output.shards.keys() if not output.shards[id].is_outdated}
@@ -117,10 +121,11 @@ def in_output(survey: Survey, format: Format, progress: Progress) -> Iterator[Pr
 def holds_what_is_kept(survey: Survey, format: Format, pack: Pack) -> bool:
     """Read an output shard as a trainer would, and compare that with the decisions."""
     output = survey.outputs[format]
-    writer = WRITERS[format](output.store.folder, survey.options, survey.slots)
-    files, rows = list(output.done[pack.id].files), output.store.rows(pack.id)
+    folder = split_folder(output.store.folder, pack.split)
+    writer = WRITERS[format](folder, survey.options, survey.slots)
+    written = replace(as_written(output.done[pack.id]), rows=output.store.rows(pack.id))
     try:
-        found = list(writer.read_back(OutputShard(pack.name, pack.samples, files, rows)))
+        found = list(writer.read_back(written))
     except (ShardError, *UNREADABLE):
         return False
     samples = planned_samples(survey.run, pack, survey.options)

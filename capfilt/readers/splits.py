@@ -45,8 +45,9 @@ class Clue(NamedTuple):
     folders: Names
 
     @staticmethod
-    def of(field: str | None, key: str) -> "Clue":
-        return Clue(field or "", split_folders(key.rpartition("/")[0]))
+    def of(row: Mapping[str, Any]) -> "Clue":
+        """From a sample's first row of decisions."""
+        return Clue(row.get(SPLIT) or "", split_folders(row["key"].rpartition("/")[0]))
 
 
 class Splits:

@@ -22,6 +22,7 @@ class ExportSettings(SettingsGroup):
         "", "One text for each picture, such as '{trigger}, {text}, {caption}'."
     )
     keep_alpha: bool = setting(False, "Copy transparent and 16-bit pictures as they are.")
+    keep_location: bool = setting(False, "Leave GPS positions in the pictures and metadata.")
     keep_names: bool = setting(False, "In a folder, keep the input's file names and subfolders.")
 
     def __post_init__(self) -> None:

@@ -37,7 +37,8 @@ class Claims:
             place = self.run.root if folder == TOP else self.run.root / folder
             if (info := place.info()) and not info.is_folder:
                 raise in_the_way(place)
-            if taken := unclaimed & place.names():
+            nested = {name for name in unclaimed if "/" in name and (place / name).info()}
+            if taken := nested | (unclaimed & place.names()):
                 raise in_the_way(place / min(taken))
 
     def claim(self, folder: str, names: Collection[str]) -> None:

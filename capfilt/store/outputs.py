@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any
 
 from capfilt.io.storage import UNFINISHED, FileInfo, Location, for_each
@@ -13,6 +14,8 @@ from capfilt.store.work_files import WorkFiles, sealed, unsealed
 
 # The id of the receipt for the files that cover all output shards: the card, and lists.
 INDEX = "index"
+# Raise this when the same decisions give other output, so that the next export writes it again.
+REVISION = 1
 RECEIPT_FILE = re.compile(rf"(\d{{5,}}-[0-9a-f]{{16}}|{INDEX})\.json")
 
 
@@ -31,6 +34,9 @@ class Receipt:
     """The writer's."""
     is_outdated: bool = False
     """Whether it has to be written again whatever its id, as after a person's edits."""
+    split: str = ""
+    """The subfolder that its files are in."""
+    revision: int = 0
 
     @property
     def number(self) -> str:
@@ -53,6 +59,13 @@ class Contents:
     def whole(self, id: str) -> Receipt | None:
         receipt = self.receipts.get(id)
         return receipt if receipt and not (receipt.is_outdated or id in self.changed) else None
+
+    @property
+    def by_split(self) -> dict[str, list[Receipt]]:
+        """The output shards' receipts, in order. An empty folder counts as one without splits."""
+        shards = (receipt for id, receipt in self.receipts.items() if id != INDEX)
+        in_order = sorted(shards, key=lambda receipt: (receipt.split, int(receipt.number)))
+        return {k: list(v) for k, v in groupby(in_order, lambda r: r.split)} or {"": []}
 
     @property
     def listed(self) -> set[str]:

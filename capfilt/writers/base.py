@@ -32,6 +32,7 @@ class OutputShard:
     """What it adds to the format's index files. They are kept in its receipt."""
     notes: dict[str, Any] = field(default_factory=dict)
     """Anything else that its receipt should say."""
+    split: str = ""
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class Writer(ABC):
     """A format. It writes with `Location.publish` or `write_bytes`, so that files appear whole."""
 
     folder: Location
-    """A staging folder while it writes, and the format's own in RUN when it reads back."""
+    """A staging folder while it writes, and the format's own in RUN when it reads back. If the
+    dataset has splits, it is one split's subfolder of that."""
     settings: ExportSettings
     text_slots: Mapping[str, int]
     """With one sample per image: how many text fields each source gets."""
@@ -76,9 +78,9 @@ class Writer(ABC):
     def finish(self, outputs: list[OutputShard], rows: Iterable[str]) -> None:  # noqa: B027
         """Write the `index_files`, from all output shards and their rows."""
 
-    def card_header(self) -> str:
-        """YAML for the dataset card."""
-        return ""
+    def data_files(self, outputs: list[OutputShard]) -> list[str]:
+        """Patterns that tell `datasets` which files are the data. It would count suffixes."""
+        return [f"*.{suffix}" for suffix in self.suffixes]
 
     def describe(self, sample: CleanSample, unscored: float | None) -> dict[str, Any]:
         """A sample's fields: the same names and types throughout, since loaders infer them from
@@ -116,6 +118,5 @@ class Writer(ABC):
         return json.dumps(first | self.describe(sample, unscored=-1.0), ensure_ascii=False)
 
 
-def data_files(pattern: str) -> str:
-    """Tells `datasets` which files are the data; it would count suffixes and guess."""
-    return f'configs:\n- config_name: default\n  data_files: "{pattern}"\n'
+def split_folder(folder: Location, split: str) -> Location:
+    return folder / split if split else folder

@@ -45,6 +45,9 @@ class BlipJsonWriter(Writer):
                 array.write((b",\n" if number else b"\n") + row.encode())
             array.write(b"\n]\n")
 
+    def data_files(self, outputs: list[OutputShard]) -> list[str]:
+        return []
+
     def instructions(self, outputs: list[OutputShard]) -> str:
         return (
             f"List `{ANNOTATIONS}` under `train_file` in a BLIP or ALBEF pretraining config. "

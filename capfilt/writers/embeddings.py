@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from capfilt.io.tables import write_rows
 from capfilt.readers.parquet import opened
-from capfilt.writers.base import Add, OutputShard, Pair, Writer, data_files
+from capfilt.writers.base import Add, OutputShard, Pair, Writer
 from capfilt.writers.samples import CleanSample, KeptSample
 
 # Stored as float16, which faiss and many readers of Parquet don't take.
@@ -47,9 +47,6 @@ class EmbeddingsWriter(Writer):
     def read_back(self, output: OutputShard) -> list[Pair]:
         with opened(self.folder / output.files[0]) as file:
             return [(id, "") for id in file.read(["id"])["id"].to_pylist()]
-
-    def card_header(self) -> str:
-        return data_files("*.parquet")
 
     def instructions(self, outputs: list[OutputShard]) -> str:
         return (

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from posixpath import join
 from typing import NamedTuple
 
 from capfilt.readers.folder import METADATA
@@ -17,6 +18,7 @@ class FolderPair(NamedTuple):
     however the input and the settings have changed since."""
 
     file: str
+    """Its path in RUN/folder."""
     id: str
     checksum: str
     """The picture's, in the input."""
@@ -62,7 +64,9 @@ class FolderWriter(Writer):
             output.files.extend((image, text))
             output.rows.append(self.describe_as_json(sample, file_name=image))
             origin = sample.checksum, sample.key, sample.shard, sample.main.source
-            pairs.append(FolderPair(image, sample.id, *origin, sample.decided_text))
+            pairs.append(
+                FolderPair(join(output.split, image), sample.id, *origin, sample.decided_text)
+            )
 
         pairs: list[FolderPair] = []
         output.notes.update(pairs=pairs, trigger=self.settings.trigger)
@@ -80,10 +84,13 @@ class FolderWriter(Writer):
         with (self.folder / METADATA).publish() as metadata:
             metadata.writelines(f"{row}\n".encode() for row in rows)
 
+    def data_files(self, outputs: list[OutputShard]) -> list[str]:
+        endings = {name.rpartition(".")[2] for output in outputs for name in output.files}
+        return [METADATA, *(f"**/*.{ending}" for ending in sorted(endings - {"txt"}))]
+
     def instructions(self, outputs: list[OutputShard]) -> str:
-        files = 'data_files="**"' if self.settings.keep_names else 'data_dir="."'
         return (
-            f'From this folder:\n\n```python\ndatasets.load_dataset("imagefolder", {files}, '
+            'From this folder:\n\n```python\ndatasets.load_dataset("imagefolder", data_files="**", '
             'split="train")\n```\n\nFor kohya\'s trainers, pass `--caption_extension=.txt`. Their '
             "`--train_data_dir` reads only subfolders with names like `10_name`, and can be this "
             "folder if it has such. Any other folder of pictures has to be the `image_dir` of a "

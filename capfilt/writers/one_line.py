@@ -7,6 +7,8 @@ from itertools import pairwise
 MOST_WORDS_IN_A_TAG = 4
 # No tag ends in one of these.
 GOES_ON = re.compile(r"(?i)(?<!\S)(an?|the|and|or|of|with|to|at|by|for|from|is|are)$")
+# Nor does one start so, though "on bed" and "from above" are tags.
+CONTINUES = re.compile(r"(of|and|or|with|that|which|while|(in|on|at|by|to|from) (an?|the)) ")
 BULLET = re.compile(r"^[-*•] ")
 
 
@@ -25,7 +27,7 @@ def runs_on(line: str, following: str) -> bool:
     """Whether a line needs no comma, since it has its own mark or ends within a sentence."""
     if unicodedata.normalize("NFKC", line[-1]) in ",.;:!?、。" or GOES_ON.search(line):
         return True
-    if not any(map(str.isalnum, following)):  # Emoji, or a row of dots.
+    if CONTINUES.match(following) or not any(map(str.isalnum, following)):
         return True
     is_prose = len(line.split()) > MOST_WORDS_IN_A_TAG * (line.count(",") + 1)
     ends_its_sentence = following[0].islower() and following.endswith((".", "!", "?"))

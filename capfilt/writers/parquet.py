@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from capfilt.io.tables import write_rows
 from capfilt.readers.parquet import FILE, opened
-from capfilt.writers.base import Add, OutputShard, Pair, Writer, data_files
+from capfilt.writers.base import Add, OutputShard, Pair, Writer
 from capfilt.writers.samples import CleanSample
 
 
@@ -57,9 +57,6 @@ class ParquetWriter(Writer):
             return pa.schema(columns)
         features = {"info": {"features": {"image": {"_type": "Image"}}}}
         return pa.schema(columns, metadata={"huggingface": json.dumps(features)})
-
-    def card_header(self) -> str:
-        return data_files("*.parquet")
 
     def instructions(self, outputs: list[OutputShard]) -> str:
         return (

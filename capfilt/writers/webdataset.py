@@ -9,7 +9,7 @@ from itertools import groupby
 from capfilt.readers import tar
 from capfilt.readers.containers.member_names import safe_names
 from capfilt.readers.grouping import stem, suffix
-from capfilt.writers.base import Add, OutputShard, Pair, Writer, data_files
+from capfilt.writers.base import Add, OutputShard, Pair, Writer
 from capfilt.writers.samples import CleanSample
 
 SIZES = "sizes.json"
@@ -52,9 +52,6 @@ class WebDatasetWriter(Writer):
 
     def finish(self, outputs: list[OutputShard], rows: Iterable[str]) -> None:
         (self.folder / SIZES).write_json({output.files[0]: output.samples for output in outputs})
-
-    def card_header(self) -> str:
-        return data_files("*.tar")
 
     def instructions(self, outputs: list[OutputShard]) -> str:
         shards = brace_ranges([output.name for output in outputs])

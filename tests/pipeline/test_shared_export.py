@@ -18,6 +18,7 @@ from capfilt.io import locks
 from capfilt.io.storage import Location
 from capfilt.pipeline.export import dispatch
 from capfilt.pipeline.export.packs import Pack, Slice
+from capfilt.pipeline.export.portions import Portion
 from capfilt.pipeline.export.worker import PackWriter
 from capfilt.store.corrections import CORRECTIONS
 from tests import helpers
@@ -257,7 +258,7 @@ def test_packs_that_continue_each_other_share_a_job():
     def packs(inputs, repack):
         """Each input gives two samples."""
         sources = [SimpleNamespace(shard=SimpleNamespace(stem=f"{n}")) for n in range(inputs)]
-        slices = [Slice(of, n, n + 1, n == 1) for of in sources for n in range(2)]
+        slices = [Slice(Portion(of, "", 2), n, n + 1) for of in sources for n in range(2)]
         return [Pack("", "", tuple(slices[n : n + repack])) for n in range(0, 2 * inputs, repack)]
 
     def sizes(*arguments):

@@ -64,6 +64,7 @@ def test_empty_parts_leave_nothing_behind(form, trigger, texts, captions, writte
         ("red hair\nblue eyes\r\n\r\nfrom above\n", "red hair, blue eyes, from above"),
         ("1girl, solo, long hair,\nsmile", "1girl, solo, long hair, smile"),
         ("1girl, solo, looking at viewer\nA girl.", "1girl, solo, looking at viewer, A girl."),
+        ("a kitten\nin a box\n🙂", "a kitten in a box 🙂"),
         ("- a dog\n- a cat", "a dog, a cat"),
         ("a brown dog runs over\nwet grass", "a brown dog runs over wet grass"),
         ("A dog runs\nover grass.\nIt rains.", "A dog runs over grass. It rains."),

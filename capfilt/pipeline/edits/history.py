@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from posixpath import join
 
 from capfilt.io.storage import Location
 from capfilt.pipeline.edits.pairs import Pair
@@ -45,7 +46,8 @@ class History:
         a person said of that text after the edit, and any drop, which no edit takes back."""
         (checksum, key, _), new = pair.sample, pair.new_text
         lines = self.corrections.of(*pair.sample)
-        file = self.folder / (sidecar_name(pair.place) if pair.seen_sidecar else METADATA)
+        name = sidecar_name(pair.place) if pair.seen_sidecar else join(pair.split, METADATA)
+        file = self.folder / name
         edited_at = modified(file) if lines else 0
         later = [
             line

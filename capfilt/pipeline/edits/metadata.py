@@ -1,6 +1,7 @@
 """Reads a person's changes to RUN/folder/metadata.jsonl. Only a row's `text` can be edited."""
 
 import json
+from posixpath import join
 from typing import Any
 
 from capfilt.pipeline.edits.pairs import Doubt, Folder, Pair
@@ -10,23 +11,26 @@ from capfilt.store.outputs import INDEX, OutputFolder
 Row = dict[str, Any]
 
 
-def examine_metadata(folder: Folder, store: OutputFolder) -> dict[str, list[str]] | None:
-    """Give the pairs the texts that were edited there, or note a doubt. If the file has been
+def examine_metadata(
+    folder: Folder, store: OutputFolder, split: str
+) -> dict[str, list[str]] | None:
+    """Give a split's pairs the texts that were edited there, or note a doubt. If the file has been
     edited and is understood, return each receipt's rows as they are now."""
-    contents = folder.contents
-    if METADATA not in contents.changed.get(INDEX, ()) or METADATA not in contents.present:
+    contents, file = folder.contents, join(split, METADATA)
+    if file not in contents.changed.get(INDEX, ()) or file not in contents.present:
         return None
-    ids = sorted(contents.receipts.keys() - {INDEX}, key=lambda id: int(id.partition("-")[0]))
+    ids = [receipt.id for receipt in contents.by_split[split]]
     written = {id: store.rows(id) for id in ids}
-    data = (store.folder / METADATA).read_bytes()
+    data = (store.folder / file).read_bytes()
+    pairs = [pair for pair in folder.pairs if pair.file and pair.split == split]
     if is_cut(data, "".join(f"{row}\n" for rows in written.values() for row in rows).encode()):
         return None  # It holds nothing of a person's, and the export writes it again.
     before = {row["id"]: (id, row) for id in ids for row in map(json.loads, written[id])}
     try:
         rows = parse(data, {name: row for name, (_, row) in before.items()})
-        texts = [(pair, edited_text(pair, before, rows)) for pair in folder.pairs if pair.file]
+        texts = [(pair, edited_text(pair, before, rows)) for pair in pairs]
     except ValueError as problem:
-        folder.doubts.append(Doubt(f"{METADATA} {problem}", [METADATA], []))
+        folder.doubts.append(Doubt(f"{file} {problem}", [file], []))
         return None
     for pair, text in texts:
         if text:
@@ -73,7 +77,7 @@ def edited_text(pair: Pair, before: dict[str, tuple[str, Row]], rows: dict[str, 
     if not (row := rows.get(pair.written.id)):
         raise ValueError(f"has no row for {pair.file} (to drop a picture, delete it)")
     was = before[pair.written.id][1]
-    if row.get("file_name") not in (was["file_name"], pair.file):
+    if row.get("file_name") not in (was["file_name"], pair.place.removeprefix(f"{pair.split}/")):
         raise ValueError(f"has another file_name for {pair.file} (rename the file itself)")
     if (text := pair.bare(row["text"])) == pair.bare(was["text"]):
         return None

@@ -33,6 +33,7 @@ class Pair:
     picture: Stamp
     sidecar: Stamp
     template: Template
+    split: str
     file: str | None = None
     """Where the picture is now. None if it is deleted."""
     new_text: str | None = None
@@ -89,7 +90,14 @@ class Folder:
         """`users_files` are the pictures that were the person's own at the last look."""
         self.location, self.contents, self._users_files = location, contents, set(users_files)
         self.pairs = [
-            Pair(id, written, receipt.files[written.file], sidecar, template_of(receipt))
+            Pair(
+                id,
+                written,
+                receipt.files[written.file],
+                sidecar,
+                template_of(receipt),
+                receipt.split,
+            )
             for id, receipt in contents.receipts.items()
             for written in map(FolderPair._make, receipt.notes.get("pairs", ()))
             for sidecar in [receipt.files.get(sidecar_name(written.file), UNKNOWN)]
@@ -215,6 +223,8 @@ class Folder:
             left_behind = sidecar_name(was) in edited and stem(was) not in places
             if printable(now) != now:
                 problem = f"{printable(now)} is not a UTF-8 name (rename it)"
+            elif pair.split and not now.startswith(f"{pair.split}/"):
+                problem = f"{now} has left its split (move it back into {pair.split}/)"
             elif pair.new_text and (has_anothers_name or pair.new_text in homeless):
                 problem = (
                     f"{now} was {was}, and the text beside it may be another picture's (move each "

@@ -6,6 +6,7 @@ What is certain becomes a line of corrections.jsonl. For anything else, the comm
 
 import logging
 from dataclasses import replace
+from posixpath import join
 
 from capfilt.errors import UsageError
 from capfilt.pipeline.edits.lines import corrections_for
@@ -54,7 +55,12 @@ class Edits:
         has_pictures = any(pair.file for pair in folder.pairs) or bool(folder.doubts)
         # To delete or move the whole folder drops nothing. It is then written anew.
         self.is_folder_gone = not (has_pictures or contents.listed & folder.present.keys())
-        self.rows = examine_metadata(folder, self.store)
+        self.edited_lists = {
+            join(split, METADATA): rows
+            for split in contents.by_split
+            if (rows := examine_metadata(folder, self.store, split)) is not None
+        }
+        """By path: each receipt's rows in a metadata.jsonl that has been edited."""
         if folder.pairs and not (has_pictures or self.is_folder_gone):
             problem = "all of its pictures are gone (to drop pictures, leave at least one)"
             folder.doubts.append(Doubt(problem, [], folder.pairs))
@@ -115,12 +121,13 @@ class Edits:
                 continue
             left = {name: stamp for name, stamp in receipt.files.items() if name in orphans}
             now = as_it_is(receipt, by_receipt.get(id, []), left)
-            if now != receipt or self.rows:
-                self.store.record(now, self.rows[id] if self.rows else None)
-        if self.rows is not None:
-            index, file = contents.receipts[INDEX], self.store.folder / METADATA
-            files = index.files | {METADATA: Stamp.of(file, file_checksum(file))}
-            self.store.record(replace(index, files=files, is_outdated=True))
+            rows = self.edited_lists.get(join(receipt.split, METADATA), {}).get(id)
+            if now != receipt or rows is not None:
+                self.store.record(now, rows)
+        if self.edited_lists:
+            index, folder = contents.receipts[INDEX], self.store.folder
+            read = {n: Stamp.of(folder / n, file_checksum(folder / n)) for n in self.edited_lists}
+            self.store.record(replace(index, files=index.files | read, is_outdated=True))
         for name in sorted(self.discarded):
             set_aside(self.run, "folder", name)
 

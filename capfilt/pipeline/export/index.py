@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from posixpath import join
 
 from capfilt.pipeline.export.card import dataset_card
 from capfilt.pipeline.export.survey import Output, Survey
@@ -14,7 +15,7 @@ from capfilt.store.corrections import read_corrections
 from capfilt.store.outputs import INDEX, Receipt
 from capfilt.store.staging import Staging
 from capfilt.store.stamps import UNKNOWN, Stamp, file_checksum
-from capfilt.writers.base import CARD, OutputShard
+from capfilt.writers.base import CARD, OutputShard, split_folder
 from capfilt.writers.registry import WRITERS
 
 log = logging.getLogger("capfilt")
@@ -38,17 +39,20 @@ def write_indexes(survey: Survey, summary: Summary) -> None:
             Staging(run, format).keep_only(())
             output.store.keep_receipts([*output.shards, INDEX])
             stems = {stem(name) for receipt in output.shards.values() for name in receipt.files}
-            Claims(run).settle(format, {*stems, *WRITERS[format].index_files, CARD})
+            Claims(run).settle(format, {*stems, *index_names(format, output)})
 
 
 def write_index(survey: Survey, format: Format, summary: Summary) -> None:
     """The index covers what the folder holds, old or new."""
     run, output, staging = survey.run, survey.outputs[format], Staging(survey.run, format)
-    writer = WRITERS[format](staging.folder, survey.options, survey.slots)
-    receipts = sorted(output.shards.values(), key=lambda receipt: int(receipt.number))
-    shards = [OutputShard(r.number, r.samples, list(r.files)) for r in receipts]
+    splits = output.contents.by_split
+    writers = {
+        split: WRITERS[format](split_folder(staging.folder, split), survey.options, survey.slots)
+        for split in splits
+    }
+    shards = {split: [*map(as_written, receipts)] for split, receipts in splits.items()}
     summary = replace(summary, settings=summary.settings | survey.options.flat())
-    card = dataset_card(format, writer, shards, summary, outdated=len(output.old)).encode()
+    card = dataset_card(format, writers, shards, summary, outdated=len(output.old)).encode()
     notes = {
         "covers": output.covered,
         "card": fingerprint(card.decode()),
@@ -62,17 +66,29 @@ def write_index(survey: Survey, format: Format, summary: Summary) -> None:
         if index != output.index:
             output.store.record(index)
         return
-    names, old = [*writer.index_files, CARD], [output.index] if output.index else []
+    names, old = index_names(format, output), [output.index] if output.index else []
     claims = Claims(run)
     claims.require_free(format, set(names).difference(*(receipt.files for receipt in old)))
     claims.settle(format, {*claims[format], *names})
-    writer.finish(shards, (row for receipt in receipts for row in output.store.rows(receipt.id)))
+    for split, receipts in splits.items():
+        rows = (row for receipt in receipts for row in output.store.rows(receipt.id))
+        writers[split].finish(shards[split], rows)
     (staging.folder / CARD).write_bytes(card)
     staging.staged.record(new := Receipt(INDEX, staging.stamps(names), notes=notes), rows=())
     assert not staging.folder.checksums, "`finish` wrote a file that is not in `index_files`"
     if old and old[0].notes.get("is_card_edited"):  # So that the swap keeps a copy.
         old = [replace(old[0], files=old[0].files | {CARD: UNKNOWN})]
     staging.swap([new], old)
+
+
+def index_names(format: Format, output: Output) -> list[str]:
+    lists = WRITERS[format].index_files
+    return [*(join(split, name) for split in output.contents.by_split for name in lists), CARD]
+
+
+def as_written(receipt: Receipt) -> OutputShard:
+    files = [name.removeprefix(f"{receipt.split}/") for name in receipt.files]
+    return OutputShard(receipt.number, receipt.samples, files, split=receipt.split)
 
 
 def still_true(output: Output, card: bytes, card_digest: object) -> Receipt | None:

@@ -3,20 +3,19 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from itertools import count, groupby
+from itertools import count
 from typing import NamedTuple
 
 from capfilt.io import images
 from capfilt.io.damage import DamagedFile
 from capfilt.io.storage import Location
-from capfilt.io.tables import read_table
+from capfilt.pipeline.export.portions import Portion
 from capfilt.readers.grouping import stem, suffix
 from capfilt.records import Shard
 from capfilt.rules.apply_corrections import NetEffect
 from capfilt.rules.corrections import Corrections
 from capfilt.settings.exporting import ExportSettings
 from capfilt.store.corrections import read_corrections
-from capfilt.store.decisions import Selected
 from capfilt.store.run import Run
 from capfilt.writers.folder import FolderWriter
 
@@ -40,24 +39,29 @@ class Wanted(NamedTuple):
 
 
 def file_names(
-    run: Run, selection: list[Selected], options: ExportSettings
-) -> dict[str, list[str]]:
-    """By a shard's stem: the path of each of its samples in RUN/folder, without a suffix. A shard
-    whose files are all named by their ids is left out.
-
-    No two are alike, even to a file system that ignores case. A name goes to the sample that a
-    person gave it to, or else to the first that wants it. The others get `_2` and so on, but
-    never a name that another sample wants.
-    """
+    run: Run, portions: list[Portion], options: ExportSettings
+) -> dict[Portion, list[str]]:
+    """The path of each of a portion's samples within its split's folder, without a suffix. A
+    portion whose files are all named by their ids is left out."""
     corrections = read_corrections(run.root) if "folder" in options.format else Corrections()
     renamed = {line.checksum for line in corrections.lines if line.names}
     if not (renamed or (options.keep_names and "folder" in options.format)):
         return {}
-    wanted = {
-        one.shard.stem: [*wanted_names(run, one, options, corrections, renamed)]
-        for one in selection
+    wanted = {one: [*wanted_names(run, one, options, corrections, renamed)] for one in portions}
+    names: dict[str, str] = {}
+    for split in {portion.split for portion in portions}:
+        names |= unique_names([s for one in portions if one.split == split for s in wanted[one]])
+    return {
+        portion: [names[sample.id] for sample in samples]
+        for portion, samples in wanted.items()
+        if options.keep_names or any(names[sample.id] != sample.id for sample in samples)
     }
-    samples = [sample for of_shard in wanted.values() for sample in of_shard]
+
+
+def unique_names(samples: list[Wanted]) -> dict[str, str]:
+    """By id. No two are alike, even to a file system that ignores case. A name goes to the sample
+    that a person gave it to, or else to the first that wants it. The others get `_2` and so on,
+    but never a name that another sample wants."""
     reserved = {folded(sample.name) for sample in samples}
     numbers: dict[str, Iterator[int]] = {}
 
@@ -69,44 +73,42 @@ def file_names(
         return next(other for other in numbered if folded(other) not in reserved)
 
     in_turn = sorted(samples, key=lambda sample: (not sample.is_given, sample.order))
-    names = {sample.id: unique(sample.name) for sample in in_turn}
-    return {
-        shard: [names[sample.id] for sample in of_shard]
-        for shard, of_shard in wanted.items()
-        if options.keep_names or any(names[sample.id] != sample.id for sample in of_shard)
-    }
+    return {sample.id: unique(sample.name) for sample in in_turn}
 
 
 def wanted_names(
     run: Run,
-    selected: Selected,
+    portion: Portion,
     options: ExportSettings,
     corrections: Corrections,
     renamed: set[str],
 ) -> Iterator[Wanted]:
-    shard = selected.shard
+    shard = portion.of.shard
     try:
-        table = read_table(selected.decisions(run))[0]
+        samples = portion.samples(run)
     except DamagedFile:  # The next selection makes it again.
         return
     folders = {s.url for s in run.web_shards if s.layout == "files"} if is_kohyas(shard) else ()
     start = f"{safe_name(Location(shard.url).name)}/" if len(folders) > 1 else ""
-    rows = table.filter(table["kept"]).select(["position", "key", "checksum"]).to_pylist()
-    for (position, key, picture), texts in groupby(rows, lambda row: tuple(row.values())):
+    for rows in samples:
+        position, key, picture = (rows[0][name] for name in ("position", "key", "checksum"))
         image_id = f"{shard.stem}_{position:06d}"
-        ids = (
-            [image_id] if options.is_by_image else [f"{image_id}_{n}" for n, _ in enumerate(texts)]
-        )
+        ids = [f"{image_id}_{number}" for number in range(sum(row["kept"] for row in rows))]
         given = (
             NetEffect(corrections.of(picture, key, shard.name)).names if picture in renamed else ()
         )
         order = shard.order, key if shard.layout == "files" else "", position
-        for number, id in enumerate(ids):
+        for number, id in enumerate([image_id] if ids and options.is_by_image else ids):
             if given:
                 name = safe_path(given[min(number, len(given) - 1)])
             else:
                 name = start + safe_path(key) if options.keep_names else id
-            yield Wanted(name, number < len(given), id, order)
+            yield Wanted(within(portion.split, name), number < len(given), id, order)
+
+
+def within(split: str, path: str) -> str:
+    """The split's folder goes in front of every path, so it leaves the place that it had."""
+    return f"/{path}".replace(f"/{split}/", "/", 1)[1:]
 
 
 def is_kohyas(shard: Shard) -> bool:

@@ -1,11 +1,14 @@
 """Divides the kept samples into output shards, from the counts alone."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from posixpath import basename, join
 from typing import NamedTuple
 
 from capfilt.pipeline.export.names import folded
+from capfilt.pipeline.export.portions import Portion
 from capfilt.records import EDITED, HUMAN, SOURCES, fingerprint
 from capfilt.settings.exporting import ExportSettings
 from capfilt.store.decisions import Selected
@@ -15,14 +18,21 @@ SAMPLE = r"\d{5,7}_\d{6,}(_\d+)?"
 
 
 class Slice(NamedTuple):
-    """Some of the output samples that one input shard gives."""
+    """Some of the output samples that one input shard gives to one split."""
 
-    of: Selected
+    portion: Portion
     start: int
     stop: int
-    is_last: bool
     names: Sequence[str] = ()
     """One for each sample, unless their files are named by their ids."""
+
+    @property
+    def of(self) -> Selected:
+        return self.portion.of
+
+    @property
+    def is_last(self) -> bool:
+        return self.stop == self.portion.count
 
 
 @dataclass(frozen=True)
@@ -30,9 +40,14 @@ class Pack:
     """An output shard, as it is planned."""
 
     name: str
+    """Its number. Each split may have a pack of that number."""
     id: str
     """Its name, and a hash of the inputs, decisions and options that it is made from."""
     slices: tuple[Slice, ...]
+
+    @property
+    def split(self) -> str:
+        return self.slices[0].portion.split
 
     @property
     def samples(self) -> int:
@@ -44,13 +59,14 @@ class Pack:
 
     @property
     def places(self) -> set[str]:
-        return {place(name) for piece in self.slices for name in piece.names}
+        return {place(join(self.split, name)) for piece in self.slices for name in piece.names}
 
 
 def place(name: str) -> str:
     """What a file name takes up. Two output shards that need the same place can't be in a folder
     at once. A name that is an id takes up all ids of its input shard."""
-    return name.partition("_")[0] if re.fullmatch(SAMPLE, name) else f"/{folded(name)}"
+    id = basename(name)
+    return id.partition("_")[0] if re.fullmatch(SAMPLE, id) else f"/{folded(name)}"
 
 
 def text_slots(selection: list[Selected], settings: ExportSettings) -> dict[str, int]:
@@ -67,46 +83,49 @@ def text_slots(selection: list[Selected], settings: ExportSettings) -> dict[str,
 
 
 def make_packs(
-    selection: list[Selected], settings: ExportSettings, names: Mapping[str, Sequence[str]]
+    portions: list[Portion],
+    settings: ExportSettings,
+    slots: Mapping[str, int],
+    names: Mapping[Portion, Sequence[str]],
 ) -> list[Pack]:
-    """One pack per input shard that keeps anything or, to repack, one per so many samples."""
-    slices: dict[int, list[Slice]] = {}
-    placed = 0
-    for selected in selection:
-        receipt, start = selected.receipt, 0
-        count = (
-            receipt["samples_kept"] if settings.is_by_image else sum(receipt["texts_kept"].values())
-        )
-        while start < count:
-            number, room = selected.shard.index, count
+    """One pack per portion or, to repack, one per so many samples of a split."""
+    slices: dict[tuple[int, str], list[Slice]] = {}
+    placed: Counter[str] = Counter()
+    for portion in portions:
+        start, split = 0, portion.split
+        while start < portion.count:
+            number, room = portion.of.shard.index, portion.count
             if settings.repack:
-                number, room = placed // settings.repack, settings.repack - placed % settings.repack
-            stop = min(count, start + room)
-            named = names.get(selected.shard.stem, ())[start:stop]
-            slices.setdefault(number, []).append(Slice(selected, start, stop, stop == count, named))
-            placed, start = placed + stop - start, stop
-
-    manner = settings.flat() | {
-        "format": None,
-        "slots": text_slots(selection, settings),
-    }
-    if settings.keep_alpha:  # Only altering a picture counts, not copying it.
-        del manner["keep_alpha"]
-    if not settings.template:  # So the packs of earlier releases keep their ids.
-        del manner["template"]
-    del manner["keep_names"]  # The names themselves are in the slices.
-    shared = fingerprint(manner)
-    return [
-        Pack(
-            f"{number:05d}",
-            f"{number:05d}-{fingerprint(shared, [*map(content, pieces)])}",
-            tuple(pieces),
-        )
-        for number, pieces in slices.items()
+                number, filled = divmod(placed[split], settings.repack)
+                room = settings.repack - filled
+            stop = min(portion.count, start + room)
+            piece = Slice(portion, start, stop, names.get(portion, ())[start:stop])
+            slices.setdefault((number, split), []).append(piece)
+            placed[split] += stop - start
+            start = stop
+    shared = fingerprint(manner(settings) | {"slots": slots})
+    packs = [
+        Pack(f"{n:05d}", f"{n:05d}-{fingerprint(shared, [*map(content, pieces)])}", tuple(pieces))
+        for (n, _), pieces in slices.items()
     ]
+    # Packs that continue each other have to be adjacent, so that the input is read on.
+    return sorted(packs, key=lambda pack: pack.split)
 
 
-def content(piece: Slice) -> tuple[str | int, ...]:
-    of = piece.of
+def manner(settings: ExportSettings) -> dict[str, object]:
+    """The options that a pack's bytes depend on. Later ones count only when they are in use, so
+    that stored packs keep their ids."""
+    left_out = {
+        "keep_names": True,  # The names themselves are in the slices.
+        "keep_alpha": settings.keep_alpha,
+        "keep_location": not settings.keep_location,
+        "template": not settings.template,
+    }
+    return {k: v for k, v in settings.flat().items() if not left_out.get(k)} | {"format": None}
+
+
+def content(piece: Slice) -> tuple[object, ...]:
+    of, portion = piece.of, piece.portion
     source = of.scored_by.file_name(of.shard), of.receipt["checksum"]
-    return *source, piece.start, piece.stop, *piece.names
+    split = [[portion.split, *sorted(portion.clues)]] if portion.split else []
+    return *source, piece.start, piece.stop, *piece.names, *split

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import chain, groupby, islice, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 from numpy.typing import NDArray
 
 from capfilt.errors import ChangedInput
 from capfilt.io import images
-from capfilt.io.tables import iterate_rows, read_table
+from capfilt.io.location import without_location
+from capfilt.io.tables import read_table
+from capfilt.pipeline.export.carried import carried
 from capfilt.pipeline.export.packs import Pack, Slice
+from capfilt.pipeline.export.portions import Portion, Rows, by_sample
 from capfilt.readers.reading import read_shard
 from capfilt.records import (
     EDITED,
@@ -33,7 +36,6 @@ from capfilt.writers.samples import CleanSample, KeptSample, ScoredText
 from capfilt.writers.template import Template
 from capfilt.writers.trigger import with_trigger
 
-Rows = list[dict[str, Any]]
 Vectors = dict[int, NDArray[Any]]
 # With one sample per image, the first of these sources that it has gives its main text.
 PRECEDENCE = (EDITED, *SOURCES)
@@ -44,14 +46,14 @@ class Cursor:
 
     def __init__(self, run: Run, options: ExportSettings, with_images: bool) -> None:
         self.run, self.options, self.with_images = run, options, with_images
-        self.at: Selected | None = None
+        self.at: Portion | None = None
         self._next: int | None = None
         self._samples: Iterator[CleanSample] = iter(())
 
     def take(self, piece: Slice) -> Iterator[CleanSample]:
-        if piece.of is not self.at or piece.start != self._next:
-            self.at = piece.of
-            samples = clean_samples(self.run, piece.of, self.options, self.with_images)
+        if piece.portion is not self.at or piece.start != self._next:
+            self.at = piece.portion
+            samples = clean_samples(self.run, piece.portion, self.options, self.with_images)
             self._samples = islice(samples, piece.start, None)
         self._next = None
         # A shard's last slice reads on to its end, so that all of it is checked.
@@ -65,32 +67,44 @@ def planned_samples(run: Run, pack: Pack, options: ExportSettings) -> Iterator[K
     """The samples of an output shard, from the decisions alone."""
     for piece in pack.slices:
         shard, names = piece.of.shard, iter(piece.names)
-        samples = chain.from_iterable(map(Keeper.of(run, shard, options), by_sample(run, piece.of)))
+        samples = chain.from_iterable(
+            map(Keeper.of(run, shard, options), piece.portion.samples(run))
+        )
         for sample in islice(samples, piece.start, piece.stop):
             yield replace(sample, name=next(names)) if piece.names else sample
 
 
 def clean_samples(
-    run: Run, selected: Selected, options: ExportSettings, with_images: bool
+    run: Run, portion: Portion, options: ExportSettings, with_images: bool
 ) -> Iterator[CleanSample]:
-    """Read the input, and check on the way that it is still what was scored."""
+    kept = Keeper.of(run, portion.of.shard, options)
+    for sample, rows in checked_input(run, portion.of):
+        if portion.holds(rows) and (outputs := kept(rows)):
+            image, suffix = None, ""
+            if with_images and sample.image:
+                image, suffix = images.for_export(
+                    sample.image, jpeg_only=options.reencode, keep_alpha=options.keep_alpha
+                )
+                image = image if options.keep_location else without_location(image)
+            source = carried(
+                sample if image else replace(sample, extras={}), rows, options.keep_location
+            )
+            for output in outputs:
+                yield CleanSample(**vars(output), source=source, image=image, suffix=suffix)
+
+
+def checked_input(run: Run, selected: Selected) -> Iterator[tuple[Sample, Rows]]:
+    """Read the input beside its decisions, and check that it is still what was scored."""
     shard = run.with_entries(selected.shard)
     # A trial may stop before the damage that it would have salvaged.
     salvage = bool(selected.receipt["salvaged"] or shard.limit)
     reading = replace(selected.scored_by.reading, salvage=salvage)
-    kept = Keeper.of(run, shard, options)
     for sample, rows in zip_longest(read_shard(shard, reading), by_sample(run, selected)):
         if sample is None or rows is None or not is_same(sample, rows):
             raise ChangedInput(
                 "it has changed since it was scored; `capfilt run` will score it again"
             )
-        outputs, image, suffix = kept(rows), None, ""
-        if outputs and with_images and sample.image:
-            image, suffix = images.for_export(
-                sample.image, jpeg_only=options.reencode, keep_alpha=options.keep_alpha
-            )
-        for output in outputs:
-            yield CleanSample(**vars(output), source=sample, image=image, suffix=suffix)
+        yield sample, rows
 
 
 @dataclass(frozen=True)
@@ -170,11 +184,6 @@ def kept_in_order(rows: Rows) -> Iterator[dict[str, Any]]:
         elif row["kept"] and row["source"] != EDITED:
             yield row
     yield from edits
-
-
-def by_sample(run: Run, selected: Selected) -> Iterator[Rows]:
-    rows = iterate_rows(read_table(selected.decisions(run))[0])
-    return (list(sample) for _, sample in groupby(rows, lambda row: row["position"]))
 
 
 def embeddings(run: Run, shard: Shard, options: ExportSettings) -> Vectors:

@@ -2,6 +2,7 @@
 
 import logging
 from collections import deque
+from posixpath import join
 
 from capfilt.errors import ChangedInput, ShardError
 from capfilt.executors import is_full_disk
@@ -11,7 +12,8 @@ from capfilt.io.storage import REQUESTS_AT_ONCE
 from capfilt.pipeline.export.dispatch import WorkerFailure, write_packs
 from capfilt.pipeline.export.exchanges import Exchange, exchanges
 from capfilt.pipeline.export.packs import Pack
-from capfilt.pipeline.export.samples import clean_samples, planned_samples
+from capfilt.pipeline.export.revising import revise
+from capfilt.pipeline.export.samples import checked_input, planned_samples
 from capfilt.pipeline.export.survey import Survey, unasked_surveys
 from capfilt.pipeline.export.worker import Failure
 from capfilt.progress import Progress
@@ -38,9 +40,13 @@ def export(
     for format in WRITERS:
         Staging(run, format).finish_swap()
     run.failures.clear("export", [selected.shard for selected in selection])
-    updated, left = [Survey(run, selection, "touched")], list[Survey]()
-    for survey in unasked_surveys(run, selection, "touched"):
-        (updated if lacks_corrections(survey) else left).append(survey)
+    updated, left = list[Survey](), list[Survey]()
+    for survey in (Survey(run, selection, "touched"), *unasked_surveys(run, selection, "touched")):
+        is_due = survey.is_asked or lacks_corrections(survey)
+        if is_due or survey.is_current:
+            revise(survey, progress)
+            is_due |= not survey.is_current
+        (updated if is_due else left).append(survey)
     for survey in updated:
         for output in survey.outputs.values():
             output.store.restamp(output.contents)
@@ -113,11 +119,11 @@ class Export:
         output = survey.outputs[format]
         ours = claims[format] | set(map(stem, output.contents.listed))
         new = {
-            name: pack
+            path: pack
             for pack in survey.pending
             if pack.id not in output.done
             for name in writer.stems(pack.name, planned_samples(self.run, pack, survey.options))
-            if name not in ours
+            if (path := join(pack.split, name)) not in ours
         }
         present = output.store.listing(new)
         taken = {name: new[stem(name)] for name in having(present, new, writer.suffixes)}
@@ -160,7 +166,7 @@ class Export:
         def check(selected: Selected) -> None:
             require_no_loss(selected.shard, selected.receipt, then.get(selected.shard.stem))
             if not selected.receipt["samples_kept"]:  # Nothing else will read it.
-                deque(clean_samples(self.run, selected, self.survey.options, False), maxlen=0)
+                deque(checked_input(self.run, selected), maxlen=0)
 
         failures = list(run_each(check, inputs))
         for selected, error in failures:

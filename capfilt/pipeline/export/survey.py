@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from capfilt.pipeline.export.names import file_names
 from capfilt.pipeline.export.packs import Pack, make_packs, text_slots
+from capfilt.pipeline.export.portions import portions
 from capfilt.records import fingerprint
 from capfilt.settings.exporting import ExportSettings, Format
 from capfilt.store.claims import Claims
@@ -57,8 +58,9 @@ class Survey:
         self.run, self.options = run, options or run.settings.exporting
         self.is_asked = options is None
         self.formats = formats or self.options.format
-        self.packs = make_packs(selection, self.options, file_names(run, selection, self.options))
         self.slots = text_slots(selection, self.options)
+        kept = portions(run, selection, self.options)
+        self.packs = make_packs(kept, self.options, self.slots, file_names(run, kept, self.options))
         self.look(depth)
 
     def look(self, depth: Depth) -> None:

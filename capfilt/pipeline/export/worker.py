@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from posixpath import join
 from typing import NamedTuple
 
 from capfilt.errors import ShardError, UsageError
@@ -16,10 +17,10 @@ from capfilt.progress import Progress
 from capfilt.records import Shard
 from capfilt.settings.exporting import ExportSettings, Format
 from capfilt.store.conditions import Condition
-from capfilt.store.outputs import Receipt
+from capfilt.store.outputs import REVISION, Receipt
 from capfilt.store.run import Run
 from capfilt.store.staging import Staging
-from capfilt.writers.base import OutputShard
+from capfilt.writers.base import OutputShard, Writer, split_folder
 from capfilt.writers.registry import WRITERS
 
 Job = Sequence[Pack]
@@ -60,11 +61,7 @@ class PackWriter:
         self.order, self.progress = order, progress
         run, settings = order.run, order.options
         self.stagings = {f: Staging(run, f) for f in settings.format}
-        self.writers = {
-            format: WRITERS[format](staging.folder, settings, order.slots)
-            for format, staging in self.stagings.items()
-        }
-        with_images = any(writer.needs_images for writer in self.writers.values())
+        with_images = any(WRITERS[format].needs_images for format in settings.format)
         self.cursor = Cursor(run, settings, with_images and not settings.text_only)
 
     def __call__(self, job: int, upcoming: int | None = None) -> None:
@@ -87,10 +84,11 @@ class PackWriter:
     def write(self, pack: Pack) -> None:
         """Stage the pack. Its receipts say that it is whole, to the process that shares out the
         work or, after a kill, to the next one."""
-        shards = {f: OutputShard(pack.name, pack.samples) for f in self.order.formats[pack.id]}
+        formats, split = self.order.formats[pack.id], pack.split
+        shards = {format: OutputShard(pack.name, pack.samples, split=split) for format in formats}
         pairs = 0
         with ExitStack() as opened:
-            sinks = [opened.enter_context(self.writers[f].open(s)) for f, s in shards.items()]
+            sinks = [opened.enter_context(self.writer(f, split).open(s)) for f, s in shards.items()]
             for piece in pack.slices:
                 for sample in self.cursor.take(piece):
                     for add in sinks:
@@ -99,11 +97,16 @@ class PackWriter:
         inputs = {piece.of.shard.stem: Condition.of(piece.of.receipt) for piece in pack.slices}
         for format, shard in shards.items():
             staging, samples = self.stagings[format], shard.notes.pop("samples", pack.samples)
+            files = staging.stamps(join(split, name) for name in shard.files)
             receipt = Receipt(
-                pack.id, staging.stamps(shard.files), pairs, samples, inputs, shard.notes
+                pack.id, files, pairs, samples, inputs, shard.notes, split=split, revision=REVISION
             )
             staging.staged.record(receipt, shard.rows)
 
+    def writer(self, format: Format, split: str) -> Writer:
+        folder = split_folder(self.stagings[format].folder, split)
+        return WRITERS[format](folder, self.order.options, self.order.slots)
+
     def being_read(self, pack: Pack) -> Shard:
-        sources = [piece.of for piece in pack.slices]
-        return next((one for one in sources if one is self.cursor.at), sources[0]).shard
+        portions = [piece.portion for piece in pack.slices]
+        return next((one for one in portions if one is self.cursor.at), portions[0]).of.shard
