@@ -12,8 +12,9 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from capfilt.records import Shard
+from capfilt.rules.columns import SPLIT
 
-SPLIT, TRAIN = "split", "train"
+TRAIN = "train"
 # The names that `datasets` gives to splits, each with the words that mean it.
 STANDARD = {
     TRAIN: "train(?:ing)?",

@@ -54,12 +54,45 @@ def subfolders(folder):
     return folder
 
 
+def split_column(folder):
+    folder.mkdir()
+    seeds, splits = zip(*ROWS, strict=True)
+    pq.write_table(table(seeds, split=splits), folder / "all.parquet")
+    return folder
+
+
+def karpathy(folder):
+    images = [
+        {
+            "filepath": "val2014",
+            "filename": f"{n}.jpg",
+            "split": s,
+            "sentences": [{"raw": f"text {n}"}],
+        }
+        for n, s in ROWS
+    ]
+    for seed, _ in ROWS:
+        write(folder / f"val2014/{seed}.jpg", jpeg(seed))
+    return write(folder / "dataset_coco.json", json.dumps({"images": images}))
+
+
+def lists_by_split(folder):
+    for seed, _ in ROWS:
+        write(folder / f"{seed}.jpg", jpeg(seed))
+    lists = {
+        k: [{"image": f"{n}.jpg", "caption": f"text {n}"} for n in v] for k, v in SEEDS.items()
+    }
+    return write(folder / "lists.json", json.dumps(lists))
+
+
 def texts_by_split(run):
     found = {path.name: helpers.read(path) for path in (run / "webdataset").glob("*/")}
     return {split: [sample.texts[0] for sample in samples] for split, samples in found.items()}
 
 
-@pytest.mark.parametrize("layout", [hub_files, saved_to_disk, tars, subfolders])
+@pytest.mark.parametrize(
+    "layout", [hub_files, saved_to_disk, tars, subfolders, split_column, karpathy, lists_by_split]
+)
 def test_splits_stay_apart(layout, tmp_path, run):
     capfilt.run(layout(tmp_path / "test"), run, **OPTIONS | {"format": "webdataset"})
     assert (texts_by_split(run), capfilt.verify(run).problems) == (TEXTS, {})
@@ -88,7 +121,7 @@ def test_loaders_find_the_splits(tmp_path, run, options):
 
 
 def test_parts_write_the_same(tmp_path, run):
-    capfilt.run(subfolders(tmp_path / "in"), run, **OPTIONS)
+    capfilt.run(split_column(tmp_path / "in"), run, **OPTIONS)
     for part in ("0/2", "1/2"):
         capfilt.export(run, part=part, repack=2)
     assert capfilt.export(run).complete

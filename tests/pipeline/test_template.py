@@ -80,6 +80,14 @@ def test_a_wrong_template_is_refused(photos, run, form):
         capfilt.run(photos, run, **OPTIONS | {"template": form})
 
 
+@pytest.mark.parametrize("policy", ["both", "best", "synthetic", "web-else-synthetic"])
+def test_own_texts_are_not_judged(photos, run, policy):
+    capfilt.run(photos, run, **OPTIONS | {"threshold": 0.5, "policy": policy})
+    assert sidecars(run) == ["sks, 1dog, long hair, something red", "sks, something red"]
+    capfilt.export(run, at_least="synthetic:words=3")
+    assert sidecars(run) == ["sks, 1dog, long hair"]
+
+
 def test_every_format_has_each_picture_once(photos, run):
     summary = capfilt.run(photos, run, **OPTIONS)
     expected = ["sks, 1dog, long hair, something red", "sks, something red"]

@@ -5,7 +5,8 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from capfilt.readers.splits import ANY_WORD, SPLIT, Clue
+from capfilt.readers.splits import ANY_WORD, Clue
+from capfilt.rules.columns import SPLIT
 
 
 def clue_counts(decisions: pa.Table) -> list[list[object]]:

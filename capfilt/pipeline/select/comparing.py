@@ -44,7 +44,7 @@ def compare_shards(
         comparison.add(entries)
         progress.advance(1, len(entries))
 
-    with comparing(run.settings.selecting) as comparison:
+    with comparing(run.settings.rules) as comparison:
         progress.start("comparing the shards", len(shards), "texts")
         failures = dict(run_each_prepared(read, add, shards))
         web = [shard for shard in shards if not (shard.trusted or shard in failures)]

@@ -125,7 +125,7 @@ class Selection:
             decisions, counts = decide(run, shard, of, self.compared and self.compared.comparison)
             receipt = with_history(counts, shard, of, self.stored.receipts.get(shard.stem))
             receipt |= {"id": id, "scores": list(stamp)}
-        decisions = corrected(decisions, self.corrections, run.settings.selecting.policy)
+        decisions = corrected(decisions, self.corrections, run.settings.rules.policy)
         receipt = receipt | corrected_counts(run, shard, decisions, self.corrections)
         receipt["clues"] = clue_counts(decisions)
         if earlier and decisions.equals(before, check_metadata=True):
