@@ -1,5 +1,7 @@
 """Errors whose message alone, with cause and remedy, is what a user should see."""
 
+from collections.abc import Sequence
+
 from capfilt.redaction import redacted
 
 
@@ -12,6 +14,14 @@ class CapfiltError(Exception):
 
 class UsageError(CapfiltError):
     """A setting, path or model that the user has to correct before anything can run."""
+
+
+class UnclearInput(UsageError):
+    """An input that can be read in several ways. Each of the `choices` is a line of the message."""
+
+    def __init__(self, question: str, choices: Sequence[str] = ()) -> None:
+        self.question, self.choices = redacted(question), redacted(list(choices))
+        super().__init__("\n  ".join([question, *choices]))
 
 
 class ShardError(CapfiltError):

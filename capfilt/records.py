@@ -71,6 +71,8 @@ class Shard:
     """For a tar: the URL of the table that has its texts."""
     is_pruned: bool = False
     """Whether the user has given up what it lacks, as it now is."""
+    passed_over: tuple[str, ...] = ()
+    """Fields with a name that is usual for a text, which in this input hold no descriptions."""
     entries: tuple[Entry, ...] = field(default=(), repr=False, compare=False)
 
     @property
@@ -122,6 +124,8 @@ class Sample:
     """Why it can't be used."""
     progress: float
     """The share of its shard that has been read."""
+    text_fields: tuple[str, ...] = ()
+    """The fields that its texts were taken from."""
     originals: tuple[str, ...] = ()
     """With `--clean-text`: each text as it came. One of which nothing is left is "" in `texts`."""
 
@@ -143,47 +147,3 @@ class Text:
     """Why it is no use. It is then stored, but neither scored nor kept."""
     sentences: Sequence[Sentence] | None = None
     """A caption's sentences, once they are scored. A caption of one sentence has none."""
-
-
-class ScoredText(NamedTuple):
-    text: str
-    source: str
-    itm: float | None
-    """None for the trusted set, which is not scored."""
-
-
-@dataclass(frozen=True)
-class KeptSample:
-    """An output sample, as the decisions describe it: an image with one kept text or, under
-    `--one-per-image`, with all of them."""
-
-    id: str
-    """Unique in the output, and free of dots."""
-    image_id: str
-    shard: str
-    key: str
-    position: int
-    checksum: str
-    width: int
-    height: int
-    texts: tuple[ScoredText, ...]
-    """As they are written, with any trigger word."""
-    decided_text: str
-    """The main text as it stands in the decisions."""
-    name: str | None
-    """Its path in a folder, without a suffix, unless that is its id."""
-    embedding: Any
-    """For the `embeddings` format: the image's vector, as a NumPy array."""
-
-    @property
-    def main(self) -> ScoredText:
-        return self.texts[0]
-
-
-@dataclass(frozen=True)
-class CleanSample(KeptSample):
-    """What a writer gets: a kept sample, joined with the input."""
-
-    source: Sample
-    image: bytes | None
-    suffix: str

@@ -76,12 +76,13 @@ def run(
     refuse_results(inputs, Location.of(run_dir))
     options, given = split_models(options)
     with opened_with(run_dir, config, options, create=True) as (opened, run):
-        run = planning.plan(run, inputs, prune, limit)
+        run, account = planning.plan(run, inputs, prune, limit)
         preflight.require_room(run, with_report=True)
         preflight.require_uids(run)
         if not (discard_edits or run.settings.sharing.part):
             require_clear_edits(run)
         run, models = resolve_and_save(opened, run, given, caption=True, score=True)
+        progress.announce(account)
         score_names.warn_of_unseen_fields(run, run.score_names)
         annotate(run, models, progress)
         if run.settings.sharing.part:
@@ -102,16 +103,19 @@ def plan(
     *,
     config: PathLike | None = None,
     prune: bool = False,
+    progress: Progress = SILENT,
     **options: Any,
 ) -> Status:
     """List the shards, and record the settings for the later steps."""
     refuse_results(inputs, Location.of(run_dir))
     options, given = split_models(options)
     with opened_with(run_dir, config, options | WHOLE, create=True) as (opened, run):
-        run = resolve.for_plan(planning.plan(run, inputs, prune), given)
+        run, account = planning.plan(run, inputs, prune)
+        run = resolve.for_plan(run, given)
         preflight.require_room(run, with_report=False)
         preflight.require_uids(run)
         run = opened.save(run)
+        progress.announce(account)
         describe_test_sets(run, SILENT)  # Or each of the parts that follow would.
         return looking.status(run)
 
@@ -216,7 +220,7 @@ def decisions(run_dir: PathLike) -> Iterator[dict[str, Any]]:
 
 
 def inspect(inputs: Inputs, *, config: PathLike | None = None, **options: Any) -> Inspection:
-    """What would be read: layouts, fields, the first samples, and problems."""
+    """What would be read: the role of each file, column and key, some samples, and problems."""
     forget_listings()
     settings = Settings.build(read_recipe(config), options)
     return inspecting.inspect(inputs, settings.reading)

@@ -103,7 +103,9 @@ class Cycle:
 
     def check_data(self) -> None:
         """A mistake in the test set should not show only after days of training."""
-        open_dataset(self.settings.test, RetrievalEvalSettings(**self.steps["eval_retrieval"]))
+        open_dataset(
+            self.settings.test, RetrievalEvalSettings(**self.steps["eval_retrieval"]), "test"
+        )
 
     def pretrain(self, name: str, cleaned: str | None = None) -> None:
         """Pretrain on the trusted set and the web data, or the output of the run `cleaned`."""

@@ -14,9 +14,9 @@ from capfilt.backends.resolve import Resolver
 from capfilt.errors import UsageError
 from capfilt.io.storage import Location
 from capfilt.progress import Progress
-from capfilt.readers.paths import Dataset, Inputs, each_of, is_run
+from capfilt.readers.paths import Inputs, Source, each_of, is_run, locations_of
 from capfilt.settings.ensemble import EnsembleTuningSettings
-from capfilt.settings.group import PathLike, flag
+from capfilt.settings.group import flag
 from capfilt.settings.run import BackendSettings
 from capfilt.settings.scoring import ENSEMBLE
 from capfilt.settings.training import FilterTuningSettings
@@ -32,10 +32,9 @@ FOR_CORRECTIONS = {"adapter": True, "warmup_steps": 3}
 log = logging.getLogger("capfilt")
 
 
-def as_run(given: PathLike | Dataset) -> Run | None:
-    if isinstance(given, Dataset) or (root := Location.of(given)).is_http or not is_run(root):
-        return None
-    return existing_run(root)
+def as_run(given: Source) -> Run | None:
+    runs = (existing_run(root) for root in locations_of(given) if not root.is_http and is_run(root))
+    return next(runs, None)
 
 
 def runs_among(inputs: Inputs) -> list[Run]:

@@ -67,7 +67,7 @@ def calibrate(
         result = calibrating.calibrate(inputs, settings, progress, given)
         found: dict[str, Any] = {result.setting: result.recommended.threshold}
         run = with_given(run, found)
-        run = opened.save(run if run.shards else plan(run, inputs))
+        run = opened.save(run if run.shards else plan(run, inputs).run)
         scored_with, now = run.scores.settings if run.scores else {}, run.settings.flat()
         if any(scored_with.get(name, now[name]) != now[name] for name in for_run):
             log.warning(

@@ -18,9 +18,11 @@ from capfilt.cli.app import (
     Show,
     app,
 )
-from capfilt.cli.console import complain, out, print_json, progress_bars
+from capfilt.cli.console import complain, out, print_json, progress_bars, report_error
 from capfilt.cli.flags import with_flags
+from capfilt.cli.inspection import show_inspection
 from capfilt.display import plain
+from capfilt.errors import UnclearInput
 from capfilt.pipeline.status import Status
 from capfilt.pipeline.summary import Summary
 from capfilt.redaction import redacted
@@ -79,7 +81,9 @@ def plan(
     inputs: Inputs, output: NewRun, config: Config = None, prune: Prune = False, **options: Any
 ) -> None:
     """List the shards, and record the run's settings."""
-    views.show_status(api.plan(inputs, output, config=config, prune=prune, **options))
+    with progress_bars() as progress:
+        result = api.plan(inputs, output, config=config, prune=prune, progress=progress, **options)
+    views.show_status(result)
 
 
 @app.command()
@@ -158,11 +162,12 @@ def verify(run: Run, as_json: AsJson = False) -> None:
 @app.command()
 @with_flags(InputSettings)
 def inspect(inputs: Inputs, config: Config = None, as_json: AsJson = False, **options: Any) -> None:
-    """Show what would be read: fields, samples and problems."""
+    """Show what would be read, what would be left out, and why."""
     result = api.inspect(inputs, config=config, **options)
-    print_json(result) if as_json else views.show_inspection(result)
+    print_json(result) if as_json else show_inspection(result)
     for error in result.errors:
-        complain("error", error)
+        question, *choices = error.split("\n  ")
+        report_error(UnclearInput(question, choices))
     raise typer.Exit(1 if result.errors else 0)
 
 

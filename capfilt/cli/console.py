@@ -5,7 +5,7 @@ import logging
 import os
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
@@ -14,7 +14,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from capfilt.display import clock, plain
-from capfilt.errors import UsageError
+from capfilt.errors import UnclearInput, UsageError, describe
 from capfilt.progress import Progress
 from capfilt.redaction import redact_record, redacted
 
@@ -28,6 +28,15 @@ SECONDS_BETWEEN_LOG_LINES = 30
 def complain(label: str, message: str) -> None:
     style = "red" if label == "error" else "yellow"
     err.print(f"{label}: {plain(redacted(message))}", style=style, soft_wrap=True)
+
+
+def report_error(error: BaseException) -> None:
+    if not isinstance(error, UnclearInput):
+        return complain("error", describe(error))
+    complain("error", error.question)
+    for choice in error.choices:
+        err.print(f"  {plain(choice)}", soft_wrap=True)
+    return None
 
 
 def show_traceback(error: BaseException | None) -> None:
@@ -79,6 +88,10 @@ class ProgressBars(Progress):
         self.task, self.total, self.unit = task, total, unit
         self.done, self.count, self.metrics = 0.0, 0, ""
         self.started = self.logged = time.monotonic()
+
+    def announce(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            err.print(plain(redacted(line)), soft_wrap=True)
 
     def measure(self, metrics: dict[str, float]) -> None:
         self.metrics = "".join(f", {name} {value:.3f}" for name, value in metrics.items())

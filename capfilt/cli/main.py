@@ -20,10 +20,11 @@ from capfilt.cli.console import (
     complain,
     print_traceback,
     redact_libraries_logs,
+    report_error,
     show_traceback,
 )
 from capfilt.cli.stopping import stop_on_signals
-from capfilt.errors import CapfiltError, UsageError, describe
+from capfilt.errors import CapfiltError, UsageError
 from capfilt.io.storage import forget_listings
 
 INTERRUPTED = 128 + signal.SIGINT
@@ -60,7 +61,7 @@ def execute(arguments: Sequence[str]) -> int:
         return 2
     except (CapfiltError, OSError) as error:
         show_traceback(error)
-        complain("error", describe(error))
+        report_error(error)
         return 2 if isinstance(error, UsageError) else 1
     if status == INTERRUPTED:
         complain("stopped", "the same command goes on from here")

@@ -1,6 +1,5 @@
 """The results of a cleaning run, as tables."""
 
-from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby, islice
 from typing import Any
@@ -11,7 +10,6 @@ from rich.text import Text
 
 from capfilt.cli.console import out, pace
 from capfilt.display import clock, pieces, plain
-from capfilt.pipeline.inspect import Inspection
 from capfilt.pipeline.status import Status
 from capfilt.pipeline.summary import Estimate, Summary
 from capfilt.pipeline.verify import Verification
@@ -21,7 +19,6 @@ from capfilt.rules.reasons import PASSED_OVER
 LONGEST_TEXT = 200
 LONGEST_CAPTION = 1500
 SHOWN_FAILURES = 20
-SHOWN_SAMPLES = 5
 
 
 def table(*headers: str, numbers: Iterable[int] = ()) -> Table:
@@ -142,22 +139,3 @@ def show_verification(result: Verification) -> None:
             "Remove any shard that is not as it was written. "
             "`capfilt run` mends the rest, and takes in your edits to RUN/folder."
         )
-
-
-def show_inspection(inspection: Inspection) -> None:
-    samples, overview = inspection.samples, table("", "")
-    overview.add_row(
-        "shards", ", ".join(f"{n:,} {layout}" for layout, n in inspection.layouts.items())
-    )
-    overview.add_row("looked at", f"{len(samples):,} samples")
-    overview.add_row("with text", f"{sum(bool(sample.texts) for sample in samples):,}")
-    overview.add_row("fields", plain(", ".join(inspection.fields), 2000))
-    for problem, count in Counter(sample.problem for sample in samples if sample.problem).items():
-        example = next(sample.key for sample in samples if sample.problem == problem)
-        overview.add_row("problem", plain(f"{problem}: {count:,}, such as {example}"), style="red")
-    first = table("key", "size", "text")
-    for sample in samples[:SHOWN_SAMPLES]:
-        size = sample.problem or f"{sample.width} x {sample.height}"
-        texts = "\n".join(plain(text, LONGEST_TEXT) for text in sample.texts)
-        first.add_row(plain(sample.key, 60), plain(size), texts)
-    out.print(overview, first)

@@ -22,6 +22,7 @@ from capfilt.readers.reading import read_dataset
 from capfilt.records import SYNTHETIC, Sample
 from capfilt.rules.scores import probability
 from capfilt.settings.measuring import LabelEvalSettings
+from capfilt.settings.reading import NO_FIELD
 from capfilt.settings.run import BackendSettings
 
 IMAGE_SUFFIX = re.compile(rf"\.({'|'.join(images.SUFFIXES)})$", re.I)
@@ -70,7 +71,7 @@ class LabelledSet(TestSet):
         self.labels: dict[str, list[Label]] = {}
         for label in read_labels(Location.of(settings.labels), settings):
             self.labels.setdefault(image_name(label.image), []).append(label)
-        super().__init__(inputs, settings)
+        super().__init__(inputs, settings.changed(text_field=NO_FIELD))  # The labels have them.
 
     def name_of(self, sample: Sample) -> str:
         field = self.settings.name_field

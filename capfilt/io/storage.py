@@ -74,6 +74,7 @@ class FileInfo(NamedTuple):
     version: str
     is_special: bool = False
     """A FIFO, a socket or a device, which a read might wait on for ever."""
+    is_link: bool = False
 
     def listed(self) -> tuple[str, int, str]:
         return self.location.url, self.size or 0, self.version
@@ -246,7 +247,8 @@ class Location:
         mark = next((details[key] for key in VERSION_KEYS if details.get(key)), "")
         size = details.get("size")
         special = self.is_local and is_special(details["mode"])
-        return FileInfo(self, details["type"] == "directory", size, f"{size}:{mark}", special)
+        is_folder, is_link = details["type"] == "directory", bool(details.get("islink"))
+        return FileInfo(self, is_folder, size, f"{size}:{mark}", special, is_link)
 
     def _followed(self, details: dict[str, Any]) -> FileInfo:
         """Describe what a link points to. A dead link stays listed, so that reading it fails."""

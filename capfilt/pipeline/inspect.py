@@ -4,13 +4,15 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 
-from capfilt.errors import ShardError, UsageError, describe
+from capfilt.errors import ShardError, describe
 from capfilt.io.prefetch import decode
-from capfilt.readers.discovery import find_shards
+from capfilt.readers import own_reader
+from capfilt.readers.account.parts import Account
+from capfilt.readers.account.survey import survey
+from capfilt.readers.discovery import take_inventory
 from capfilt.readers.numbering import number_shards
-from capfilt.readers.paths import Dataset, Inputs, each_of
-from capfilt.readers.reading import PROBED_SAMPLES, check_fields, read_shard, without_emptied_texts
-from capfilt.settings.group import PathLike
+from capfilt.readers.paths import Dataset, Inputs, Source, each_of, names_reader
+from capfilt.readers.reading import PROBED_SAMPLES, read_shard, without_emptied_texts
 from capfilt.settings.reading import InputSettings
 
 SHARDS = 10
@@ -36,19 +38,21 @@ class Inspection:
     samples: list[InspectedSample]
     errors: list[str]
     """What would stop a run, or fail a shard."""
+    account: Account
 
 
-def start_of(source: PathLike | Dataset) -> PathLike | Dataset:
-    """Reading a dataset in memory makes a copy of it, and a look needs only its first rows."""
-    return (
-        source.select(range(min(len(source), PROBED_SAMPLES)))
-        if isinstance(source, Dataset)
-        else source
-    )
+def start_of(source: Source) -> Source:
+    """A dataset in memory or a user's reader is copied as it is read. A look needs only a start."""
+    if isinstance(source, Dataset):
+        return source.select(range(min(len(source), PROBED_SAMPLES)))
+    if names_reader(source):
+        source = own_reader.load(str(source))
+    return own_reader.first_samples(source, PROBED_SAMPLES) if callable(source) else source
 
 
 def inspect(inputs: Inputs, settings: InputSettings) -> Inspection:
-    shards = number_shards(find_shards([*map(start_of, each_of(inputs))], settings))
+    surveyed = survey(take_inventory([*map(start_of, each_of(inputs))], settings), settings)
+    shards = number_shards(surveyed.shards)
     fields: Counter[str] = Counter()
     samples, errors = [], []
     for shard in shards[:SHARDS]:
@@ -61,12 +65,9 @@ def inspect(inputs: Inputs, settings: InputSettings) -> Inspection:
                 samples.append(InspectedSample(shard.name, sample.key, *size, texts, problem))
         except (ShardError, OSError) as error:
             errors.append(f"{shard.name}: {describe(error)}")
-    try:
-        check_fields(shards, settings)
-    except UsageError as error:
-        errors.append(describe(error))
+    if surveyed.refusal:
+        errors.append(str(surveyed.refusal))
     if not errors and all(sample.problem for sample in samples):
         errors.append("no usable sample; if the image is under another name, set --image-field")
-    return Inspection(
-        dict(Counter(shard.layout for shard in shards)), dict(fields), samples, errors
-    )
+    layouts = dict(Counter(str(shard.layout) for shard in shards))
+    return Inspection(layouts, dict(fields), samples, errors, surveyed.account)

@@ -13,28 +13,25 @@ from capfilt.errors import UnusableSample, UsageError
 from capfilt.readers.values import image_cells, sample_limits
 from capfilt.readers.values.chats import CHAT_FIELDS, is_chat
 from capfilt.readers.values.decimals import as_number
-from capfilt.readers.values.texts import as_text, as_texts, decode_text, lines_of
+from capfilt.readers.values.embedded import EMBEDDED, captions_in
+from capfilt.readers.values.structures import is_data, parsed_file, spelled_in
+from capfilt.readers.values.texts import as_text, as_texts, decode_text
 from capfilt.readers.values.texts import printable as printable
 from capfilt.records import Sample
 from capfilt.settings.group import AUTO
-from capfilt.settings.reading import NO_FIELD, ReadSettings
+from capfilt.settings.reading import ReadSettings
 
-SIDECARS = ("txt", "caption", "json")
+PLAIN_TEXT = ("txt", "caption")
+SIDECARS = (*PLAIN_TEXT, "json")
 TEXT_FIELDS = (
     *("txt", "caption", "text", "captions", "sentences"),
     *("alt", "alt_text", "alt text", "prompt", "description"),
 )
-# These are the text only in a table with no other column that could be.
+# In a table, these are the text if no other column could be.
 FALLBACK_COLUMNS = (
     *("title", "comment", "texts", "sentence", "raw"),
     *("image_caption", "caption_text", "caption_str"),
 )
-# Columns of strings that are known not to be captions.
-LABEL_FIELDS = {
-    *("key", "__key__", "id", "uid", "image_id", "url", "__url__", "image_url", "license"),
-    *("path", "file_name", "filename", "source", "split", "label", "cls", "json"),
-    *("status", "error_message", "exif", "md5", "sha256", "sha512"),
-}
 TOO_LARGE = "file over --max-member-bytes"
 DEEPEST_NUMBER = 3
 LIST_INDEX = re.compile(r"-?[0-9]{1,9}")
@@ -55,18 +52,30 @@ class Record:
     problem: str | None = None
 
 
-def to_sample(record: Record, position: int, settings: ReadSettings) -> Sample:
+def to_sample(
+    record: Record, position: int, settings: ReadSettings, passed_over: Collection[str] = ()
+) -> Sample:
+    """`passed_over` are fields with a usual name that were found to hold no descriptions."""
     extras, metadata = dict(record.files), dict(record.columns)
     names = (*record.files, *record.columns)
     image: bytes | None = None
     texts: tuple[str, ...] = ()
+    wanted = settings.named_text_fields
     problem = record.problem or (None if record.image in names else "no image")
     try:
         if record.image in names:
             image = take_image(record.image, extras, metadata, settings)
         sample_limits.check_json(sample_limits.as_json(metadata))
         names += take_json(extras, metadata, settings)
-        found = as_texts(take_text_values(record, extras, metadata, settings), settings)
+        if settings.text_field == AUTO:
+            wanted = usual_field(record, extras, metadata, names, passed_over)
+        values = take_values(wanted, extras, metadata, image, settings)
+        if "json" in extras and len(values) < max(len(wanted), settings.text_field == AUTO):
+            as_text(extras["json"], settings.encoding)  # If this raises, its reason says more.
+            raise UnusableSample("unreadable JSON")
+        wanted, found = tuple(values), as_texts(values.values(), settings)
+        if settings.text_field == AUTO:
+            found = tuple(text for text in found if not is_data(text))
         sample_limits.check_repetition(len(found), [image, *extras.values()], metadata)
         texts = found
     except UnusableSample as unusable:
@@ -77,8 +86,8 @@ def to_sample(record: Record, position: int, settings: ReadSettings) -> Sample:
             metadata.setdefault(
                 name, extras.pop(name).decode(settings.encoding, "backslashreplace")
             )
-    key = printable(record.key)
-    return Sample(position, key, image, texts, metadata, extras, names, problem, record.progress)
+    key, progress = printable(record.key), record.progress
+    return Sample(position, key, image, texts, metadata, extras, names, problem, progress, wanted)
 
 
 def take_image(
@@ -118,27 +127,60 @@ def text_fields(settings: ReadSettings) -> tuple[str, ...]:
     return TEXT_FIELDS if settings.text_field == AUTO else settings.named_text_fields
 
 
-def take_text_values(
-    record: Record, files: dict[str, bytes], metadata: dict[str, Any], settings: ReadSettings
-) -> list[Any]:
-    """Return the values of the named text fields, or else of the likeliest one. A file that is used
-    is removed from `files`."""
+def usual_field(
+    record: Record,
+    files: Iterable[str],
+    metadata: dict[str, Any],
+    names: Collection[str],
+    passed_over: Collection[str],
+) -> tuple[str, ...]:
+    """Return the first of the usual text fields that the record has, or nothing."""
 
-    def take(name: str) -> Any:
-        return (
-            files.pop(file_name) if (file_name := match(files, [name])) else look_up(metadata, name)
-        )
+    def in_full(key: str) -> str:
+        return f"json.{key}" if f"json.{key}" in names else key
 
-    if settings.text_field == AUTO:
-        name = match(files, TEXT_FIELDS) or match(metadata, TEXT_FIELDS) or chat_field(metadata)
-        name = name or match(record.columns, FALLBACK_COLUMNS)
-        values = [take(name) if name else MISSING]
-    else:
-        values = list(map(take, settings.named_text_fields))
-    if "json" in files and MISSING in values:
-        as_text(files["json"], settings.encoding)  # If this raises, its reason is the more useful.
-        raise UnusableSample("unreadable JSON")
-    return [value for value in values if value is not MISSING]
+    if passed_over:
+        files = [name for name in files if folded(name) not in passed_over]
+        metadata = {k: v for k, v in metadata.items() if folded(in_full(k)) not in passed_over}
+    if name := match(files, TEXT_FIELDS):
+        return (name,)
+    key = match(metadata, TEXT_FIELDS) or chat_field(metadata)
+    key = key or match(metadata.keys() & record.columns.keys(), FALLBACK_COLUMNS)
+    return (in_full(key),) if key else ()
+
+
+def take_values(
+    names: Iterable[str],
+    files: dict[str, bytes],
+    metadata: dict[str, Any],
+    image: bytes | None,
+    settings: ReadSettings,
+) -> dict[str, Any]:
+    """Return the values of those fields that there are. A file that is used leaves `files`."""
+    values, used = {}, set()
+    for name in names:
+        value = MISSING
+        if file := file_behind(name, files):
+            used.add(file)
+            held = parsed_file(file, as_text(files[file], settings.encoding))
+            value = look_up({file: held}, name)
+        if value is MISSING:
+            value = look_up(metadata, name)
+        if value is MISSING and folded(name).partition(".")[0] == EMBEDDED:
+            captions = captions_in(image or b"")
+            first = next(iter(captions.values()), MISSING)
+            value = look_up({EMBEDDED: captions if "." in name else first}, name)
+        if value is not MISSING:
+            values[name] = value
+    for file in used:
+        del files[file]
+    return values
+
+
+def file_behind(name: str, files: Iterable[str]) -> str | None:
+    """The file that a field's name stands for, or leads into. `json` is among the metadata."""
+    starts = (f for f in files if f != "json" and f"{folded(name)}.".startswith(f"{folded(f)}."))
+    return max(starts, key=len, default=None)
 
 
 def chat_field(row: Mapping[str, Any]) -> str | None:
@@ -171,24 +213,24 @@ def numeric_fields(sample: Sample, text: int = 0) -> dict[str, float]:
     return dict(within(sample.metadata, ()))
 
 
-def looks_like_caption_lines(sample: Sample) -> bool:
-    """Whether `--split-lines` would make several captions of one of its texts."""
-    return any(len(lines_of(text)) > 1 for text in sample.texts)
-
-
 def has_field(sample: Sample, name: str) -> bool:
     return bool(match(sample.fields, [name])) or look_up(sample.metadata, name) is not MISSING
+
+
+def folded(name: str) -> str:
+    return name.strip().lower()
 
 
 def match(names: Iterable[str], wanted: Iterable[str]) -> str | None:
     """The first of `wanted` among `names`, as it is spelled there."""
     spellings = {name.strip().lower(): name for name in names}
-    return next((spellings[name.lower()] for name in wanted if name.lower() in spellings), None)
+    return next((spellings[name] for name in map(folded, wanted) if name in spellings), None)
 
 
 def look_up(value: Any, path: str) -> Any:
     """The value at a dotted path. In a list, a number picks an item and a name looks into each."""
     first, dot, rest = path.partition(".")
+    value = spelled_in(value)
     if isinstance(value, list):
         if LIST_INDEX.fullmatch(first):
             if not -len(value) <= int(first) < len(value):
@@ -198,28 +240,16 @@ def look_up(value: Any, path: str) -> Any:
         return found or MISSING
     if not isinstance(value, dict):
         return MISSING
-    if name := match(value, [path]):
-        return value[name]
-    if dot and (name := match(value, [first])):
-        return look_up(value[name], rest)
+    if path in value:
+        return value[path]
+    named = {str(key): inner for key, inner in value.items()}
+    if name := match(named, [path]):
+        return named[name]
+    # A name may have dots of its own, so each dot is tried, from the last.
+    for end in reversed([at for at, character in enumerate(path) if character == "."]):
+        if name := match(named, [path[:end]]):
+            return look_up(named[name], path[end + 1 :])
     return look_up(value, rest) if dot and first == "json" else MISSING
-
-
-def check_text_column(
-    where: object, columns: Collection[str], of_text: Iterable[str], settings: ReadSettings
-) -> None:
-    """Refuse a table that seems to have captions under a name that we don't know."""
-    if settings.text_field != AUTO or match(columns, TEXT_FIELDS):
-        return
-    candidates = [name for name in of_text if name.strip().lower() not in LABEL_FIELDS]
-    if not candidates or match({*columns} - {*candidates}, CHAT_FIELDS):
-        return
-    is_table = not match(columns, ["json"])  # Else the names are those of a sidecar's keys.
-    if not (is_table and len(candidates) == 1 and match(candidates, FALLBACK_COLUMNS)):
-        raise UsageError(
-            f"can't tell which field of {where} is the text: it has {listed(columns)}; "
-            f"set --text-field to one or more of them, or to {NO_FIELD}"
-        )
 
 
 def no_image_column(where: object, row: Mapping[str, Any], settings: ReadSettings) -> UsageError:

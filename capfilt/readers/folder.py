@@ -1,14 +1,14 @@
 """Folders of images, with a sidecar beside each, a `metadata` file for all, or no text."""
 
 import posixpath
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 from capfilt.errors import UsageError
 from capfilt.io import images
 from capfilt.io.storage import FileInfo, Location
-from capfilt.readers import manifest
+from capfilt.readers import manifest, sidecars
 from capfilt.readers.containers.entry_files import path_of, picture_of
-from capfilt.readers.fields import SIDECARS, match
+from capfilt.readers.fields import PLAIN_TEXT, match
 from capfilt.readers.grouping import stem, suffix
 from capfilt.records import Entry, ListedFile
 from capfilt.settings.reading import InputSettings
@@ -28,58 +28,47 @@ def entries(
     settings: InputSettings,
 ) -> list[Entry]:
     """List the samples of a folder or a zip: first those that metadata files list, then the other
-    images. `files` is keyed by path within it."""
-    sidecars: dict[str, dict[str, ListedFile]] = {}
-    for path, file in files.items():
-        if field := sidecar_field(path, settings):
-            sidecars.setdefault(path[: -len(field) - 1], {})[field] = file
-
-    def beside(path: str) -> dict[str, ListedFile]:
-        """Some tools write `a.txt` for `a.jpg`, and others `a.jpg.txt`."""
-        return sidecars.get(stem(path), {}) | sidecars.get(path, {})
-
+    images, and last the texts that have no image. `files` is keyed by path within it."""
     found: dict[str, Entry] = {}
     for path in filter(is_metadata, files):
         for entry in metadata_entries(path):
             key = posixpath.normpath(posixpath.join(posixpath.dirname(path), entry.key))
             if key in found:
                 raise UsageError(f"two metadata files in {root} list {key}; name one as the input")
-            has_text = match(entry.columns, manifest.text_columns(settings))
-            found[key] = entry._replace(
-                key=key, files=entry.files | ({} if has_text else beside(key))
-            )
+            found[key] = entry._replace(key=key, files=dict(entry.files))
     listed = set(map(picture_of, found.values()))
     for path, file in files.items():
         if (field := suffix(path)) in images.SUFFIXES and path_of(file) not in listed:
-            found[path] = Entry(path, {field: file} | beside(path), {}, field)
-    owners = {*found, *map(stem, found)}
-    orphans = [
-        Entry(k, lone_files, {})
-        for k, lone_files in sidecars.items()
-        if k not in owners and lone_files.keys() != {"json"}
+            found[path] = Entry(path, {field: file}, {}, field)
+    unowned = add_sidecars(found, files, settings)
+    lone_texts = [
+        Entry(stem(path), {suffix(path): file}, {})
+        for path, file in unowned.items()
+        if suffix(path) in PLAIN_TEXT and not sidecars.NOTES.fullmatch(sidecars.name_of(path))
     ]
-    return [*found.values(), *orphans] if found else []
+    return [*found.values(), *{e.key: e for e in lone_texts}.values()] if found else []
 
 
-def sidecar_field(path: str, settings: InputSettings) -> str | None:
-    """`--text-field tags` makes `a.tags` a sidecar too."""
-    named = (name.lower() for name in settings.named_text_fields)
-    endings = (name for name in (*named, *SIDECARS) if path.lower().endswith(f".{name}"))
-    return None if suffix(path) in images.SUFFIXES else max(endings, key=len, default=None)
+def add_sidecars(
+    found: Mapping[str, Entry], files: Mapping[str, ListedFile], settings: InputSettings
+) -> dict[str, ListedFile]:
+    """Give the entries their sidecars, unless a row has the text. Return the other files."""
+    others = {path: file for path, file in files.items() if suffix(path) not in images.SUFFIXES}
+    owned: dict[str, list[tuple[str, str]]] = {}
+    for field in sidecars.file_fields(settings):
+        for key, path in sidecars.pair_up(field, found, others).items():
+            owned.setdefault(key, []).append((path, field))
+    unowned, text_columns = dict(others), list(manifest.text_columns(settings))
+    for key, pairs in owned.items():
+        entry = found[key]
+        column = entry.columns and match(entry.columns, text_columns)
+        for path, field in sorted(pairs):
+            unowned.pop(path, None)
+            if not column or entry.columns[column] in (None, "") or settings.named_text_fields:
+                entry.files[field] = others[path]
+    return unowned
 
 
 def files_in(folder: Location) -> list[FileInfo]:
     children = {} if folder.is_http else folder.children()
     return [info for info in children.values() if not (info.is_folder or info.is_special)]
-
-
-def with_sidecars(
-    pictures: Iterable[FileInfo], siblings: Iterable[FileInfo], settings: InputSettings
-) -> list[FileInfo]:
-    files = {picture.location.name: picture for picture in pictures}
-    owners = {*files, *map(stem, files)}
-    for file in siblings:
-        name = file.location.name
-        if (field := sidecar_field(name, settings)) and name[: -len(field) - 1] in owners:
-            files[name] = file
-    return list(files.values())

@@ -12,7 +12,7 @@ from capfilt.errors import ShardError
 from capfilt.io.images import SUFFIXES
 from capfilt.readers.containers import file_limits
 from capfilt.readers.fields import SIDECARS
-from capfilt.readers.paths import is_hidden
+from capfilt.readers.paths import CLUTTER, is_hidden
 from capfilt.readers.tar import Member
 from capfilt.settings.group import AUTO
 from capfilt.settings.reading import ReadSettings
@@ -50,8 +50,8 @@ def family(name: str) -> str:
 
 def is_clutter(name: str) -> bool:
     """Whether a member was left by a file manager, or has no suffix to say what it is."""
-    base = name.rpartition("/")[2]
-    return is_hidden(base) or "." not in base
+    *folders, base = name.split("/")
+    return is_hidden(base) or "." not in base or any(map(CLUTTER.fullmatch, folders))
 
 
 class Family:

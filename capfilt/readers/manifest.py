@@ -1,6 +1,7 @@
 """Manifests: tables and annotation files that name an image, or hold one, in each row."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
@@ -8,14 +9,13 @@ from typing import Any
 from capfilt.display import plain
 from capfilt.errors import UnusableSample, UsageError
 from capfilt.io.fetching import fetch_ahead
-from capfilt.io.storage import Location
-from capfilt.readers import fields
+from capfilt.io.storage import FileInfo, Location
+from capfilt.readers import contents, fields
 from capfilt.readers.tables import columns
 from capfilt.readers.tables.columns import Row, text_columns
 from capfilt.readers.tables.files import SUFFIXES, is_table, read_rows
 from capfilt.readers.tables.finder import ImageFinder, is_url
 from capfilt.readers.values import chats, image_cells
-from capfilt.readers.values.texts import is_prose
 from capfilt.records import Entry, fingerprint
 from capfilt.settings.group import AUTO
 from capfilt.settings.reading import InputSettings
@@ -24,6 +24,7 @@ __all__ = ["SUFFIXES", "Row", "entries", "is_table", "read_rows", "rows_by_image
 
 PATH_WIDTH = 120
 MOST_GAPS = 1_000_000
+ROW_CELL = re.compile(r"[^,;]+")
 
 
 def entries(manifest: Location, settings: InputSettings) -> list[Entry]:
@@ -31,16 +32,54 @@ def entries(manifest: Location, settings: InputSettings) -> list[Entry]:
     find = ImageFinder(Location.of(settings.image_root) if settings.image_root else manifest.parent)
     column, rows = rows_by_image(manifest, settings)
 
-    def entry(key: str) -> Entry:
-        file = None if column in rows[key] else find(key)
-        file = file or (find.moved(key) if settings.image_root else None)
+    def entry(key: str, look: Callable[[str], FileInfo | None] = find) -> Entry:
+        file = None if column in rows[key] else look(key)
         return Entry(key, {column: file.listed()} if file else {}, rows[key], column)
 
     # A web server has no listings, so there each row takes a request.
     found = list(fetch_ahead(entry, rows) if find.root.is_http else map(entry, rows))
-    if not any(entry.files or image_cells.is_image(entry.columns.get(column)) for entry in found):
+    if settings.image_root:
+        # The paths may be another machine's, or leave out the folders.
+        is_lost = not any(e.files for e in found)
+        found = [
+            entry(e.key, find.anywhere) if not e.files and (is_lost or is_absolute(e.key)) else e
+            for e in found
+        ]
+    if not any(e.files or image_cells.is_image(e.columns.get(column)) for e in found):
         raise no_images(manifest, found[0], find)
+    listed = {e.image_url for e in found}
+    for name, key in swallowed(rows).items():
+        if (file := find(name)) and file.location.url not in listed:
+            raise stray_quote(manifest, key, name)
     return found
+
+
+def is_absolute(path: str) -> bool:
+    return path.startswith("/") or path[1:3] == ":/"
+
+
+def swallowed(rows: Mapping[str, Row]) -> dict[str, str]:
+    """Find the pictures that lines inside a text name, as rows would. Map each to that text's row.
+
+    A stray quote makes one text of all rows up to the next quote. A valid text may look the same,
+    so it is a fault only if such a picture exists and has no row.
+    """
+    return {
+        image_cells.as_path(name): key
+        for key, row in rows.items()
+        for cell in chain.from_iterable(map(as_list, row.values()))
+        if isinstance(cell, str) and "\n" in cell
+        for line in cell.split("\n")
+        if len(cells := ROW_CELL.findall(line)) > 1
+        for name in filter(image_cells.names_picture, map(str.strip, cells))
+    }
+
+
+def stray_quote(manifest: object, key: str, name: str) -> UsageError:
+    return UsageError(
+        f"in {manifest}, a stray quote in the row of {plain(key, PATH_WIDTH)} swallows the row of "
+        f"{plain(name, PATH_WIDTH)}. A text with a quote must be in quotes, with its own doubled"
+    )
 
 
 def no_images(manifest: Location, first: Entry, find: ImageFinder) -> UsageError:
@@ -56,7 +95,7 @@ def no_images(manifest: Location, first: Entry, find: ImageFinder) -> UsageError
             f"{manifest} names its images by URL; write their paths, and give the start that "
             "they have in common as --image-root"
         )
-    folder = find.folder_with(first.key) or "the folder that its paths start from"
+    folder = find.folder_with(first.key) or "the folder that holds them"
     has_urls = any(map(image_cells.is_web_address, first.columns.values()))
     return UsageError(
         f"none of the images in {manifest} exists, such as "
@@ -96,17 +135,12 @@ def with_image_on_top(rows: Iterator[Row], settings: InputSettings) -> Iterator[
 def checked_image_column(manifest: Location, head: list[Row], settings: InputSettings) -> str:
     example = columns.example_of(head)
     if not (column := columns.image_column(example, settings)):
-        raise fields.no_image_column(manifest, example, settings)
+        nested = (pair for name, value in example.items() for pair in contents.within(name, value))
+        pictures = {path: cell for path, cell in nested if image_cells.is_image(cell)}
+        raise fields.no_image_column(manifest, example | pictures, settings)
     with suppress(UnusableSample):
         if image_cells.is_web_address(image_cells.pointer_in(example[column])):
             raise fields.urls_not_images(manifest)
-    # A column that is empty in the first row, and has one word elsewhere, is a label.
-    of_text = [
-        name
-        for name, value in example.items()
-        if name != column and is_prose(value) and (head[0].get(name) or " " in str(value))
-    ]
-    fields.check_text_column(manifest, example, of_text, settings)
     return column
 
 

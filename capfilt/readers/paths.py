@@ -1,7 +1,8 @@
 """Turns the paths, globs and ranges that a user names into files. Outputs are never among them."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from functools import cache
 from glob import has_magic
 from itertools import accumulate, takewhile
@@ -10,12 +11,20 @@ from typing import Any, Protocol, runtime_checkable
 from capfilt.errors import UsageError
 from capfilt.io.prefetch import batched
 from capfilt.io.storage import FileInfo, Location, for_each
-from capfilt.readers.finding import braces
+from capfilt.readers.finding import braces, left_out
+from capfilt.readers.finding.left_out import LeftOut
 from capfilt.settings.group import PathLike
 from capfilt.settings.layout import RESULTS, STATE, WORK
 
 LOOKED_UP_AT_ONCE = 1000
-CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
+# What operating systems, network drives and photo libraries keep for themselves.
+CLUTTER = re.compile(
+    r"(?i)__MACOSX|Thumbs\.db|desktop\.ini|\$RECYCLE\.BIN|RECYCLER|System Volume Information"
+    r"|lost\+found|@eaDir|@tmp|@Recycle|@Recently-Snapshot|@__thumb|\.@__thumb|#recycle|#snapshot"
+    r"|.*\.lrdata"
+)
+# `reader.py:function`
+READER = re.compile(r"(?P<file>.+\.py):(?P<function>[^\W\d]\w*)")
 
 
 @runtime_checkable
@@ -29,35 +38,46 @@ class Dataset(Protocol):
     def with_format(self, type: str) -> Any: ...
 
 
-Input = PathLike | Dataset | Mapping[Any, Dataset]
+Reader = Callable[[], Iterable[Mapping[str, Any]]]
+Source = PathLike | Dataset | Reader
+Input = Source | Mapping[Any, Dataset]
 Inputs = Input | Sequence[Input]
 
 
-def each_of(inputs: Inputs) -> Iterator[PathLike | Dataset]:
+def each_of(inputs: Inputs) -> Iterator[Source]:
     """A `DatasetDict` stands for all of its splits."""
-    if isinstance(inputs, Mapping):
-        inputs = list(inputs.values())
-    if isinstance(inputs, str | os.PathLike | Dataset):
-        yield inputs
-    elif isinstance(inputs, Collection | Iterator) and not hasattr(inputs, "columns"):
+    return (source for _, source in with_splits(inputs))
+
+
+def with_splits(inputs: Inputs) -> Iterator[tuple[str, Source]]:
+    """Yield each input, after its key in a `DatasetDict`."""
+    if isinstance(inputs, str | os.PathLike | Dataset) or callable(inputs):
+        yield "", inputs
+    elif isinstance(inputs, Mapping) and all(isinstance(d, Dataset) for d in inputs.values()):
+        yield from ((str(name), dataset) for name, dataset in inputs.items())
+    elif isinstance(inputs, list | tuple | Set | Iterator | ValuesView):
         for inner in inputs:
-            yield from each_of(inner)
+            yield from with_splits(inner)
     else:
         raise UsageError(
-            f"can't read a {type(inputs).__name__}; an input is a path, a URL or a datasets.Dataset"
+            f"can't read a {type(inputs).__name__}; an input is a path, a URL, a datasets.Dataset, "
+            "or a function that yields samples (give the function, without calling it)"
         )
 
 
 def locations_of(inputs: Inputs) -> list[Location]:
-    return [Location.of(path) for path in each_of(inputs) if not isinstance(path, Dataset)]
+    paths = (given for given in each_of(inputs) if isinstance(given, str | os.PathLike))
+    return [Location.of(path) for path in paths if not names_reader(path)]
 
 
-def datasets_of(inputs: Inputs) -> list[Dataset]:
-    return [given for given in each_of(inputs) if isinstance(given, Dataset)]
+def names_reader(given: Source) -> bool:
+    """A name that exists is a file, so that no download can make `capfilt run *` run its code."""
+    is_path = isinstance(given, str | os.PathLike)
+    return is_path and bool(READER.fullmatch(str(given))) and not os.path.lexists(str(given))
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in CLUTTER
+    return name.startswith(".") or bool(CLUTTER.fullmatch(name))
 
 
 def is_run(folder: Location) -> bool:
@@ -132,17 +152,25 @@ def glob(pattern: Location, run: Location | None) -> list[FileInfo]:
     return [info for info in matches if not (info.is_folder and known_run(info.location))]
 
 
-def walk(at: Location, run: Location | None, above: Sequence[Location] = ()) -> Iterator[FileInfo]:
+def walk(
+    at: Location,
+    run: Location | None,
+    skipped: LeftOut | None = None,
+    above: Sequence[Location] = (),
+) -> Iterator[FileInfo]:
     """Files and folders under a folder, except what is hidden and what any capfilt run wrote."""
-    children = at.children()
+    children, skipped = at.children(), skipped or LeftOut()
     if above and ((run and at.is_within(run)) or (WORK in children and is_run(at))):
+        skipped.add(left_out.OF_A_RUN, at.url)
         return
     for name, info in children.items():
-        if not (is_hidden(name) or info.is_special):
-            yield info
-            # A link to a folder above would be walked for ever.
-            if info.is_folder and not any(up.is_within(info.location) for up in [*above, at]):
-                yield from walk(info.location, run, [*above, at])
+        if is_hidden(name) or info.is_special:
+            skipped.add(left_out.NO_FILE if info.is_special else left_out.HIDDEN, info.location.url)
+            continue
+        yield info
+        # A link to a folder above would be walked for ever.
+        if info.is_folder and not any(up.is_within(info.location) for up in [*above, at]):
+            yield from walk(info.location, run, skipped, [*above, at])
 
 
 def outermost(named: list[FileInfo]) -> list[FileInfo]:

@@ -5,22 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from capfilt.errors import DamagedShard, ShardError
+from capfilt.errors import ShardError
 from capfilt.readers import fields
-from capfilt.readers.advice.survey import Survey
-from capfilt.readers.containers import columns, entry_files, tar_tables
-from capfilt.readers.discovery import find_shards
+from capfilt.readers.account.survey import survey
+from capfilt.readers.discovery import take_inventory
+from capfilt.readers.layouts import records_of
 from capfilt.readers.numbering import number_shards
 from capfilt.readers.paths import Inputs
 from capfilt.records import Sample, Shard
 from capfilt.settings.reading import InputSettings, ReadSettings
 
-READERS = {
-    "webdataset": tar_tables.read,
-    "parquet": columns.read,
-    "arrow": columns.read,
-    "files": entry_files.read,
-}
 PROBED_SHARDS = 3
 PROBED_SAMPLES = 1000
 
@@ -28,17 +22,11 @@ PROBED_SAMPLES = 1000
 def read_shard(
     shard: Shard, settings: ReadSettings, on_salvage: Callable[[str], None] = lambda cause: None
 ) -> Iterator[Sample]:
-    try:
-        records = islice(READERS[shard.layout](shard, settings), shard.limit)
-        for position, record in enumerate(records):
-            if shard.limit:
-                record.progress = (position + 1) / shard.limit
-            sample = fields.to_sample(record, position, settings)
-            yield with_clean_texts(sample) if settings.clean_text and not shard.trusted else sample
-    except DamagedShard as damage:
-        if not settings.salvage:
-            raise
-        on_salvage(str(damage.__cause__))
+    for position, record in enumerate(islice(records_of(shard, settings, on_salvage), shard.limit)):
+        if shard.limit:
+            record.progress = (position + 1) / shard.limit
+        sample = fields.to_sample(record, position, settings, shard.passed_over)
+        yield with_clean_texts(sample) if settings.clean_text and not shard.trusted else sample
 
 
 def with_clean_texts(sample: Sample) -> Sample:
@@ -52,11 +40,9 @@ def without_emptied_texts(sample: Sample) -> Sample:
     return replace(sample, texts=tuple(filter(None, sample.texts)), originals=())
 
 
-def open_dataset(inputs: Inputs, settings: InputSettings) -> list[Shard]:
+def open_dataset(inputs: Inputs, settings: InputSettings, role: str = "") -> list[Shard]:
     """Find and check the shards of `inputs`, for a command that has no run directory."""
-    shards = number_shards(find_shards(inputs, settings))
-    check_fields(shards, settings)
-    return shards
+    return number_shards(survey(take_inventory(inputs, settings), settings, role=role).accepted())
 
 
 def read_dataset(shards: list[Shard], settings: ReadSettings) -> Iterator[Sample]:
@@ -79,15 +65,3 @@ def first_samples(shards: Iterable[Shard], settings: ReadSettings) -> Iterator[S
     for shard in islice(shards, PROBED_SHARDS):
         with suppress(ShardError, OSError):
             yield from islice(read_shard(shard, settings), PROBED_SAMPLES)
-
-
-def check_fields(shards: Iterable[Shard], settings: ReadSettings) -> None:
-    """Catch a mistyped field, or texts that would go unread, before the models spend hours."""
-    probed = list(islice(shards, PROBED_SHARDS))
-    survey = Survey(settings)
-    for sample in first_samples(probed, settings):
-        survey.add(sample)
-        if survey.is_conclusive:
-            break
-    if survey.names:
-        survey.report(probed)

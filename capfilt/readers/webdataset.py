@@ -62,16 +62,30 @@ def read(shard: Shard, settings: ReadSettings, as_stream: bool = False) -> Itera
 
 
 def first_names(location: Location) -> list[str]:
-    """Return a tar's first member names. A compressed or remote tar has to be read through to list
-    it, so it gives far fewer."""
-    names: list[str] = []
+    return [member.name for member in first_members(location)]
+
+
+def first_members(location: Location, read_up_to: int = -1) -> list[tar.Member]:
+    """A compressed or remote tar has to be read through to list it, so it gives far fewer. They
+    come with their data, if that has at most `read_up_to` bytes."""
+    found: list[tar.Member] = []
     with suppress(DamagedShard, OSError), location.open() as file:
-        compressed = is_gzip(file)
-        members = tar.members(gzip.GzipFile(fileobj=file) if compressed else file)
-        most = NAMES_OF_A_FILE if location.is_local and not compressed else NAMES_OF_A_STREAM
-        for member in islice(members, most):
-            names.append(member.name)
-    return [name for name in names if not grouping.is_clutter(name)]
+        if (compressed := is_gzip(file)) or not location.is_local:
+            stream = gzip.GzipFile(fileobj=file) if compressed else file
+            members = islice(tar.members(stream, read_up_to), NAMES_OF_A_STREAM)
+            found.extend(member._replace(offset=None) for member in members)
+        else:
+            found.extend(islice(tar.members(file), NAMES_OF_A_FILE))
+    return [member for member in found if not grouping.is_clutter(member.name)]
+
+
+def start_of(location: Location, member: tar.Member, size: int) -> bytes:
+    """Read the start of one of the `first_members`."""
+    if member.offset is None:
+        return (member.data or b"")[:size]
+    with location.open() as file:
+        file.seek(member.offset)
+        return file.read(min(size, member.size))
 
 
 def without_excluded(group: grouping.Group, exclusions: Exclusions) -> grouping.Group | None:

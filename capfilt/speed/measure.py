@@ -168,7 +168,7 @@ def time_setup(
     options = settings.to(CaptionerSettings).flat() | settings.to(FilterSettings).flat()
     options |= settings.to(CandidateSettings).flat()
     with open_run(Location.of(root), True, options) as opened:
-        run = plan(with_given(opened.recorded, options), data)
+        run = plan(with_given(opened.recorded, options), data).run
         run, models = for_models(run, caption=True, score=True, given=given)
         run = opened.save(run)
         worker = Annotator(Task(run, models, Gate(run, frozenset())), Progress())

@@ -35,5 +35,5 @@ class Pass:
         """Changes with the input and with how it is read, so an old table never counts as done."""
         rows = shard.rows if shard.limit is None else (shard.rows, shard.limit)
         url, version = shard.stored_as
-        state = fingerprint(url, rows, version, self.reading_fingerprint)
+        state = fingerprint(url, rows, version, self.reading_fingerprint, *shard.passed_over)
         return f"{shard.stem}-{state}.parquet"

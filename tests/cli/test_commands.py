@@ -72,8 +72,10 @@ def test_a_mistake_gets_one_line_before_any_work(
     monkeypatch.setattr(huggingface_hub, "snapshot_download", offline)
     others = {name: value for name, value in models.items() if f"--{name}" not in arguments}
     outcome = cli("run", data, "-o", run, *flags(others), *(a.format(**models) for a in arguments))
-    assert (outcome.status, outcome.out, len(outcome.err.splitlines())) == (2, "", 1)
-    assert message in outcome.err
+    *before, last = outcome.err.splitlines()
+    # The size is checked as the model loads, which is after the input's two-line account.
+    assert (outcome.status, outcome.out, len(before)) == (2, "", 2 * ("--image-size" in arguments))
+    assert message in last
     assert not (run / "work/run.json").exists()
 
 

@@ -40,7 +40,7 @@ def rows_decoded(monkeypatch):
 
 
 def numbered(path, count, **options):
-    return write_parquet(path, [{"jpg": A, "text": f"{n}"} for n in range(count)], **options)
+    return write_parquet(path, [{"jpg": A, "text": f"row {n}"} for n in range(count)], **options)
 
 
 @pytest.mark.parametrize(("step", "most"), [(1, None), (3, None), (1, 2)])
@@ -49,7 +49,7 @@ def test_a_row_group_is_read_once_for_all_of_its_shards(tmp_path, rows_decoded, 
     rows_decoded.clear()
     for shard in planned[::step]:
         texts = [sample.texts[0] for sample in islice(read_shard(shard, InputSettings()), most)]
-        assert texts == [f"{n}" for n in range(*shard.rows)][:most]
+        assert texts == [f"row {n}" for n in range(*shard.rows)][:most]
     assert sum(rows_decoded) <= 2000
 
 
@@ -59,7 +59,7 @@ def test_shards_in_any_order_and_a_file_that_changes(tmp_path):
 
     planned = shards(numbered(tmp_path / "a.parquet", 100, row_group_size=45), shard_size=10)
     for at in (5, 2, 3, 9, 4, 4, 0):
-        assert texts(planned[at]) == [f"{n}" for n in range(at * 10, at * 10 + 10)]
+        assert texts(planned[at]) == [f"row {n}" for n in range(at * 10, at * 10 + 10)]
     write_parquet(tmp_path / "a.parquet", [{"jpg": A, "text": "new"}] * 100)
     assert texts(planned[1]) == ["new"] * 10
 

@@ -103,11 +103,12 @@ def test_img2dataset_parquet(tmp_path, column):
 @pytest.mark.parametrize("row_group_size", [3, 40, 1000])
 def test_a_big_hugging_face_parquet_is_split(tmp_path, row_group_size):
     rows = [
-        {"image": {"bytes": jpeg(i), "path": None}, "text": f"{i}", "label": i} for i in range(50)
+        {"image": {"bytes": jpeg(i), "path": None}, "text": f"dog {i}", "label": i}
+        for i in range(50)
     ]
     path = write_parquet(tmp_path / "train.parquet", rows, row_group_size=row_group_size)
     assert names(path, shard_size=21) == ["train.parquet", "train.parquet#1", "train.parquet#2"]
-    assert pairs(path, shard_size=21) == [(jpeg(i), (f"{i}",)) for i in range(50)]
+    assert pairs(path, shard_size=21) == [(jpeg(i), (f"dog {i}",)) for i in range(50)]
 
 
 @pytest.mark.parametrize(
@@ -115,7 +116,7 @@ def test_a_big_hugging_face_parquet_is_split(tmp_path, row_group_size):
     [
         ({"URL": "http://127.0.0.1/a.jpg", "TEXT": "one"}, "img2dataset"),
         ({"left": A, "right": B}, "it has left, right; set --image-field"),
-        ({"image": A, "legende": "un"}, "it has image, legende; set --text-field"),
+        ({"image": A, "legende": "un chat"}, "--text-field legende"),
     ],
 )
 def test_a_parquet_that_cannot_be_used_says_why(tmp_path, row, message):
@@ -229,7 +230,7 @@ def test_a_plain_folder(tmp_path):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_a_sidecar_in_another_encoding(tmp_path, encoding):
     write_files(tmp_path, {"a.jpg": A, "a.txt": "café\r\n".encode(encoding)})
-    assert pairs(tmp_path) == ["text is not utf-8; set --encoding"]
+    assert pairs(tmp_path) == ["text is not in the --encoding"]
     assert pairs(tmp_path, encoding=encoding) == [(A, ("café",))]
 
 

@@ -125,7 +125,7 @@ def test_unknown_fields_are_listed_and_can_be_named(folder):
     path = write(folder / "a.csv", delimited(header=("Bild", "Beschreibung"), delimiter=";"))
     with pytest.raises(UsageError, match="it has Bild, Beschreibung; set --image-field"):
         read(path)
-    with pytest.raises(UsageError, match="it has Bild, Beschreibung; set --text-field"):
+    with pytest.raises(UsageError, match="--text-field Beschreibung"):
         read(path, image_field="bild")
     assert pairs(path, image_field="bild", text_field="beschreibung") == EXPECTED
     assert not any(sample.texts for sample in read(path, image_field="Bild", text_field="none"))
@@ -140,7 +140,7 @@ def test_unknown_fields_are_listed_and_can_be_named(folder):
         ("a.csv", "image,caption\nimages/0.jpg,one, two\n", "line 2 of .* must be in quotes"),
         ("a.csv", 'image,caption\nimages/0.jpg,"one\nimages/1.jpg,two\n', "line 2 of"),
         ("a.csv", "image,text,Text\nimages/0.jpg,one,two\n", "same name"),
-        ("a.csv", 'image,text\n0.jpg,"Big dog\n1.jpg,vinyl 12"\n', "line 2 of .* stray quote"),
+        ("a.csv", 'image,text\nimages/0.jpg,"Big\nimages/1.jpg,12"\n', "stray quote .*/1.jpg"),
         ("a.csv", "image,caption\n", "no rows"),
         ("a.csv", "", "no rows"),
         ("a.jsonl", '{"image": "images/0.jpg"}\n{"image": ', "line 2 of .* not JSON"),

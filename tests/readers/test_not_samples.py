@@ -44,7 +44,7 @@ MASK = mask()
 def test_masks_are_left_out_and_named(tmp_path, said, named, files):
     write_files(tmp_path, {"images/a.jpg": A, "images/a.txt": "one"} | files)
     assert pairs(tmp_path / named) == [(A, ("one",))]
-    assert said(f"left out masks.*{next(iter(files)).partition('/')[2]}")
+    assert said(f"left out: masks.*{next(iter(files)).partition('/')[2]}")
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_masks_far_into_a_tar(tmp_path, said):
             tmp_path / "a.tar", [*helpers.sample_members(range(120)), ("masks/0007.png", MASK)]
         )
     )
-    assert said("masks/0007.png in a.tar looks like a mask.* --exclude 'masks/'")
+    assert said("masks/0007.png in a.tar looks like a mask.* --exclude masks/")
 
 
 def test_a_run_that_has_masks_loses_them(tmp_path, run, models, monkeypatch, said, vit_images):
@@ -111,7 +111,7 @@ def test_a_run_that_has_masks_loses_them(tmp_path, run, models, monkeypatch, sai
     vit_images.clear()
     summary = capfilt.run(data, run)
     assert (summary.complete, summary.samples_read, vit_images) == (True, 1, [])
-    assert said("left out masks")
+    assert said("left out: masks")
 
 
 FILES = {"a.jpg": A, "a.txt": "one", "old/deep/b.png": B, "old/deep/b.txt": "two"}

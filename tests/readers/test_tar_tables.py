@@ -95,14 +95,8 @@ def test_a_table_that_adds_no_text_leaves_the_shard_as_it_was(tmp_path, members,
 def test_a_text_field_that_only_the_table_has(tmp_path):
     members = [("a.jpg", A), ("a.txt", "own"), ("b.jpg", B)]
     write_files(tmp_path, {"0.tar": tar_bytes(members), "0.csv": CSV})
-    assert pairs(tmp_path) == [(A, ("own",)), (B, ())]
+    assert pairs(tmp_path, text_field="txt") == [(A, ("own",)), (B, ())]
     assert pairs(tmp_path, text_field="caption") == TWO_PAIRS
-
-
-def test_a_table_that_cannot_be_used_is_named(tmp_path, said):
-    write_files(tmp_path, {"0.tar": tar_bytes(BARE), "0.csv": "image,legende\na.jpg,un chat\n"})
-    assert pairs(tmp_path) == [(A, ()), (B, ())]
-    assert said("F/0.csv is not joined to its tar: .* set --text-field")
 
 
 def test_a_run_follows_its_table(tmp_path, run, models):

@@ -103,8 +103,6 @@ def test_split_lines(tar):
     path = tar(txt="a dog \r\n\r\nwet, brown\r\n")
     (whole,), (split,) = read(path), read(path, split_lines=True)
     assert (whole.texts, split.texts) == (("a dog \n\nwet, brown",), ("a dog", "wet, brown"))
-    assert fields.looks_like_caption_lines(whole)
-    assert not fields.looks_like_caption_lines(split)
 
 
 @pytest.mark.parametrize(

@@ -87,11 +87,11 @@ def test_a_whole_tar_of_one_dotted_family(shard):
     members = [
         (f"frame.{i:03d}.{s}", d)
         for i in range(100)
-        for s, d in [("jpg", A), ("npy", b""), ("txt", f"{i}")]
+        for s, d in [("jpg", A), ("npy", b""), ("txt", f"frame {i}")]
     ]
     samples = read(shard(members))
     assert [(s.key, s.texts, s.extras) for s in samples] == [
-        (f"frame.{i:03d}", (f"{i}",), {"npy": b""}) for i in range(100)
+        (f"frame.{i:03d}", (f"frame {i}",), {"npy": b""}) for i in range(100)
     ]
 
 
@@ -257,6 +257,6 @@ def test_no_usable_sample_lists_the_fields(tmp_path, run, models, cli):
 
 def test_texts_under_an_unknown_name_are_not_passed_over(shard):
     path = shard([("a.jpg", A), ("a.json", '{"url": "u", "title": "le café"}'.encode("cp1252"))])
-    with pytest.raises(UsageError, match="it has jpg, json, url, title; set --text-field"):
+    with pytest.raises(UsageError, match=r"--text-field json\.title"):
         read(path, encoding="cp1252")
     assert pairs(path, encoding="cp1252", text_field="title") == [(A, ("le café",))]

@@ -94,7 +94,7 @@ def test_accents_in_names_as_macos_writes_them(tmp_path):
 def test_a_zip_among_pictures_is_named_and_not_read(tmp_path, said, backup):
     write_files(tmp_path, WITH_SIDECARS | {"backup.zip": backup})
     assert pairs(tmp_path) == TWO_PAIRS
-    assert said("not read, such as F/backup.zip")
+    assert said("left out: zips .*/backup.zip")
     write(tmp_path / "metadata.jsonl", table("a.jpg", "c.jpg"))
     assert pairs(tmp_path) == [TWO_PAIRS[0], "no image", TWO_PAIRS[1]]
 

@@ -60,8 +60,6 @@ def check_columns(where: object, schema: pa.Schema, settings: ReadSettings) -> N
     for column in schema:
         if holds_files(column.type) and schema.names.count(column.name) > 1:
             raise UsageError(f"{where} has two columns named {column.name}; rename one")
-    of_text = [column.name for column in schema if holds_text(column.type)]
-    fields.check_text_column(where, schema.names, of_text, settings)
 
 
 def split(

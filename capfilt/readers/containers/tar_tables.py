@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice
 
 from capfilt.errors import ShardError, UsageError
 from capfilt.io.storage import FileInfo, Location
@@ -15,8 +14,6 @@ from capfilt.readers.grouping import stem
 from capfilt.records import Shard
 from capfilt.settings.group import AUTO
 from capfilt.settings.reading import InputSettings, ReadSettings
-
-ROWS_LOOKED_AT = 1000
 
 
 class Table:
@@ -31,11 +28,7 @@ class Table:
         except UsageError:
             self.rows = rows_by_name_or_key(location, table_settings.changed(image_field=AUTO))
         self.index = PathIndex((path, path) for path in self.rows)
-
-    @property
-    def has_texts(self) -> bool:
-        records = (Record("", 0, columns=row) for row in islice(self.rows.values(), ROWS_LOOKED_AT))
-        return any(fields.to_sample(record, 0, self.settings).texts for record in records)
+        self.swallowed = PathIndex(manifest.swallowed(self.rows).items())
 
     def path_for(self, member: str, tar: Location) -> str | None:
         """Return a member's path as the table writes it, perhaps after the tar's name or without a
@@ -83,13 +76,16 @@ def read(shard: Shard, settings: ReadSettings) -> Iterator[Record]:
         table, tar = load(existing(shard.table), settings), Location(shard.url)
         keys: dict[str, str] = {}
         for record in webdataset.read(shard, table.tar_settings):
-            if record.image and (path := table.path_for(f"{record.key}.{record.image}", tar)):
+            member = f"{record.key}.{record.image}"
+            if record.image and (path := table.path_for(member, tar)):
                 if keys.setdefault(path, record.key) != record.key:
                     raise ambiguous(path)
                 record.columns = table.rows[path]
                 # An empty file would hide the row's text.
                 if not record.files.get("txt", b"").strip():
                     record.files.pop("txt", None)
+            elif key := table.swallowed.find(member):
+                raise manifest.stray_quote(shard.table, key, member)
             yield record
     except UsageError as error:
         raise ShardError(str(error)) from error

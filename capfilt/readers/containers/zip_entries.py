@@ -143,6 +143,9 @@ def with_members(found: list[Entry], members: PathIndex[ListedFile]) -> list[Ent
             raise ambiguous(entry_files.path_of(file).rpartition("/")[2])
         taken.add(file)
         matched.append(with_image(entry, file))
+    for name, key in manifest.swallowed({entry.key: entry.columns for entry in found}).items():
+        if (file := members.find(name)) and file not in taken:
+            raise manifest.stray_quote("the table", key, name)
     return matched
 
 

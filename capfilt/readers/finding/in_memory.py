@@ -5,6 +5,7 @@ import atexit
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -22,12 +23,13 @@ from capfilt.readers import fields, parquet
 from capfilt.readers.containers import columns
 from capfilt.readers.paths import Dataset
 from capfilt.readers.tables.columns import image_column
+from capfilt.settings.layout import WORK
 from capfilt.settings.reading import InputSettings
 
 ROWS_AT_ONCE = 100
 
 
-def spool(dataset: Dataset, run: Location | None, settings: InputSettings) -> FileInfo:
+def spool(dataset: Dataset, split: str, run: Location | None, settings: InputSettings) -> FileInfo:
     digest, count = hashlib.sha256(), 0
     for table in tables(dataset, settings):
         if not count:
@@ -37,7 +39,8 @@ def spool(dataset: Dataset, run: Location | None, settings: InputSettings) -> Fi
     if not count:
         raise UsageError("the dataset has no rows")
     version = digest.hexdigest()[:16]
-    copy = (run / "work/inputs" if run else scratch_folder()) / f"dataset-{version}.parquet"
+    start = re.sub(r"\W", "_", split) + "-" if split else ""  # The name says which split it is.
+    copy = copies_folder(run) / f"{start}dataset-{version}.parquet"
     if not is_whole(copy, count):
         with copy.publish() as file:
             pieces = tables(dataset, settings)
@@ -92,6 +95,10 @@ def is_whole(copy: Location, count: int) -> bool:
     with suppress(ShardError, OSError), parquet.opened(copy) as file:
         return sum(map(len, file.iter_batches(ROWS_AT_ONCE))) == count
     return False
+
+
+def copies_folder(run: Location | None) -> Location:
+    return run / WORK / "inputs" if run else scratch_folder()
 
 
 @cache

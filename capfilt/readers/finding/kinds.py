@@ -28,6 +28,12 @@ def is_container(info: FileInfo) -> bool:
     return is_tar(info) or (suffix(name) == "parquet" and not folder.is_metadata(name))
 
 
+def is_data_file(info: FileInfo) -> bool:
+    """Whether it holds or lists whole samples, and so is no picture's sidecar."""
+    is_listing = folder.is_metadata(info.location.name)
+    return is_listing or is_container(info) or is_zip(info) or arrow.is_arrow(info)
+
+
 def without_companions(files: list[FileInfo], beside: list[FileInfo]) -> Iterator[FileInfo]:
     """Leave out images and their sidecars, and the files that describe a shard."""
     if not files:

@@ -1,5 +1,6 @@
-"""Tells the pictures that only serve another picture: masks, depth maps and the like."""
+"""Tells the pictures that only serve another picture: masks, depth maps and thumbnails."""
 
+import math
 import re
 from collections.abc import Collection, Iterable
 
@@ -11,20 +12,24 @@ from capfilt.io import images
 from capfilt.readers.containers import entry_files
 from capfilt.readers.finding.path_index import endings
 from capfilt.readers.grouping import stem
+from capfilt.readers.sidecars import is_pattern
 from capfilt.records import Entry, ListedFile, evenly
 from capfilt.settings.reading import ReadSettings
 
 ONETRAINER = re.compile(r"(?i)-(masklabel|condlabel)\d*$")
-WORD = r"(?:mask|seg|segmentation|matte|alpha|trimap|depth|label|gt)s?"
-AFFIX = re.compile(rf"(?i)[-_. ]{WORD}(?:[-_]?\d+)?$|^{WORD}[-_]")
+SMALL = r"thumb|thumbnail|preview|tn"
+WORD = rf"(?:mask|seg|segmentation|matte|alpha|trimap|depth|label|gt|{SMALL})s?"
+SIZE = r"-\d{2,4}x\d{2,4}"  # As WordPress names its smaller copies.
+AFFIX = re.compile(rf"(?i)[-_. ]{WORD}(?:[-_]?\d+)?$|^{WORD}[-_]|{SIZE}$")
 FOLDER = re.compile(rf"(?i)(?:.*[-_ ])?{WORD}|{WORD}[-_ ].*|segmentation.*|annotations?")
+THUMBNAIL = re.compile(rf"(?i){SMALL}|\dx")
 CHECKED_OF_A_KIND = 50
 LOOK = (64, 64)
 COLOUR_CAST, MOST_COLOURS, ASPECT_TOLERANCE = 8, 64, 0.02
 
 
 def by_name(paths: Collection[str]) -> dict[str, tuple[str, str | None]]:
-    """Find the paths whose names suggest a mask. Map each to a glob for its kind, and to the
+    """Find the paths whose names suggest one. Map each to a glob for its kind, and to the
     picture that it seems to belong to."""
     # Ignore the folders that all paths share: the whole project may lie in `masks/`.
     start = min(paths, default="")
@@ -43,7 +48,7 @@ def by_name(paths: Collection[str]) -> dict[str, tuple[str, str | None]]:
         elif marked:
             suspects[path] = f"{marked}/", base
         if not marked:
-            owners[stem(path)] = owners[base] = path
+            owners[stem(path)] = owners[base] = owners[name] = path
     found = {}
     for path, (glob, base) in suspects.items():
         owner = owners.get(f"{path.rpartition('/')[0]}/{base}") or owners.get(base)
@@ -57,14 +62,16 @@ def is_certain(path: str) -> bool:
 
 
 def among(entries: Iterable[Entry], settings: ReadSettings) -> set[str]:
-    """Return the paths of the masks among `entries`. The pixels are checked too, since a name is
-    seldom enough: `gas_mask.jpg` may lie beside `gas.jpg`."""
+    """Return the paths of such pictures among `entries`. The pixels are checked too, since a name
+    is seldom enough: `gas_mask.jpg` may lie beside `gas.jpg`."""
     pictures: dict[str, ListedFile] = {}
     described, mentioned = set[str](), set[str]()
     for entry in entries:
         if entry.image and (path := entry_files.picture_of(entry)):
             pictures[path] = entry.files[entry.image]
-            if entry.columns or entry.files.keys() - {entry.image, "json"}:
+            # A file that a pattern has found may be the other picture's.
+            sidecars = entry.files.keys() - {entry.image, "json"}
+            if entry.columns or not all(map(is_pattern, sidecars)):
                 described.add(path)
         mentioned.update(cell for cell in entry.columns.values() if isinstance(cell, str))
     named = by_name(pictures)
@@ -76,14 +83,28 @@ def among(entries: Iterable[Entry], settings: ReadSettings) -> set[str]:
         if owner and path not in found and path not in described:
             kinds.setdefault(glob, []).append((path, owner))
     files = entry_files.Files()
-    for pairs in kinds.values():
+    for glob, pairs in kinds.items():
+        serves = is_smaller if THUMBNAIL.search(glob) else looks_like_mask
         verdicts = {
-            path: looks_like_mask(pictures[path], pictures[owner], files, settings)
+            path: serves(pictures[path], pictures[owner], files, settings)
             for path, owner in evenly(pairs, CHECKED_OF_A_KIND)
         }
         usual = 2 * sum(verdicts.values()) > len(verdicts)
         found.update(path for path, _ in pairs if verdicts.get(path, usual))
     return found
+
+
+def is_smaller(
+    file: ListedFile, owner: ListedFile, files: entry_files.Files, settings: ReadSettings
+) -> bool:
+    if max(file[1], owner[1]) > settings.max_member_bytes:
+        return False
+    try:
+        with images.as_unusable():
+            small, large = (images.measured(files.read(each))[0] for each in (file, owner))
+    except (CapfiltError, OSError):
+        return False
+    return math.prod(small) < math.prod(large)
 
 
 def looks_like_mask(

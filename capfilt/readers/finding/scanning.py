@@ -1,26 +1,29 @@
 """Goes through the named files and folders, and tells each one's layout."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from capfilt.errors import ShardError, UsageError
 from capfilt.io import images
 from capfilt.io.storage import FileInfo, Location
-from capfilt.readers import folder, manifest, paths
+from capfilt.readers import folder, manifest, paths, sidecars
 from capfilt.readers.containers import arrow, columns, zip_entries, zips
-from capfilt.readers.containers.entry_files import picture_of
+from capfilt.readers.containers.entry_files import path_of, picture_of
 from capfilt.readers.containers.tar_tables import tar_stem
+from capfilt.readers.finding import left_out, links
 from capfilt.readers.finding.excluding import Exclusions
 from capfilt.readers.finding.kinds import (
     is_container,
+    is_data_file,
     is_picture,
     is_tar,
     is_zip,
     without_companions,
 )
+from capfilt.readers.finding.left_out import LeftOut
 from capfilt.readers.finding.listings import Listing
-from capfilt.readers.grouping import stem, suffix
+from capfilt.readers.grouping import prefixes, stem, suffix
 from capfilt.records import Entry, Layout, ListedFile, Shard, by_source
 from capfilt.settings.reading import InputSettings
 
@@ -46,6 +49,7 @@ class Scanner:
         self.earlier = by_source(earlier)
         self.in_manifests: set[str | None] = set()
         self.excluded: list[Entry] = []
+        self.left_out = LeftOut()
         self.unplaced: dict[FileInfo, UsageError] = {}
         """Named tables that are no manifests. They may yet belong to a tar."""
 
@@ -66,13 +70,14 @@ class Scanner:
     def in_folder(self, root: Location, run: Location | None) -> Found:
         if root.is_http:
             raise UsageError(f"can't list {root}; name its files, as in {root}/{{000..099}}.tar")
-        everything = list(paths.walk(root, run))
+        everything = list(paths.walk(root, run, self.left_out))
         files = [info for info in everything if not info.is_folder]
         arrow.require_whole(files)
         files = self.without_excluded(root, files)
         containers = list(filter(is_container, files))
         # Beside shards and no pictures, a metadata file describes the shards.
-        loose = self.loose(root, files if not containers or any(map(is_picture, files)) else [])
+        has_metadata = not containers or any(map(is_picture, files))
+        loose = self.loose(root, files, has_metadata)
         found = [loose, *self.in_files(containers, beside=everything)]
         others = [info for info in files if is_zip(info) or arrow.is_arrow(info)]
         others = list(without_companions(others, everything))
@@ -82,53 +87,82 @@ class Scanner:
         """Beside other data, a zip or an Arrow file is as likely a backup or a cache of it."""
         used = {entry.image_url for entry in loose.entries}
         wanted = [info for info in files if is_alone or info.location.url in used]
-        if unread := sorted({info.location.url for info in {*files} - {*wanted} - {*self.named}}):
-            log.warning(
-                "zips and Arrow files beside other data are not read, such as %s (%d in all); "
-                "name them to have them read",
-                unread[0],
-                len(unread),
-            )
+        unread = (info.location.url for info in files if info not in (*wanted, *self.named))
+        self.left_out.add(left_out.BESIDE_OTHER_DATA, *unread)
         return [found for info in wanted for found in self.in_file(info)]
 
     def in_pictures(self, parent: Location, pictures: list[FileInfo]) -> Listing:
         """For those that were named one by one, or by a glob."""
         siblings = self.without_excluded(parent, folder.files_in(parent))
-        listing = self.loose(parent, folder.with_sidecars(pictures, siblings, self.settings))
-        return replace(listing, files=[info.listed() for info in (*pictures, *siblings)])
+        taken = [info for info in siblings if not is_picture(info)]
+        listing = self.loose(parent, [*pictures, *taken], has_metadata=False)
+        # The texts of the pictures that were not named are neither samples nor left over.
+        names = [info.location.name for info in siblings if is_picture(info)]
+        stems = {*names, *map(stem, names)} - {
+            n for e in listing.entries for n in (e.key, stem(e.key))
+        }
+        files = {
+            name: file for name, file in listing.files.items() if stems.isdisjoint(prefixes(name))
+        }
+        return replace(listing, entries=[e for e in listing.entries if e.image], files=files)
 
     def without_excluded(self, root: Location, files: list[FileInfo]) -> list[FileInfo]:
         """An excluded picture is taken out later, together with its sidecars."""
         if not self.settings.exclude:
             return files
         match = self.exclusions.match_under
-        return [info for info in files if is_picture(info) or not match(root, info.location)]
+        urls = (i.location.url for i in files if not is_picture(i) and match(root, i.location))
+        self.left_out.add(left_out.EXCLUDED, *urls)
+        return [info for info in files if info.location.url not in self.left_out]
 
-    def loose(self, root: Location, files: list[FileInfo]) -> Listing:
-        by_path = {paths.relative(info.location, root): info.listed() for info in files}
+    def loose(self, root: Location, files: list[FileInfo], has_metadata: bool) -> Listing:
+        roots = [root, *(info.location for info in self.named if info.is_folder)]
+        outside = links.leading_outside([info for info in files if not is_data_file(info)], roots)
+        self.left_out.add(left_out.LINKED_OUTSIDE, *sorted(i.location.url for i in outside))
+        by_path = self.texts_elsewhere(root) | {
+            paths.relative(info.location, root): info.listed()
+            for info in files
+            if not (info.is_link and info in outside)
+        }
 
         def metadata_entries(path: str) -> list[Entry]:
-            return zip_entries.manifest_entries(Location(by_path[path][0]), self.settings)
+            table = Location(by_path[path][0])
+            return zip_entries.manifest_entries(table, self.settings) if has_metadata else []
 
         entries = self.unlisted(folder.entries(root, by_path, metadata_entries, self.settings))
         in_zips = (e for e in entries if e.image_url and e.image_url != picture_of(e))
         self.in_manifests.update(map(picture_of, in_zips))
-        return self.listing(root, entries, list(by_path.values()))
+        return self.listing(root, entries, by_path)
+
+    def texts_elsewhere(self, root: Location) -> dict[str, ListedFile]:
+        """The files that a `--text-field` such as `../captions/*.txt` leads out to."""
+        ways = {sidecars.folder_of(f) for f in self.settings.named_text_fields if f[:3] == "../"}
+        return {
+            f"{way}/{paths.relative(info.location, root.resolve(way))}": info.listed()
+            for way in sorted(ways)
+            for info in paths.walk(root.resolve(way), None)
+            if not (info.is_folder or is_picture(info) or folder.is_metadata(info.location.name))
+        }
 
     def unlisted(self, entries: list[Entry]) -> list[Entry]:
         return [e for e in entries if not e.image_url or picture_of(e) not in self.in_manifests]
 
     def listing(
-        self, source: Location, entries: list[Entry], files: Sequence[ListedFile] = ()
+        self, source: Location, entries: list[Entry], files: Mapping[str, ListedFile] | None = None
     ) -> Listing:
         kept: list[Entry] = []
         for entry in entries:
             is_excluded = self.exclusions.match(entry.key, entry.image_url)
             (self.excluded if is_excluded else kept).append(entry)
-        return Listing(source, kept, files, self.earlier.get(source.url, []))
+            if is_excluded:
+                self.left_out.add(left_out.EXCLUDED, *map(path_of, entry.files.values()))
+        return Listing(source, kept, files or {}, self.earlier.get(source.url, []))
 
     def in_files(self, files: list[FileInfo], beside: list[FileInfo]) -> Found:
-        return [found for info in without_companions(files, beside) for found in self.in_file(info)]
+        wanted = list(without_companions(files, beside))
+        tables = (i.location.url for i in {*files} - {*wanted} if is_container(i))
+        self.left_out.add(left_out.COMPANION, *sorted(tables))
+        return [found for info in wanted for found in self.in_file(info)]
 
     def in_file(self, info: FileInfo) -> Found:
         location, name = info.location, info.location.name.lower()
@@ -176,7 +210,7 @@ class Scanner:
             return [Listing(info.location, zip_entries.unreadable(info, known), earlier=known)]
         if not entries:
             log.warning("%s holds no pictures; if it holds shards, unzip it", info.location)
-        return [self.listing(info.location, self.unlisted(entries), list(files.values()))]
+        return [self.listing(info.location, self.unlisted(entries), files)]
 
     def in_rows(self, info: FileInfo, layout: Layout) -> Found:
         earlier = self.earlier.get(info.location.url, [])

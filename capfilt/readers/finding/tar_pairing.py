@@ -1,26 +1,24 @@
 """Gives each tar that has no texts of its own the table that has them."""
 
-import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 
 from capfilt.errors import CapfiltError, ShardError, UsageError
 from capfilt.io.storage import FileInfo, Location
-from capfilt.readers import fields, manifest, webdataset
+from capfilt.readers import contents, fields, manifest, webdataset
 from capfilt.readers.containers import columns, tar_tables
 from capfilt.readers.containers.tar_tables import tar_stem
+from capfilt.readers.fields import Record
 from capfilt.readers.finding.excluding import Exclusions
-from capfilt.records import Sample, Shard
+from capfilt.records import Sample, Shard, evenly
 from capfilt.settings.group import AUTO
 from capfilt.settings.reading import NO_FIELD, InputSettings
 
 TABLE_SUFFIXES = (*manifest.SUFFIXES, ".parquet")
-PROBED_SAMPLES = 50
-
-log = logging.getLogger("capfilt")
+PROBED_SAMPLES, PROBED_ROWS = 50, 100
 
 
 class Pairing:
@@ -39,12 +37,12 @@ class Pairing:
         for info in named:
             self.seen.setdefault(info.location.parent, {})[info.location.name] = info
         self.listing = cache(listing)
+        self.has_words = lru_cache(1)(has_words)
         self.placed: set[FileInfo] = set()
         self.unserved: list[Shard] = []
         self.folders_with_texts: set[Location] = set()
         self.tars_of: dict[tuple[FileInfo, str], str] = {}
         """Which tar has the picture that a shared table's path names."""
-        self.complaints: list[str] = []
 
     def join(self, shards: list[Shard]) -> list[Shard]:
         tars = [shard for shard in shards if shard.layout == "webdataset"]
@@ -63,8 +61,6 @@ class Pairing:
         for table, error in self.unplaced.items():
             if table not in self.placed:
                 raise UsageError(f"{error}. {self.why_unjoined(table)}") if tars else error
-        if self.complaints:
-            log.warning("%s", self.complaints[0])
         return [joined.get(shard, shard) for shard in shards]
 
     def why_unjoined(self, table: FileInfo) -> str:
@@ -129,11 +125,10 @@ class Pairing:
         except CapfiltError as error:
             if info in self.unplaced:
                 raise UsageError(str(error)) from None
-            if is_parquet or manifest.is_table(location, self.settings):
-                self.complaints.append(f"{location} is not joined to its tar: {error}")
             return False
-        if not (is_shared and table.has_texts):
-            return table.has_texts
+        has_words = self.has_words(table)
+        if not (is_shared and has_words):
+            return has_words
         names = webdataset.first_names(Location(tar.url))
         paths = {path for name in names if (path := table.path_for(name, Location(tar.url)))}
         for path in paths:
@@ -143,6 +138,14 @@ class Pairing:
                     "with the tar's name, or give each tar a table of its own name"
                 )
         return bool(paths)
+
+
+def has_words(table: tar_tables.Table) -> bool:
+    """Whether a table could add texts: in the field that the user names, or else in any."""
+    records = [Record("", 0, columns=row) for row in evenly([*table.rows.values()], PROBED_ROWS)]
+    if table.settings.named_text_fields:
+        return any(fields.to_sample(record, 0, table.settings).texts for record in records)
+    return any(field.could_be_text for field in contents.fields_of(records, table.settings))
 
 
 def listing(folder: Location) -> dict[str, FileInfo]:

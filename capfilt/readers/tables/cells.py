@@ -1,26 +1,18 @@
 """A CSV's cells are all text. A whole column shows which of them stand for lists or numbers."""
 
-import ast
-import json
 import logging
 import re
-from contextlib import suppress
-from typing import Any
 
 from capfilt.display import plain
 from capfilt.readers import fields
 from capfilt.readers.tables import columns
 from capfilt.readers.tables.columns import Row
 from capfilt.readers.values.decimals import AMBIGUOUS, as_number, decimal_marks, with_point
-from capfilt.readers.values.sample_limits import is_too_deep
+from capfilt.readers.values.structures import literal
 from capfilt.readers.values.texts import EMPTY
 from capfilt.settings.reading import InputSettings
 
-LONGEST_LITERAL = 100_000
 LITERAL_START = re.compile(r"""\[\s*[\]'"{]|\{['"](bytes|path)['"]""")
-STRING = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
-# NumPy prints a list without commas.
-PRINTED_STRINGS = re.compile(rf"\[(?:(?:{STRING.pattern}),?\s*+)*+\]")
 
 log = logging.getLogger("capfilt")
 
@@ -50,20 +42,6 @@ def read_literals(rows: list[Row], name: str) -> None:
     if all(LITERAL_START.match(row[name]) for row in rows):
         for row in rows:
             row[name] = literal(row[name])
-
-
-def literal(cell: str) -> Any:
-    if len(cell) > LONGEST_LITERAL:
-        return cell
-    with suppress(ValueError, RecursionError):
-        return cell if is_too_deep(value := json.loads(cell)) else value
-    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        if PRINTED_STRINGS.fullmatch(cell):
-            return [ast.literal_eval(string) for string in STRING.findall(cell)]
-        # Pass it through JSON, since the plan's listings store it as JSON.
-        value = json.loads(json.dumps(ast.literal_eval(cell.replace("}\n {", "}, {"))))
-        return cell if is_too_deep(value) else value
-    return cell
 
 
 def is_numeric(cells: list[str]) -> bool:

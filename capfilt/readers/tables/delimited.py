@@ -2,13 +2,11 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator
 from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from capfilt.errors import UsageError
-from capfilt.io import images
 from capfilt.readers import fields
 from capfilt.readers.tables import cells, columns
 from capfilt.readers.tables.columns import Row
@@ -79,14 +77,14 @@ def split(text: str, dialect: Dialect, quoted: bool = True) -> Iterator[list[str
         strict=True,
         skipinitialspace=True,
     )
-    line, width = dialect.title_lines + 1, 0
+    line, width, is_rare = dialect.title_lines + 1, 0, dialect.separator in RARE_SEPARATORS
     try:
         for row in reader:
             width = width or len(row)
             if any(cell.strip() for cell in row[width:]):
                 first = "header" if dialect.has_header else "first row"
                 raise csv.Error(f"it has more cells than the {first}")
-            if any("\n" in cell and holds_rows(cell, dialect.separator) for cell in row):
+            if is_rare and any("\n" in c and holds_rows(c, dialect.separator) for c in row):
                 raise csv.Error("a stray quote swallows the rows after it")
             if any(cell.strip() for cell in row):
                 yield row[:width]
@@ -96,10 +94,9 @@ def split(text: str, dialect: Dialect, quoted: bool = True) -> Iterator[list[str
 
 
 def holds_rows(cell: str, separator: str) -> bool:
-    if re.search(rf"(?i)\.({'|'.join(images.SUFFIXES)})(#\d+)?{re.escape(separator)}", cell):
-        return True
-    last_cells = (line.rpartition(separator)[2] for line in cell.split("\n") if separator in line)
-    return any(" " not in last and names_picture(last) for last in last_cells)
+    return separator in cell and any(
+        map(names_picture, cell.replace("\n", separator).split(separator))
+    )
 
 
 def split_unquoted(text: str, dialect: Dialect) -> list[list[str]]:

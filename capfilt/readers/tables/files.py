@@ -36,7 +36,7 @@ def read_rows(table: Location, settings: InputSettings) -> Iterator[Row]:
         text = decode_text(unpacked(table), settings.encoding)
     except UnicodeError as error:
         raise UsageError(
-            f"{table} is not {settings.encoding} text ({error}); set --encoding, such as "
+            f"{table} is not {settings.encoding} text ({error}); set --encoding: utf-8, "
             "cp1252 for Excel's plain CSV, or utf-16 for its Unicode Text"
         ) from None
     read = json_shapes.read if is_json(table, text) else delimited.read

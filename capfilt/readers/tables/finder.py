@@ -1,12 +1,16 @@
 """Finds the files that a manifest's rows name."""
 
-from functools import cache
+from functools import cache, cached_property
 
 from capfilt.errors import UsageError
 from capfilt.io.storage import FileInfo, Location
+from capfilt.readers import paths
+from capfilt.readers.finding.path_index import PathIndex
+from capfilt.readers.grouping import stem
+from capfilt.readers.sidecars import composed
 from capfilt.readers.values.image_cells import names_picture
 
-LONGEST_NAME = 255
+LONGEST_NAME, DEEPEST = 255, 64
 FOLDERS_TRIED = 50
 
 
@@ -16,7 +20,8 @@ class ImageFinder:
     def __init__(self, root: Location) -> None:
         self.root = root
         self.listing = cache(Location.children)
-        self.pictures_by_stem = cache(self._pictures_by_stem)
+        self.folder = cache(self._folder)
+        self.pictures_by_name = cache(self._pictures_by_name)
 
     def __call__(self, path: str) -> FileInfo | None:
         if "\0" in path or is_url(path):  # A manifest must not make us contact a host.
@@ -27,21 +32,30 @@ class ImageFinder:
         if location.is_http:
             info = location.info()
         else:
-            info = self.listing(location.parent).get(location.name) or self.without_suffix(location)
+            folder = self.folder(location.parent)
+            info = self.listing(folder).get(location.name)
+            info = info or self.spelled_otherwise(folder / location.name)
         return info if info and not info.is_folder else None
 
-    def moved(self, path: str) -> FileInfo | None:
-        """Find an absolute path from another machine, by the longest end of it that exists under
-        the root."""
-        names = path.split("/") if path.startswith("/") or path[1:3] == ":/" else []
-        ends = ("/".join(names[start:]) for start in range(1, len(names)))
-        return next(filter(None, map(self, ends)), None)
+    def anywhere(self, path: str) -> FileInfo | None:
+        """Find a picture at any depth under the root, by the end of its path."""
+        return None if is_url(path) or self.root.is_http else self.pictures.find(path)
 
-    def without_suffix(self, location: Location) -> FileInfo | None:
-        found = self.pictures_by_stem(location.parent).get(location.name, [])
+    @cached_property
+    def pictures(self) -> PathIndex[FileInfo]:
+        return PathIndex(
+            (name, info)
+            for info in paths.walk(self.root, None)
+            if names_picture(path := paths.relative(info.location, self.root))
+            for name in (path, stem(path))
+        )
+
+    def spelled_otherwise(self, location: Location) -> FileInfo | None:
+        """A table may leave out a picture's suffix, and spell its case and accents differently."""
+        found = self.pictures_by_name(location.parent).get(as_typed(location.name), [])
         if len(found) > 1:
             names = " or ".join(info.location.name for info in found)
-            raise UsageError(f"{location} may be {names}; write the suffix in the table")
+            raise UsageError(f"{location} may be {names}; write the whole name in the table")
         return found[0] if found else None
 
     def folder_with(self, path: str) -> Location | None:
@@ -52,12 +66,26 @@ class ImageFinder:
         folders = [*inside[:FOLDERS_TRIED], self.root.parent]
         return next((folder for folder in folders if ImageFinder(folder)(path)), None)
 
-    def _pictures_by_stem(self, folder: Location) -> dict[str, list[FileInfo]]:
+    def _pictures_by_name(self, folder: Location) -> dict[str, list[FileInfo]]:
         found: dict[str, list[FileInfo]] = {}
         for name, info in self.listing(folder).items():
-            if names_picture(name):
-                found.setdefault(name.rpartition(".")[0], []).append(info)
+            for spelling in (name, stem(name)) if names_picture(name) else ():
+                found.setdefault(as_typed(spelling), []).append(info)
         return found
+
+    def _folder(self, folder: Location) -> Location:
+        """Return the folder as the storage spells it."""
+        if self.listing(folder) or not folder.url.startswith(f"{self.root.url}/"):
+            return folder
+        if folder.url.count("/") > DEEPEST:
+            return folder
+        siblings = self.listing(self.folder(folder.parent))
+        alike = [i.location for n, i in siblings.items() if as_typed(n) == as_typed(folder.name)]
+        return alike[0] if len(alike) == 1 else folder
+
+
+def as_typed(name: str) -> str:
+    return composed(name).casefold()
 
 
 def is_url(path: str) -> bool:

@@ -6,9 +6,11 @@ from typing import Any
 from capfilt.errors import UnusableSample
 from capfilt.readers.values import chats
 from capfilt.readers.values.sample_limits import MOST_TEXTS, TOO_MANY_TEXTS
+from capfilt.readers.values.structures import spelled_in
 from capfilt.settings.reading import ReadSettings
 
 EMPTY = ("", "nan", "NaN")  # A missing value, as a float or as pandas spells it.
+NOT_IN_ENCODING = "text is not in the --encoding"
 TOO_LONG = "text over --max-text-length"
 
 
@@ -30,6 +32,8 @@ def as_texts(values: Iterable[Any], settings: ReadSettings) -> tuple[str, ...]:
 
 
 def texts_within(value: Any, encoding: str) -> Iterator[str]:
+    if (isinstance(items := spelled_in(value), list) and is_prose(items)) or chats.is_chat(items):
+        value = items
     if chats.is_turn(value):
         value = chats.content(value)
     elif chats.is_chat(value):
@@ -58,7 +62,7 @@ def as_text(value: Any, encoding: str) -> str:
         try:
             return decode_text(value, encoding).rstrip("\n")
         except UnicodeError:
-            raise UnusableSample(f"text is not {encoding}; set --encoding") from None
+            raise UnusableSample(NOT_IN_ENCODING) from None
     if printable(text := str(value)) != text:
         raise UnusableSample("text has half a Unicode surrogate pair")
     return text
@@ -68,7 +72,14 @@ def decode_text(data: bytes, encoding: str) -> str:
     text = data.decode(encoding)
     if "\0" in text:
         raise UnicodeError("it has NUL characters, as UTF-16 does")
+    if len(text) == len(data) and is_beyond_ascii_utf8(data):
+        raise UnicodeError("it is UTF-8, and would be garbled")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def is_beyond_ascii_utf8(data: bytes) -> bool:
+    """An encoding of one byte a character accepts UTF-8 too, and makes `cafÃ©` of it."""
+    return not data.isascii() and data.decode(errors="ignore").encode() == data
 
 
 def printable(text: str) -> str:

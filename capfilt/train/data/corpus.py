@@ -55,7 +55,7 @@ class Corpus:
         apart = list(each_of(inputs)) if settings.input_weight else [inputs]
         self.sources = [open_dataset(each, reading) for each in apart]
         if settings.human:
-            shards = open_dataset(settings.human, self.reading[True])
+            shards = open_dataset(settings.human, self.reading[True], role="human")
             self.sources.append([replace(shard, trusted=True) for shard in shards])
         if not settings.input_weight:
             self.sources = [self.shards]
@@ -122,9 +122,8 @@ class Corpus:
             log.warning("left out %d samples: %s", number, reason)
 
     def recall(self, shard: Shard) -> Census:
-        state = fingerprint(
-            shard.url, shard.rows, shard.version, self.reading[shard.trusted].identity()
-        )
+        reading = self.reading[shard.trusted].identity()
+        state = fingerprint(shard.url, shard.rows, shard.version, reading, *shard.passed_over)
         saved = self.job.work / "census" / f"{state}.json"
         if census := recalled(saved, lambda stored: Census(*stored)):
             self.job.progress.advance(1)

@@ -1,0 +1,133 @@
+"""Draws the records that stand for an input. A small input is drawn whole."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+from capfilt.errors import ShardError, describe
+from capfilt.io.storage import Location
+from capfilt.readers.fields import Record
+from capfilt.readers.layouts import records_of
+from capfilt.records import Entry, Shard, evenly
+from capfilt.settings.reading import ReadSettings
+
+RECORDS, LEAST_RECORDS = 1000, 50
+REMOTE_RECORDS = 200
+MOST_BATCHES = 12
+SHARDS, COSTLY_SHARDS = 10, 2
+CHEAP_BYTES = 256 * 2**20
+MOST_BYTES, LEAST_PICTURES = 32 * 2**20, 10
+MOST_SHAPES, LEAST_OF_A_SHAPE = 20, 5
+
+
+@dataclass(frozen=True)
+class Drawn:
+    record: Record
+    shard: Shard
+    weight: float
+    """How many of the input's samples it stands for."""
+
+
+@dataclass
+class Batch:
+    """Shards that are taken to be alike: those of one folder, zip or manifest, or the tars or the
+    Parquet files in one folder."""
+
+    shards: list[Shard]
+    drawn: list[Drawn] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    """Of the shards that could not be read."""
+
+
+def batches_of(shards: list[Shard]) -> list[Batch]:
+    """In the order of the inputs' paths, so that the order of naming them changes nothing."""
+    alike: dict[tuple[str, str], list[Shard]] = {}
+    for shard in sorted(shards, key=lambda shard: (shard.order, shard.part)):
+        source = shard.url if shard.layout == "files" else Location(shard.url).parent.url
+        alike.setdefault((shard.layout, source), []).append(shard)
+    return [Batch(alike[key]) for key in sorted(alike, key=lambda key: key[0])]
+
+
+def draw(batches: list[Batch], settings: ReadSettings) -> None:
+    """Fill in `drawn` for some batches, among them the first of each layout."""
+    firsts = {batch.shards[0].layout: batch for batch in reversed(batches)}
+    chosen = {id(b): b for b in (*firsts.values(), *evenly(batches, MOST_BATCHES))}
+    for batch in chosen.values():
+        first = batch.shards[0]
+        budget = RECORDS if Location(first.url).is_local else REMOTE_RECORDS
+        most = max(budget // len(chosen), LEAST_RECORDS)
+        (draw_entries if first.layout == "files" else draw_starts)(batch, most, settings)
+
+
+def draw_entries(batch: Batch, most: int, settings: ReadSettings) -> None:
+    """Draw across the whole listing. Entries with rare sets of files are sure to be among them."""
+    shapes: dict[tuple[str, ...], list[tuple[Entry, Shard]]] = {}
+    entries = [(entry, shard) for shard in batch.shards for entry in shard.entries]
+    for entry, shard in sorted(entries, key=lambda pair: pair[0].key):
+        shape = (*sorted(entry.files), *islice(entry.columns, 1))
+        is_known = shape in shapes or len(shapes) < MOST_SHAPES
+        shapes.setdefault(shape if is_known else (), []).append((entry, shard))
+    picked = [
+        (entry, shard, len(alike) / len(some))
+        for alike in shapes.values()
+        for some in [evenly(alike, max(most * len(alike) // len(entries), LEAST_OF_A_SHAPE))]
+        for entry, shard in some
+    ]
+    # Pictures are large, and only the captions inside them count here. So few are read.
+    pictures = [entry.files[entry.image] for entry, _, _ in picked if entry.image in entry.files]
+    average = sum(file[1] for file in pictures) / max(len(pictures), 1)
+    is_local = Location(batch.shards[0].url).is_local
+    affordable = int(MOST_BYTES / (average + 1)) if is_local else 0
+    read = set(evenly(pictures, max(affordable, LEAST_PICTURES)))
+    lightened = tuple(
+        entry._replace(
+            files={k: f for k, f in entry.files.items() if k != entry.image or f in read}
+        )
+        for entry, _, _ in picked
+    )
+    records = readable(replace(batch.shards[0], entries=lightened), settings, batch.errors)
+    for record, (entry, shard, weight) in zip(records, picked, strict=False):
+        if entry.image in entry.files:
+            record.files.setdefault(entry.image, b"")
+        batch.drawn.append(Drawn(record, shard, weight))
+
+
+def draw_starts(batch: Batch, most: int, settings: ReadSettings) -> None:
+    """Draw the first records of shards from across the batch."""
+    shards = batch.shards
+    is_cheap = Location(shards[0].url).is_local and (shards[0].size or 0) * SHARDS < CHEAP_BYTES
+    # To reach the middle of a Parquet file may take reading all of it.
+    firsts = shards if sum(map(extent, shards)) <= most else [s for s in shards if not s.part]
+    chosen = evenly(firsts or shards, SHARDS if is_cheap else COSTLY_SHARDS)
+    each = most if sum(map(extent, shards)) <= most else most // len(chosen)
+    starts = {shard: start_of(shard, each, settings, batch.errors) for shard in chosen}
+    starts = {shard: records for shard, records in starts.items() if records}
+    scale = sum(map(extent, shards)) / max(sum(map(extent, starts)), 1) if chosen != shards else 1
+    for shard, records in starts.items():
+        weight = scale / (records[-1].progress or 1)
+        batch.drawn += [Drawn(record, shard, weight) for record in records]
+
+
+def extent(shard: Shard) -> int:
+    """A measure of how many samples it has: its rows, or a tar's bytes."""
+    return shard.rows[1] - shard.rows[0] if shard.rows else shard.size or 1
+
+
+def start_of(shard: Shard, most: int, settings: ReadSettings, errors: list[str]) -> list[Record]:
+    records, size = list[Record](), 0
+    for record in readable(shard, settings, errors):
+        if len(records) >= most or (size > MOST_BYTES and len(records) >= LEAST_PICTURES):
+            return records
+        records.append(record)
+        size += sum(map(len, record.files.values()))
+    if records:
+        records[-1].progress = 1  # A stream's share is only about right.
+    return records
+
+
+def readable(shard: Shard, settings: ReadSettings, errors: list[str]) -> Iterator[Record]:
+    """A shard that can't be read fails when its turn comes, while the others go on."""
+    try:
+        yield from records_of(shard, settings)
+    except (ShardError, OSError) as error:
+        errors.append(f"{Location(shard.url).name}: {describe(error)}")
