@@ -19,4 +19,6 @@ done
 
 # Unless the user says otherwise, one request at a time: on a CPU, those that wait could time out.
 [[ " $* " =~ \ --api-concurrency[\ =] ]] || set -- "$@" --api-concurrency 1
+# Without this field, the server decodes greedily whatever the temperature.
+set -- "$@" --api-field 'generation_config="{\"do_sample\": true}"'
 capfilt run "$@" --captioner "openai:$model" --api-base "http://127.0.0.1:$port/v1"

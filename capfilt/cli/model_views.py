@@ -160,7 +160,7 @@ def show_calibration(result: "Calibration", run: str | None) -> None:
     out.print(shown)
     out.print(f"{result.pairs:,} pairs and {result.mismatches:,} shuffled ones.")
     out.print(
-        f"For at most {result.rate * 100:g}% of mismatches: "
+        f"For at most {max(result.rate, best.mismatches_passed) * 100:.3g}% of mismatches: "
         f"{flag(result.setting)} {best.threshold:g}, "
         f"which keeps {best.kept:.1%} of your pairs.",
         soft_wrap=True,

@@ -46,7 +46,7 @@ class Calibration:
     rate: float
     cuts: list[Cut]
     recommended: Cut
-    """The lowest threshold that passes at most `rate` of the mismatches."""
+    """The lowest threshold that passes at most `rate` of the mismatches, or else the fewest."""
     setting: str = "web_threshold"
     """The setting that it is recommended for."""
 
@@ -73,10 +73,15 @@ def calibrate(
     def cut(threshold: float) -> Cut:
         return Cut(threshold, *(float((each >= threshold).mean()) for each in (true, shuffled)))
 
-    cuts = map(cut, CANDIDATES.tolist())
-    best = next(
-        (candidate for candidate in cuts if candidate.mismatches_passed <= settings.rate), cut(1.0)
-    )
+    # A judge that says only Yes or No may meet the rate only by keeping nothing.
+    cuts = [candidate for candidate in map(cut, CANDIDATES.tolist()) if candidate.kept]
+    best = min(cuts or [cut(1.0)], key=lambda one: max(one.mismatches_passed, settings.rate))
+    if best.mismatches_passed > settings.rate:
+        log.warning(
+            "no threshold that keeps any of your pairs meets this --rate; the recommended one "
+            "comes closest, and passes %.1f%% of the mismatches",
+            100 * best.mismatches_passed,
+        )
     shown = [cut(threshold) for threshold in sorted({*SHOWN, best.threshold})]
     # A calibrated filter's 0.5 still suits its captions, which these pairs say nothing about.
     rule = "web_threshold" if spec.is_calibrated else "threshold"
