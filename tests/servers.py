@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
+from capfilt.backends.judge.quiz import TRUTHS
+
 
 class Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
@@ -177,8 +179,9 @@ def statements(request):
 
 
 def judging(request):
-    """Says No to each statement that has the word "false"."""
-    words = ["No" if "false" in text else "Yes" for text in statements(request)]
+    """Says No to each statement that has the word "false", and passes the quiz."""
+    truths = [TRUTHS.get(text, "false" not in text) for text in statements(request)]
+    words = ["Yes" if is_true else "No" for is_true in truths]
     numbered = "\n".join(f"{number}. {word}" for number, word in enumerate(words, 1))
     return completion(numbered if len(words) > 1 else f"{words[0]}.")
 

@@ -18,8 +18,11 @@ from capfilt.backends.base import (
     CaptionerSpec,
     ScoreBackend,
     ScorerSpec,
+    Spec,
 )
+from capfilt.backends.judge.specs import ServerJudgeSpec
 from capfilt.backends.resolve import Given, Resolver
+from capfilt.backends.server import ServerSpec
 from capfilt.errors import UsageError
 from capfilt.io import images as image_io
 from capfilt.io.images import ImageLike
@@ -32,6 +35,7 @@ from capfilt.settings.measuring import CaptionerSettings, FilterSettings
 from capfilt.settings.run import BackendSettings
 from capfilt.settings.running import InferenceSettings
 from capfilt.settings.scoring import DEFAULT_FILTER
+from capfilt.settings.server import CaptionServerSettings, JudgeServerSettings
 
 T = TypeVar("T")
 Images = ImageLike | Sequence[ImageLike]
@@ -195,7 +199,21 @@ def split_models(options: Mapping[str, Any]) -> tuple[dict[str, Any], Given]:
             objects[role] = spec.given
         as_loaded = settings.running.flat() | {"precision": model.backend.runtime.precision}
         running[role] = InferenceSettings.picked_from(as_loaded | dict(options))
-        groups = [settings.scoring] if role == "filter" else [settings.captioning, settings.server]
-        for values in (as_loaded, *(group.flat() for group in groups)):
+        group = settings.scoring if role == "filter" else settings.captioning
+        for values in as_loaded, group.flat(), server_settings(spec, inherited):
             inherited |= {name: value for name, value in values.items() if name not in RUNS_OWN}
     return inherited | named, Given(objects, running)
+
+
+def server_settings(spec: Spec, so_far: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those that a loaded model brings to a run. The filter's come first, and if the
+    captioner has another address, the filter's becomes the judge's own."""
+    server = spec.settings.server
+    if isinstance(spec, ServerJudgeSpec):
+        return server.to(JudgeServerSettings).flat()
+    if not isinstance(spec, ServerSpec):
+        return {}
+    values = server.to(CaptionServerSettings).flat()
+    if so_far.get("api_base", server.api_base) != server.api_base:
+        values["judge_api_base"] = so_far.get("judge_api_base") or so_far["api_base"]
+    return values

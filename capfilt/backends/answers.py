@@ -5,6 +5,7 @@ import re
 from capfilt.backends.tidying.chatter import without_chatter
 from capfilt.backends.tidying.markdown import as_prose
 from capfilt.records import SYNTHETIC, Text
+from capfilt.rules import sentences
 
 # These reasons are written to `decisions`, so their wording is public.
 EMPTY = "empty caption"
@@ -22,6 +23,7 @@ TALKS_TO_ITSELF = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 ANSWER_MARKS = re.compile(r"</?answer>|<\|(begin|end)_of_box\|>")
+COMMA = re.compile(r"(?<!\d),|,(?!\d)")
 WORDS_A_TAG = 3
 REFUSAL = re.compile(
     r"((i'm |i am )?sorry|i apologi[sz]e|unfortunately|as an ai[\w ]*)?[,.]? ?(but )?"
@@ -41,16 +43,16 @@ def whole_sentences(text: str) -> str:
     return text[: max((end for end in ends if not NO_END.search(text[:end])), default=0)]
 
 
-def whole_tags(text: str) -> str:
-    """Cut off the unfinished last of a list of tags. Any other text has no whole tags."""
-    *whole, _ = text.split(",")
-    is_list = len(whole) >= 3 and len(" ".join(whole).split()) <= WORDS_A_TAG * len(whole)
-    return ",".join(whole) if is_list else ""
+def tags_in(text: str) -> list[str]:
+    """Return the items of a text that is one list of at least four short ones, or else none."""
+    items = [item.strip() for item in COMMA.split(text)]
+    is_short = len(" ".join(items).split()) <= WORDS_A_TAG * len(items)
+    return items if len(items) >= 4 and is_short and len(sentences.split(text)) == 1 else []
 
 
 def as_caption(text: str, numbers: dict[str, float], hit_limit: bool = False) -> Text:
     if hit_limit:
-        if not (whole := whole_sentences(text) or whole_tags(text)):
+        if not (whole := whole_sentences(text)):
             return Text(SYNTHETIC, text, numbers, CUT_SHORT)
         text = whole
     return Text(SYNTHETIC, text, numbers, None if text.strip() else EMPTY)
@@ -76,4 +78,8 @@ def from_assistant(said: str, numbers: dict[str, float], hit_limit: bool) -> Tex
     caption = without_chatter(prose)
     if any(REFUSAL.match(text.replace("\u2019", "'")) for text in (prose, caption)):
         return Text(SYNTHETIC, prose, numbers, REFUSED)
+    if (tags := tags_in(caption)) and not (hit_limit and whole_sentences(caption)):
+        # The last may be unfinished, and small models repeat themselves.
+        whole = filter(None, tags[:-1] if hit_limit else tags)
+        return as_caption(", ".join(dict.fromkeys(whole)), numbers)
     return as_caption(caption, numbers, hit_limit)

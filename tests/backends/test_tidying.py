@@ -71,6 +71,7 @@ def test_only_the_caption_is_left(said):
         ("This is a blurry photo of a bee.", "A blurry photo of a bee."),
         ("The image shows a bee and appears to be old.", "A bee. It appears to be old."),
         ("A bee. The image also shows a rose.", "A bee. A rose."),
+        ("plane,sky,plane,plane, 1,000 km,", "plane, sky, 1,000 km"),
         ("Tags:\n- dog\n- red ball\n- lawn", "dog, red ball, lawn"),
         (
             "1. **Subject**: A dog is on a lawn\n2. **Mood**: calm",

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from capfilt.backends.answers import answer_start
@@ -12,6 +13,7 @@ from capfilt.backends.chat_api.client import LIMIT, Client, Rejection
 from capfilt.backends.chat_api.endpoint import Endpoint, disarmed
 from capfilt.backends.chat_api.in_flight import InFlight, journal_key
 from capfilt.backends.chat_api.replies import Answer
+from capfilt.backends.judge import quiz
 from capfilt.backends.judge.question import JUDGE_TOKEN_COUNTS, question, questions
 from capfilt.backends.judge.verdicts import margins_in
 from capfilt.backends.runtime import Runtime
@@ -25,11 +27,6 @@ TRIAL = question("The picture is grey.")
 # The margin of a text that the judge would not judge. It is under that of any verdict.
 UNJUDGED = -30.0
 BATCH_PER_CONNECTION = 4
-LIST_UNANSWERED = (
-    "%s gave no verdict for each of several sentences (%s), so it is asked about each alone; "
-    "if it never does, --judge-together 1 saves a request"
-)
-UNANSWERED = "%s gave no verdict on a text (%s); every such text gets a score of 0"
 
 log = logging.getLogger("capfilt")
 
@@ -58,8 +55,7 @@ class ServerJudge(ScoreBackend):
         self.requests = InFlight[Outcome](server.api_concurrency)
         size = runtime.settings.batch_size or BATCH_PER_CONNECTION * server.api_concurrency
         self.runtime = replace(runtime, batch_size=size)
-        self._can_judge = False
-        self._warnings: set[str] = set()
+        self._can_judge = self._has_warned = False
 
     def score(self, batch: Batch, texts: Sequence[Sequence[Text]]) -> list[list[Scores]]:
         """Each picture's first request ends before its others start, so that they find the picture
@@ -78,10 +74,9 @@ class ServerJudge(ScoreBackend):
                 if outcome.margins:
                     margins.update(zip([(row, t) for t in asked], outcome.margins, strict=True))
                 elif len(asked) > 1:
-                    self.warn(LIST_UNANSWERED, outcome)
                     later += [Request(row, (text,)) for text in asked]
                 else:
-                    self.warn(UNANSWERED, outcome)
+                    self.warn_once(outcome)
                     margins[row, asked[0]] = UNJUDGED
             now, later = later, []
         # A picture's first text bears the cost of all.
@@ -98,7 +93,23 @@ class ServerJudge(ScoreBackend):
         """A web text is a stranger's, so it is asked about alone and can't sway another verdict."""
         alone = dict.fromkeys(text.text for text in texts if text.source != SYNTHETIC)
         written = dict.fromkeys(text.text for text in texts if text.text not in alone)
-        return [*((text,) for text in alone), *map(tuple, batched(written, self.together))]
+        size = self.together if min(len(written), self.together) > 1 and self.passes_quiz else 1
+        return [*((text,) for text in alone), *map(tuple, batched(written, size))]
+
+    @cached_property
+    def passes_quiz(self) -> bool:
+        picture, prompt = self.endpoint.view(quiz.picture()), questions(list(quiz.TRUTHS))
+        margins = None
+        with suppress(Rejection):
+            answer = self.client.ask(picture, prompt, FIELDS).answers[0]
+            margins = margins_in(answer, len(quiz.TRUTHS))
+        if margins and [margin > 0 for margin in margins] == list(quiz.TRUTHS.values()):
+            return True
+        log.warning(
+            "%s got a list of easy statements wrong, so it is asked about each sentence alone",
+            self.endpoint.name,
+        )
+        return False
 
     def outcome_of(self, batch: Batch, request: Request) -> Outcome:
         image, journal, count = batch.images[request.row], batch.journal, len(request.texts)
@@ -142,7 +153,11 @@ class ServerJudge(ScoreBackend):
             )
         return "it refused" if answer.is_refusal else f"it said {self.client.brief(said)!r}"
 
-    def warn(self, warning: str, outcome: Outcome) -> None:
-        if warning not in self._warnings:
-            self._warnings.add(warning)
-            log.warning(warning, self.endpoint.name, outcome.instead)
+    def warn_once(self, outcome: Outcome) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s gave no verdict on a text (%s); every such text gets a score of 0",
+                self.endpoint.name,
+                outcome.instead,
+            )
