@@ -35,6 +35,7 @@ class Inventory:
         """The paths of the files that the pictures' samples are made from."""
         entries = (e for listing in self.listings for e in listing.entries if e.image is not None)
         files = {path_of(file) for entry in entries for file in entry.files.values()}
+        files.update(listing.source.url for listing in self.listings)
         return {*files, *(url for shard in self.shards for url in (shard.url, *shard.image_files))}
 
     def unused(self, listing: Listing) -> dict[str, ListedFile]:

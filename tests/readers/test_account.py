@@ -103,7 +103,7 @@ READ_AT_ONCE = {
     | each("@eaDir/{}.jpg/THUMB_M.jpg", lambda t: C),
     "the same in a tar": tar(PICTURES | each("{}.txt") | each("@eaDir/{}.jpg/M.jpg", lambda t: C)),
     **{
-        name: PICTURES | each("{}.txt") | each(name, lambda t: encode(picture(2, (20, 20))))
+        name: PICTURES | each("{}.txt") | each(name, lambda t: encode(picture(2, (15, 15))))
         for name in ("thumbs/{}.jpg", "{}_thumb.jpg", "{}-150x150.jpg", "{}.jpg_thumb.jpg")
     },
     "accents of a Mac": {
@@ -181,6 +181,7 @@ ASKED = {
     "mirrored folders": each("images/{}/1.jpg", lambda t: A) | each("texts/{}/1.txt"),
     "a folder beside": PICTURES | each("../captions/{}.txt"),
     "a table": PICTURES | {"list.csv": CSV},
+    "a table and sidecars": PICTURES | {"a.txt": FERN, "t.csv": CSV.replace("caption", "legende")},
     "a packed table": PICTURES | {"list.csv.gz": gzip.compress(CSV.encode())},
     "a table above": PICTURES | {"../captions.txt": CSV},
     "a table for class folders": {"x/a.jpg": A, "y/b.jpg": B, "all.csv": CSV},
@@ -222,8 +223,9 @@ def test_the_first_advice_takes_the_descriptions_and_the_last_declines(inspected
         (PICTURES | {"t.csv": CSV.replace("pot", "pot, green")}, "correct .*t.csv.*line 2"),
         (PICTURES | {"all.xml": f"<a><b n='a.jpg'/>{FERN}<b n='b.jpg'/></a>"}, "save .* as CSV"),
         (PICTURES | {"t.xlsx": zip_bytes({"xl/sharedStrings.xml": CSV})}, "save .*t.xlsx as CSV"),
-        (PICTURES | {"captions.txt": "\n".join(TEXTS)}, "put each .* as a.txt"),
-        (PICTURES | {"1.txt": FERN, "2.txt": TRAM}, "put each .* as a.txt"),
+        (PICTURES | {"captions.txt": "\n".join(TEXTS)}, "nothing says .* captions.txt"),
+        (PICTURES | {"1.txt": FERN, "2.txt": TRAM}, "nothing says .* 1.txt"),
+        (rows(lambda t: {}) | {"captions.json": json.dumps(TEXTS)}, "nothing says"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -247,6 +249,7 @@ def test_words_that_no_argument_can_take(inspected, files, remedy):
         each("{}.jpg", lambda t: exif({0x010E: "OLYMPUS DIGITAL CAMERA"})),
         each("{}.jpg", lambda t: exif({0x010E: f"Cam {t}", 0x0110: f"Cam {t}"})),
         each("{}.jpg", lambda t: exif({0x010E: f"Service ID: {len(t)}"})),
+        {"../annotations/instances.json": coco()},
         {"train.txt": "a.jpg\nb.jpg\n", "labels.csv": "image,label\na.jpg,fern\nb.jpg,tram\n"},
         {"../other.csv": f"image,caption\nz.jpg,{FERN}\n"},
         {"../metadata.csv": CSV} | under("..", PICTURES),
@@ -390,3 +393,14 @@ def test_a_field_that_another_setting_uses_is_not_asked_about(tmp_path, run):
     data = write_files(tmp_path / "in", ASKED["a response"])
     summary = capfilt.run(data, run, caption_field="response", filter=INSTANT["filter"])
     assert summary.texts_read == {"synthetic": 2}
+
+
+def test_sidecars_of_a_manifests_pictures_are_pointed_out(inspected):
+    files = PICTURES | each("{}.txt") | {"t.csv": "image,label\na.jpg,1\nb.jpg,2\n"}
+    assert inspected(files, named="t.csv")[1][0] == "give the pictures' folder in place of t.csv"
+    assert inspected({}) == ([[FERN], [TRAM]], [])
+
+
+def test_a_class_named_like_thumbnails_is_read(tmp_path):
+    files = {"ok/1.jpg": A, "thumbs_up/1.jpg": encode(picture(1, (38, 28))), "thumbs/1.jpg": A}
+    assert [s.key for s in read(write_files(tmp_path, files))] == ["ok/1.jpg", "thumbs_up/1.jpg"]

@@ -251,7 +251,7 @@ def test_decimal_commas(table, caplog, cells, numbers):
         ("t.csv", "a.jpg,a dog,un chien\n", "(?s)--text-field column_2.*--text-field column_3"),
         ("t.csv", "a.jpg,a dog\nb.jpg,a cat, wet\n", "line 2 of .* must be in quotes"),
         ("t.tsv", 'image\ttext\na.jpg\t"a ""big"" dog"\nb.jpg\t"a" cat\n', "line 3 of"),
-        ("t.json", {"images": [{"id": 1}], "annotations": [{"image_id": 1}]}, "no 'caption'"),
+        ("t.json", {"images": [{"id": 1}], "annotations": [{"id": 1}]}, "no 'image_id'"),
         ("t.json", [ROWS[0], 3], "row 2 of .* is 3"),
         ("t.json", [], "no rows"),
         ("t.csv.gz", gzip.compress(b"image\na.jpg\n", mtime=0)[:-9], "cut or corrupt"),

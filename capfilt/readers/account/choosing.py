@@ -102,13 +102,13 @@ class Choice:
     def rivals(self) -> list[Offer]:
         """The unused fields that are as likely to be the text as one that is taken."""
         return [
-            self.offer(other, shared, instead_of=field.name)
+            self.offer(other, shared, instead_of=(field.name,))
             for field in filter(None, map(self.fields.get, self.taken))
             for other in self.unused
             if (shared := field.texts.keys() & other.texts.keys()) and is_rival(other, field)
         ]
 
-    def offer(self, field: Field, helped: set[int], instead_of: str = "") -> Offer:
+    def offer(self, field: Field, helped: set[int], instead_of: tuple[str, ...] = ()) -> Offer:
         pictures = {(self.pictures[n].shard.url, self.pictures[n].record.key) for n in helped}
         return Offer(field.texts[min(helped)], pictures, (field.name,), instead_of=instead_of)
 

@@ -24,8 +24,8 @@ class Offer:
     """Further inputs."""
     settings: tuple[tuple[str, str], ...] = ()
     """Other flags, without their dashes, and their values."""
-    instead_of: str = ""
-    """The field that it would replace."""
+    instead_of: tuple[str, ...] = ()
+    """The fields that it would replace."""
     remedy: str = ""
     """What to do, if no argument takes it."""
 
@@ -55,7 +55,7 @@ def question(cause: str, offers: list[Offer], in_use: dict[str, str], role: str)
     offers = sorted(offers, key=lambda offer: -len(offer.pictures))[: 4 * MOST_SHOWN]
     lines: dict[frozenset[str], str] = {}
     for offer in (completed(offer, offers) for offer in offers):
-        kept = [name for name in in_use if name != offer.instead_of] if offer.fields else []
+        kept = [name for name in in_use if name not in offer.instead_of] if offer.fields else []
         words = arguments(offer, kept, role)
         how = offer.remedy or shlex.join(words)
         lines.setdefault(frozenset(words or [how]), f"{how}    {shown(offer.example)}".rstrip())

@@ -3,19 +3,20 @@
 import posixpath
 from collections.abc import Iterator
 
-from capfilt.io import images
 from capfilt.io.storage import Location
-from capfilt.readers import sidecars
+from capfilt.readers import contents, sidecars
 from capfilt.readers.account import shelves, strays
 from capfilt.readers.account.choosing import NOTABLE_SHARE, Choice, has_picture
 from capfilt.readers.account.offers import Offer
-from capfilt.readers.account.stray_tables import table_offers
+from capfilt.readers.account.stray_tables import TableSearch
+from capfilt.readers.containers.entry_files import Files
+from capfilt.readers.containers.zips import is_zip
 from capfilt.readers.discovery import Inventory
-from capfilt.readers.fields import SIDECARS
+from capfilt.readers.fields import PLAIN_TEXT, SIDECARS
 from capfilt.readers.finding import left_out
 from capfilt.readers.finding.excluding import Exclusions
 from capfilt.readers.finding.listings import Listing
-from capfilt.readers.grouping import stem, suffix
+from capfilt.readers.grouping import stem
 from capfilt.readers.sidecars import loosely, name_of
 from capfilt.records import Entry
 from capfilt.settings.reading import InputSettings
@@ -28,33 +29,57 @@ def offers_for_bare(choice: Choice, inventory: Inventory, settings: InputSetting
     shard = choice.pictures[min(choice.bare)].shard
     listing = next((one for one in inventory.listings if one.source.url == shard.url), None)
     offers = choice.for_bare_pictures()
-    if shard.layout != "webdataset" and not (listing and listing.files):
-        return offers
-    source, exclusions = Location(shard.url), Exclusions(settings.exclude)
-    is_notable = choice.share_of(choice.bare) > NOTABLE_SHARE
-    outside = dict(shelves.around(source, exclusions)) if is_notable else {}
-    taken = {url for one in inventory.shards for url in (one.url, one.table)}
-    outside = {path: file for path, file in outside.items() if file[0] not in taken}
-    if listing:
-        unused = {
-            p: f for p, f in inventory.unused(listing).items() if suffix(p) not in images.SUFFIXES
-        }
-        pictures = [entry.key for entry in listing.entries if entry.image_url]
-        shelf = shelves.of_listing(source, pictures, bare_keys(choice, listing), unused | outside)
-    else:
-        keys = {
-            choice.pictures[n].record.key for n in choice.bare if choice.pictures[n].shard == shard
-        }
-        shelf = shelves.of_tar(source, keys, outside, exclusions)
+    if listing and not listing.files:
+        return offers or list(beside_listed_pictures(choice, listing, settings))
+    shelf = shelf_of(choice, listing, inventory, Exclusions(settings.exclude))
+    if shard.rows:  # Rows have no names that a file could go by.
+        return offers or strays.lone_texts(shelf, shelf.unused)
     found, paired = strays.sidecar_offers(shelf, settings)
     if not listing:
-        found = strays.labelled_members(shelf, settings) or [
-            strays.in_a_tar(o, shelf) for o in found
-        ]
+        unpacking = [strays.in_a_tar(offer, shelf) for offer in found]
+        found = strays.labelled_members(shelf, settings) or unpacking
     rest = [path for path in shelf.unused if path not in paired]
-    found += table_offers(shelf, rest, shard, common_root(inventory), settings)
-    offers += [*found, *unmatched_rows(choice), *linked_outside(shelf, inventory)]
-    return offers or strays.lone_texts(shelf, [p for p in rest if p not in outside], settings)
+    root = common_root(inventory) if listing and not is_zip(listing.source) else ""
+    offers += [*found, *TableSearch(shelf, shard, root, settings).offers(rest)]
+    offers += [*unmatched_rows(choice), *linked_outside(shelf, inventory)]
+    return offers or strays.lone_texts(shelf, [p for p in rest if not p.startswith("../")])
+
+
+def shelf_of(
+    choice: Choice, listing: Listing | None, inventory: Inventory, exclusions: Exclusions
+) -> strays.Shelf:
+    bare = [choice.pictures[number] for number in sorted(choice.bare)]
+    source = Location(bare[0].shard.url)
+    keys = [drawn.record.key for drawn in bare if drawn.shard.url == source.url]
+    if bare[0].shard.rows:
+        unused = {p: f for one in inventory.listings for p, f in inventory.unused(one).items()}
+        return shelves.of_listing(source, [d.record.key for d in choice.pictures], keys, unused)
+    is_notable = choice.share_of(choice.bare) > NOTABLE_SHARE
+    around = shelves.around(source, exclusions) if is_notable else ()
+    outside = {path: file for path, file in around if file[0] not in inventory.in_use}
+    if not listing:
+        return shelves.of_tar(source, set(keys), outside, exclusions)
+    pictures = [entry.key for entry in listing.entries if entry.image_url]
+    unused = inventory.unused(listing) | outside
+    return shelves.of_listing(source, pictures, bare_keys(choice, listing), unused)
+
+
+def beside_listed_pictures(
+    choice: Choice, manifest: Listing, settings: InputSettings
+) -> Iterator[Offer]:
+    """A manifest's pictures are read without their sidecars."""
+    bare = {choice.pictures[number].record.key for number in choice.bare}
+    picture = next((e.image_url for e in manifest.entries if e.key in bare and e.image_url), None)
+    if not picture or len(bare) < len(choice.pictures) or not Location(picture).is_local:
+        return
+    for field in PLAIN_TEXT:
+        info = Location(f"{stem(picture)}.{field}").info()
+        if info and not (info.is_link or info.is_special or info.is_folder):
+            data = Files().start_of(info.listed(), strays.MOST_BYTES)
+            kind, example = contents.kind_of(contents.held_in(field, data, settings))
+            if kind in contents.TEXTS:
+                remedy = f"give the pictures' folder in place of {manifest.source.name}"
+                yield Offer(example, {(manifest.source.url, key) for key in bare}, remedy=remedy)
 
 
 def bare_keys(choice: Choice, listing: Listing) -> list[str]:
@@ -112,5 +137,5 @@ def linked_outside(shelf: strays.Shelf, inventory: Inventory) -> Iterator[Offer]
                 f"{link} links to a file outside the input; if that is a caption, replace such "
                 "links by copies, as `cp -rL` does"
             )
-            yield Offer("", {(shelf.url, picture) for picture in pairs}, remedy=remedy)
+            yield Offer("", shelf.keys_of(pairs), remedy=remedy)
             return

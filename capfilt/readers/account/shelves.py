@@ -15,6 +15,7 @@ from capfilt.readers.containers.entry_files import Files
 from capfilt.readers.finding.excluding import Exclusions
 from capfilt.readers.finding.kinds import is_picture, is_tar
 from capfilt.readers.grouping import family, prefixes, stem, suffix
+from capfilt.readers.sidecars import NOTES, name_of
 from capfilt.records import ListedFile
 
 WORD = r"(?:caption|label|annotation|text|txt|tag|prompt|description|metadata)s?"
@@ -35,7 +36,12 @@ def of_listing(
             return files.start_of(unused[path], size)
         return b""
 
-    return Shelf(source.url, pictures, bare, {p: file[1] for p, file in unused.items()}, start_of)
+    sizes = {path: file[1] for path, file in unused.items() if may_have_texts(path)}
+    return Shelf(source.url, pictures, bare, sizes, start_of)
+
+
+def may_have_texts(path: str) -> bool:
+    return suffix(path) not in images.SUFFIXES and not NOTES.fullmatch(name_of(path))
 
 
 def of_tar(
@@ -48,7 +54,9 @@ def of_tar(
     pictures = [name for name in members if suffix(name) in images.SUFFIXES]
     owners = {*pictures, *map(stem, pictures)}
     unused = {
-        name: m.size for name, m in members.items() if owners.isdisjoint((name, *prefixes(name)))
+        name: m.size
+        for name, m in members.items()
+        if may_have_texts(name) and owners.isdisjoint(prefixes(name))
     }
     bare = [name for name in pictures if keys & {stem(name), family(name)}]
     around = of_listing(tar, pictures, bare, outside)

@@ -8,23 +8,23 @@ import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from capfilt.errors import CapfiltError, UnusableSample, UsageError, describe
+from capfilt.errors import CapfiltError, UnusableSample, describe
 from capfilt.io.storage import Location
-from capfilt.readers import contents, manifest, sidecars
+from capfilt.readers import contents, manifest
 from capfilt.readers.account.choosing import Choice
 from capfilt.readers.account.drawing import Batch, Drawn
 from capfilt.readers.account.offers import Offer
-from capfilt.readers.account.strays import Shelf
+from capfilt.readers.account.strays import PHRASE, Shelf
 from capfilt.readers.containers import columns
-from capfilt.readers.fields import Record, look_up
+from capfilt.readers.fields import SIDECARS, Record, look_up
 from capfilt.readers.finding.path_index import PathIndex
 from capfilt.readers.grouping import stem
 from capfilt.readers.sidecars import name_of
-from capfilt.readers.tables import columns as table_columns
+from capfilt.readers.tables.columns import example_of, image_column
 from capfilt.readers.tables.finder import ImageFinder, as_typed
 from capfilt.readers.values import image_cells
 from capfilt.records import Shard, evenly
@@ -32,57 +32,101 @@ from capfilt.settings.reading import InputSettings
 
 TABLES = (*manifest.SUFFIXES, ".parquet", ".txt", ".token")
 SPREADSHEETS = (".xlsx", ".ods")
-PROSE = re.compile(r"[^\W\d_]{2,} [^\W\d_]+ [^\W\d_]{2}|[^\W\x00-\u2e7f]{4}")
 TAG = re.compile(r"<[^<>]*>")
 MOST_TRIED, NAMES_TRIED, ENOUGH_NAMES = 20, 100, 10
-START, LARGEST, MOST_ROWS, ROWS_JUDGED = 2**20, 256 * 2**20, 200_000, 200
+START, LARGEST, MOST_ROWS, ROWS_JUDGED = 2**20, 128 * 2**20, 200_000, 200
 
 
-def table_offers(
-    shelf: Shelf, paths: Collection[str], shard: Shard, root: str, settings: InputSettings
-) -> Iterator[Offer]:
-    """`shard` is one of the shelf's, and `root` a folder that holds all of the input's pictures."""
-    bare = list(shelf.bare)
-    names = [
-        name_of(path) for path in dict.fromkeys((*bare[:NAMES_TRIED], *evenly(bare, NAMES_TRIED)))
-    ]
-    likely = sorted(
-        (path for path in paths if not sidecars.NOTES.fullmatch(name_of(path))),
-        key=lambda p: (
-            "caption" not in p.lower(),
-            not p.lower().endswith(TABLES),
-            -shelf.unused[p],
-        ),
-    )
-    is_folder = shard.layout == "files" and not shelf.url.lower().endswith(".zip")
-    for path in likely[:MOST_TRIED]:
-        text, cause = start_as_text(shelf, path), ""
-        is_packed = path.lower().endswith((".parquet", ".gz"))
-        if not (is_packed or any(as_typed(stem(name)) in text for name in names)):
-            continue
-        file = Location(shelf.url).resolve(path)
-        is_reachable = is_folder or path.startswith("../")
-        if is_reachable and path.lower().endswith(TABLES) and shelf.unused[path] < LARGEST:
+@dataclass(frozen=True)
+class TableSearch:
+    shelf: Shelf
+    shard: Shard
+    """One of the shelf's."""
+    root: str
+    """A folder that holds all of the input's pictures, or "" if the shelf is an archive."""
+    settings: InputSettings
+
+    def offers(self, paths: Collection[str]) -> Iterator[Offer]:
+        def merit(path: str) -> tuple[bool, bool, int]:
+            return "caption" in path.lower(), path.lower().endswith(TABLES), self.shelf.unused[path]
+
+        bare = list(self.shelf.bare)
+        names = {as_typed(name_of(p)) for p in (*bare[:NAMES_TRIED], *evenly(bare, NAMES_TRIED))}
+        for path in sorted(paths, key=merit, reverse=True)[:MOST_TRIED]:
+            text = start_as_text(self.shelf, path)
+            if path.lower().endswith((".parquet", ".gz")) or any(stem(n) in text for n in names):
+                yield from self.in_file(path, text, names)
+
+    def in_file(self, path: str, start: str, names: set[str]) -> Iterator[Offer]:
+        """A file that can't be read as a table counts if its start has the names and sentences."""
+        file = Location(self.shelf.url).resolve(path)
+        if not (self.root or path.startswith("../")):
+            remedy = f"take {path} out of {name_of(self.shelf.url)}, and name it as an input too"
+        elif not path.lower().endswith(TABLES):
+            remedy = f"save {file} as CSV and name that as an input too, or write a reader for it"
+        elif self.shelf.unused[path] > LARGEST:
+            remedy = f"name {file} as an input too"
+        else:
             try:
-                yield from offers_in(file, shelf, shard, root if is_folder else "", settings)
-                continue
-            except UsageError as error:
-                cause = describe(error)
-            except (CapfiltError, OSError, csv.Error):
-                continue
-        mentioned = sum(as_typed(name) in text for name in names)
-        if mentioned >= min(ENOUGH_NAMES, len(names) / 2) and (
-            cause or PROSE.search(TAG.sub("|", text))
-        ):
-            if not is_reachable:
-                remedy = f"take {path} out of {name_of(shelf.url)}, and name it as an input too"
-            elif cause:
-                remedy = f"correct {file}, and name it as an input too ({cause})"
-            else:
-                remedy = (
-                    f"save {file} as CSV and name that as an input too, or write a reader for it"
-                )
-            yield Offer("", {(shelf.url, picture) for picture in bare}, remedy=remedy)
+                yield from self.in_table(file)
+                return
+            except (CapfiltError, OSError, csv.Error) as error:
+                remedy = f"correct {file}, and name it as an input too ({describe(error)})"
+        mentioned = sum(name in start for name in names)
+        phrases = set(PHRASE.findall(TAG.sub("|", start)))
+        has_words = "caption" in path.lower() or 2 * len(phrases) >= mentioned
+        if has_words and mentioned >= min(ENOUGH_NAMES, len(names) / 2):
+            yield Offer("", self.shelf.keys_of(self.shelf.bare), remedy=remedy)
+
+    def in_table(self, table: Location) -> Iterator[Offer]:
+        """Read the table as an input would be, and offer each way to take its texts."""
+        shelf, settings = self.shelf, self.settings
+        is_parquet = table.name.lower().endswith(".parquet")
+        if is_parquet and columns.count_images(table, "parquet", settings):
+            return  # It has pictures of its own.
+        rows = list(islice(manifest.read_rows(table, settings), MOST_ROWS))
+        index = PathIndex((as_typed(name), p) for p in shelf.pictures for name in (p, stem(p)))
+        usual = image_column(example_of(rows[:ROWS_JUDGED]), settings)
+        column = column_of_names(rows, index, usual)
+        listed = {p: row for row in rows if (p := picture_in(look_up(row, column), index))}
+        if not (helped := [picture for picture in shelf.bare if picture in listed]):
+            return
+        cell = image_cells.as_path(image_cells.pointer_in(look_up(listed[helped[0]], column)))
+        found = ImageFinder(table.parent)(cell)
+        if found and found.location != Location(shelf.url).resolve(helped[0]):
+            return  # It lists other pictures, of the same names.
+        records = (
+            Record(p, 0, column, {column: b""}, listed[p]) for p in evenly(helped, ROWS_JUDGED)
+        )
+        choice = Choice(Batch([self.shard], [Drawn(r, self.shard, 1) for r in records]), settings)
+        flags = [("image-root", self.root)] if self.root and not found else []
+        flags += [("image-field", column)] if column != usual else []
+        offer = Offer("", shelf.keys_of(helped), (), (table.url,), tuple(flags))
+        if len(listed) == len(shelf.pictures):  # Then no picture is read with its sidecars.
+            offer = replace(offer, instead_of=SIDECARS if self.root else ())
+        others = [*choice.for_bare_pictures(), *choice.rivals()]
+        if example := next((sample.texts[0] for sample in choice.samples if sample.texts), ""):
+            # A tar that has texts takes a table's only if their field is named.
+            is_ignored = self.shard.layout == "webdataset" and len(shelf.bare) < len(shelf.pictures)
+            yield replace(
+                offer, example=example, fields=tuple(choice.taken if others or is_ignored else ())
+            )
+        if example or not cell.isdigit():  # A bare number may match a picture's name by chance.
+            yield from (replace(offer, example=o.example, fields=o.fields) for o in others)
+
+
+def column_of_names(rows: list[manifest.Row], index: PathIndex[str], usual: str | None) -> str:
+    """The column, or the path within one, that names most of the pictures."""
+    hits = Counter(
+        path
+        for row in evenly(rows, 10 * ROWS_JUDGED)
+        for name, value in row.items()
+        for path, cell in contents.within(name, value)
+        if isinstance(cell, str) and picture_in(cell, index)
+    )
+    if usual and (hits[usual] or not hits):
+        return usual
+    return max(hits, key=hits.__getitem__, default="")
 
 
 def start_as_text(shelf: Shelf, path: str) -> str:
@@ -96,54 +140,6 @@ def start_as_text(shelf: Shelf, path: str) -> str:
             parts = [n for n in book.namelist() if re.search("Strings|sheet1.xml|^content.xml", n)]
             data = b"".join(book.open(name).read(START) for name in parts[:3])
     return as_typed(data.decode(errors="ignore").replace("\0", ""))
-
-
-def offers_in(
-    table: Location, shelf: Shelf, shard: Shard, root: str, settings: InputSettings
-) -> Iterator[Offer]:
-    """Read the table as an input would be, and offer each way to take its texts."""
-    if table.name.lower().endswith(".parquet") and columns.count_images(table, "parquet", settings):
-        return
-    rows = list(islice(manifest.read_rows(table, settings), MOST_ROWS))
-    index = PathIndex((as_typed(name), p) for p in shelf.bare for name in (p, stem(p)))
-    usual = table_columns.image_column(table_columns.example_of(rows[:ROWS_JUDGED]), settings)
-    hits = Counter(
-        path
-        for row in evenly(rows, 10 * ROWS_JUDGED)
-        for name, value in row.items()
-        for path, cell in contents.within(name, value)
-        if isinstance(cell, str) and picture_in(cell, index)
-    )
-    column = (
-        usual
-        if usual and (hits[usual] or not hits)
-        else max(hits, key=hits.__getitem__, default="")
-    )
-    matched = {p: row for row in rows if (p := picture_in(look_up(row, column), index))}
-    if not matched:
-        return
-    picture, first = next(iter(matched.items()))
-    cell = image_cells.as_path(image_cells.pointer_in(look_up(first, column)))
-    found = ImageFinder(table.parent)(cell)
-    if found and found.location != Location(shelf.url).resolve(picture):
-        return  # It lists other pictures, of the same names.
-    drawn = [
-        Drawn(Record(key, 0, column, {column: b""}, matched[key]), shard, 1)
-        for key in evenly(list(matched), ROWS_JUDGED)
-    ]
-    choice = Choice(Batch([shard], drawn), settings)
-    needed = [("image-root", root)] * bool(root and not found)
-    needed += [("image-field", column)] * (column != usual)
-    whole = Offer("", {(shelf.url, p) for p in matched}, (), (table.url,), tuple(needed))
-    example = next((sample.texts[0] for sample in choice.samples if sample.texts), "")
-    others = [*choice.for_bare_pictures(), *choice.rivals()]
-    if example:
-        # A tar that has texts takes a table's only if their field is named.
-        is_passed_by = shard.layout == "webdataset" and len(shelf.bare) < len(shelf.pictures)
-        named = tuple(choice.taken) if others or is_passed_by else ()
-        yield replace(whole, example=example, fields=named)
-    if example or not cell.isdigit():  # A bare number may match a picture's name by chance.
-        yield from (replace(whole, example=o.example, fields=o.fields) for o in others)
 
 
 def picture_in(cell: Any, index: PathIndex[str]) -> str | None:

@@ -2,19 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from capfilt.readers import contents, sidecars
 from capfilt.readers.account.offers import Offer
-from capfilt.readers.grouping import family, has_labelled_fields, stem
+from capfilt.readers.fields import PLAIN_TEXT
+from capfilt.readers.grouping import family, has_labelled_fields, stem, suffix
 from capfilt.readers.sidecars import Name, folder_of, name_of
 from capfilt.records import evenly
 from capfilt.settings.reading import ReadSettings
 
 BREAK = re.compile(r"[-_. ()\[\]]")
+# Three words, or four characters of a script without spaces.
+PHRASE = re.compile(r"\b[^\W\d_]++ [^\W\d_]++ [^\W\d_]{2,}+|[^\W\x00-\u2e7f]{4,}+")
 MOST_NAMES, MOST_PATTERNS, FILES_READ = 5000, 12, 20
-MOST_BYTES = 2**17
+MOST_BYTES, MOST_NAMESAKES = 2**17, 100
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,12 @@ class Shelf:
     start_of: Callable[[str, int], bytes]
     """Reads so many bytes of such a file."""
 
+    def keys_of(self, pictures: Iterable[str]) -> set[tuple[str, str]]:
+        return {(self.url, picture) for picture in pictures}
+
+    def held_in(self, path: str, settings: ReadSettings) -> Any:
+        return contents.held_in(path, self.start_of(path, MOST_BYTES), settings)
+
 
 def sidecar_offers(shelf: Shelf, settings: ReadSettings) -> tuple[list[Offer], set[str]]:
     """Try each likely `--text-field` as the reader would. Also return the files that it pairs."""
@@ -38,14 +48,10 @@ def sidecar_offers(shelf: Shelf, settings: ReadSettings) -> tuple[list[Offer], s
         pairs = sidecars.pair_up(field, shelf.pictures, shelf.unused)
         helped = [picture for picture in shelf.bare if picture in pairs]
         paired.update(pairs.values())
-        files = [
-            pairs[p] for p in evenly(helped, FILES_READ) if shelf.unused[pairs[p]] < MOST_BYTES
-        ]
-        held = (
-            contents.held_in(field, shelf.start_of(file, MOST_BYTES), settings) for file in files
-        )
+        files = (pairs[picture] for picture in evenly(helped, FILES_READ))
+        held = (shelf.held_in(file, settings) for file in files if shelf.unused[file] < MOST_BYTES)
         offers += [
-            Offer(found.example, {(shelf.url, picture) for picture in helped}, (found.name,))
+            Offer(found.example, shelf.keys_of(helped), (found.name,))
             for found in contents.tally(contents.within(field, value) for value in held)
             if found.could_be_text
         ]
@@ -58,13 +64,12 @@ def likely_fields(shelf: Shelf) -> list[str]:
     for picture in shelf.bare:
         for name in sidecars.loose_names(name_of(picture)):
             pictures.setdefault(name, []).append(picture)
-    paths = [path for path in shelf.unused if not sidecars.NOTES.fullmatch(name_of(path))]
     in_folder = Counter(map(folder_of, shelf.pictures))
     # Some tools give each picture a folder of its own.
     alone = {folder for folder in map(folder_of, shelf.bare) if folder and in_folder[folder] == 1}
     found = Counter(
         field_for(path, pictures) or (folder_of(path) in alone and f"*/{name_of(path)}")
-        for path in evenly(paths, MOST_NAMES)
+        for path in evenly(list(shelf.unused), MOST_NAMES)
     )
     return [field for field, _ in found.most_common() if field][:MOST_PATTERNS]
 
@@ -72,18 +77,13 @@ def likely_fields(shelf: Shelf) -> list[str]:
 def field_for(path: str, pictures: Mapping[Name, list[str]]) -> str | None:
     name = name_of(path)
     for start, end in spans(name):
-        if not (alike := pictures.get(sidecars.loosely(name[start:end]))):
+        if not (alike := pictures.get(sidecars.loosely(name[start:end]), [])[:MOST_NAMESAKES]):
             continue
-        owner = name[start:end]
-        is_beside = {f"{folder_of(path)}/{owner}".lstrip("/")} & {
-            *alike[:99],
-            *map(stem, alike[:99]),
-        }
-        if is_beside and not start and name[end] == ".":
-            return name[end + 1 :].lower()
-        around = {step for picture in alike[:99] for step in picture.split("/")}
-        steps = path.split("/")[:-1]
-        folders = [step for step in steps if step not in around or step == ".."]
+        ending = name[end + 1 :].lower()
+        if name[end] == "." and sidecars.pair_up(ending, alike, [path]):
+            return ending
+        shared = {step for picture in alike for step in picture.split("/")}
+        folders = [step for step in path.split("/")[:-1] if step not in shared]
         return "/".join([*folders, f"{name[:start]}*{name[end:]}"])
     return None
 
@@ -103,44 +103,33 @@ def in_a_tar(offer: Offer, shelf: Shelf) -> Offer:
 
 def labelled_members(shelf: Shelf, settings: ReadSettings) -> list[Offer]:
     """`k.edit.txt` may describe `k.in.jpg` or `k.out.jpg`."""
-    texts = {family(path): path for path in shelf.unused if path.endswith((".txt", ".caption"))}
+    texts = {family(path): path for path in shelf.unused if suffix(path) in PLAIN_TEXT}
     offers = {}
     for picture in shelf.bare:
         start = len(family(picture)) + 1
         text, label = texts.get(family(picture)), picture[start:]
         if text and label not in offers and has_labelled_fields(picture, {stem(text)}):
-            kind, example = contents.kind_of(
-                contents.held_in(text, shelf.start_of(text, MOST_BYTES), settings)
-            )
+            kind, example = contents.kind_of(shelf.held_in(text, settings))
             if kind in contents.TEXTS:
-                offers[label] = Offer(
-                    example,
-                    {(shelf.url, picture)},
-                    (text[start:],),
-                    settings=(("image-field", label),),
-                )
+                flags = (("image-field", label),)
+                offers[label] = Offer(example, shelf.keys_of([picture]), (text[start:],), (), flags)
     return list(offers.values())
 
 
-def lone_texts(shelf: Shelf, paths: Collection[str], settings: ReadSettings) -> list[Offer]:
-    """Texts whose names lead to no picture. They count if no picture has a text, and if they are
-    many, or named for captions."""
-    texts = [
-        path
-        for path in paths
-        if path.lower().endswith((".txt", ".caption"))
-        and not sidecars.NOTES.fullmatch(name_of(path))
-    ]
-    named = [path for path in texts if "caption" in path.lower()]
-    texts = texts if len(texts) >= max(2, len(shelf.bare) / 2) else named
+def lone_texts(shelf: Shelf, paths: Collection[str]) -> list[Offer]:
+    """Texts whose names lead to no picture. They count only if no picture has a text, and if they
+    are many, or are named for captions."""
     if len(shelf.bare) < len(shelf.pictures):
         return []
+    texts = [path for path in paths if suffix(path) in PLAIN_TEXT]
+    if len(texts) < max(2, len(shelf.bare) / 2):
+        texts = [path for path in paths if "caption" in path.lower()]
     for path in texts[:FILES_READ]:
-        kind, example = contents.kind_of(
-            contents.held_in(path, shelf.start_of(path, 4000), settings)
-        )
-        if kind in (contents.WORDS, contents.SENTENCES):
-            picture = next(iter(shelf.bare))
-            remedy = f"put each picture's text beside it, as {stem(picture)}.txt; {path} names none"
-            return [Offer(example, {(shelf.url, picture)}, remedy=remedy)]
+        start = shelf.start_of(path, MOST_BYTES).decode(errors="replace")
+        if "\0" not in start and PHRASE.search(start):
+            remedy = (
+                f"nothing says which picture the words in {path} are for; put each text beside its "
+                "picture, as a.txt for a.jpg, or write a reader"
+            )
+            return [Offer("", shelf.keys_of(shelf.bare), remedy=remedy)]
     return []

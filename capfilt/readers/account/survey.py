@@ -124,9 +124,8 @@ def unused_words(
     ]
     rivals = [offer for choice in choices for offer in choice.rivals()]
     if rivals:
-        cause = (
-            f"{rivals[0].instead_of} and {rivals[0].fields[0]} are equally likely to be the text"
-        )
+        taken, other = rivals[0].instead_of[0], rivals[0].fields[0]
+        cause = f"{taken} and {other} are equally likely to be the text"
     elif for_bare:
         about = "about " * (account.looked_at < account.samples)
         lacking = max(account.pictures - account.with_text, 1)

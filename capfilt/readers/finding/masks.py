@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from capfilt.errors import CapfiltError
 from capfilt.io import images
@@ -24,7 +24,8 @@ AFFIX = re.compile(rf"(?i)[-_. ]{WORD}(?:[-_]?\d+)?$|^{WORD}[-_]|{SIZE}$")
 FOLDER = re.compile(rf"(?i)(?:.*[-_ ])?{WORD}|{WORD}[-_ ].*|segmentation.*|annotations?")
 THUMBNAIL = re.compile(rf"(?i){SMALL}|\dx")
 CHECKED_OF_A_KIND = 50
-LOOK = (64, 64)
+LOOK, GLANCE = (64, 64), (8, 8)
+THUMBNAIL_DIFFERENCE = 10  # In levels of 255.
 COLOUR_CAST, MOST_COLOURS, ASPECT_TOLERANCE = 8, 64, 0.02
 
 
@@ -84,9 +85,8 @@ def among(entries: Iterable[Entry], settings: ReadSettings) -> set[str]:
             kinds.setdefault(glob, []).append((path, owner))
     files = entry_files.Files()
     for glob, pairs in kinds.items():
-        serves = is_smaller if THUMBNAIL.search(glob) else looks_like_mask
         verdicts = {
-            path: serves(pictures[path], pictures[owner], files, settings)
+            path: serves(glob, pictures[path], pictures[owner], files, settings)
             for path, owner in evenly(pairs, CHECKED_OF_A_KIND)
         }
         usual = 2 * sum(verdicts.values()) > len(verdicts)
@@ -94,36 +94,36 @@ def among(entries: Iterable[Entry], settings: ReadSettings) -> set[str]:
     return found
 
 
-def is_smaller(
-    file: ListedFile, owner: ListedFile, files: entry_files.Files, settings: ReadSettings
+def serves(
+    glob: str, file: ListedFile, owner: ListedFile, files: entry_files.Files, settings: ReadSettings
 ) -> bool:
     if max(file[1], owner[1]) > settings.max_member_bytes:
         return False
     try:
-        with images.as_unusable():
-            small, large = (images.measured(files.read(each))[0] for each in (file, owner))
-    except (CapfiltError, OSError):
-        return False
-    return math.prod(small) < math.prod(large)
-
-
-def looks_like_mask(
-    file: ListedFile, owner: ListedFile, files: entry_files.Files, settings: ReadSettings
-) -> bool:
-    """A mask is grey, or black and a few flat colours, and has its picture's aspect ratio."""
-    if max(file[1], owner[1]) > settings.max_member_bytes:
-        return False
-    try:
-        mask = images.decode(files.read(file), settings.max_pixels)
-        shape, pixels = aspect(mask), np.asarray(mask.resize(LOOK, Image.Resampling.NEAREST))
-        colours = np.unique(pixels.reshape(-1, 3), axis=0)
-        is_grey = np.ptp(colours, axis=1).max() <= COLOUR_CAST
-        if not (is_grey or (len(colours) <= MOST_COLOURS and not colours[0].any())):
+        suspect = images.decode(files.read(file), settings.max_pixels)
+        if not (THUMBNAIL.search(glob) or has_colours_of_a_mask(suspect)):
             return False
-        wanted = aspect(images.decode(files.read(owner), settings.max_pixels))
+        original = images.decode(files.read(owner), settings.max_pixels)
     except (CapfiltError, OSError):
         return False
-    return abs(shape / wanted - 1) <= ASPECT_TOLERANCE
+    if THUMBNAIL.search(glob):
+        return is_thumbnail(suspect, original)
+    return abs(aspect(suspect) / aspect(original) - 1) <= ASPECT_TOLERANCE
+
+
+def has_colours_of_a_mask(image: Image.Image) -> bool:
+    """A mask is grey, or black and a few flat colours."""
+    pixels = np.asarray(image.resize(LOOK, Image.Resampling.NEAREST))
+    colours = np.unique(pixels.reshape(-1, 3), axis=0)
+    is_grey = np.ptp(colours, axis=1).max() <= COLOUR_CAST
+    return bool(is_grey or (len(colours) <= MOST_COLOURS and not colours[0].any()))
+
+
+def is_thumbnail(image: Image.Image, original: Image.Image) -> bool:
+    """It is at most half as wide and high, or it is no larger and shows the original's middle."""
+    share = math.prod(image.size) / math.prod(original.size)
+    one, other = (np.asarray(ImageOps.fit(each, GLANCE), float) for each in (image, original))
+    return share <= 0.25 or (share <= 1 and np.abs(one - other).mean() <= THUMBNAIL_DIFFERENCE)
 
 
 def aspect(image: Image.Image) -> float:

@@ -164,16 +164,18 @@ def with_keys(keys: list[Any], rows: list[Row], settings: InputSettings) -> list
 def annotated_images(where: object, document: Row) -> Iterator[Row]:
     """COCO's annotations, or Karpathy's splits."""
     try:
-        captions: dict[Any, list[str]] = {}
+        notes: dict[Any, list[Row]] = {}
         for annotation in document.get("annotations", []):
-            captions.setdefault(annotation["image_id"], []).append(annotation["caption"])
+            notes.setdefault(annotation["image_id"], []).append(annotation)
         for image in document["images"]:
             if "sentences" in image:
                 path = posixpath.join(image.pop("filepath", ""), image.pop("filename"))
                 texts = [sentence["raw"] for sentence in image.pop("sentences")]
                 yield image | {"file_name": path, "captions": texts}
+            elif all("caption" in note for note in notes.get(image["id"], [])):
+                yield {"captions": [note["caption"] for note in notes.get(image["id"], [])]} | image
             else:
-                yield {"captions": captions.get(image["id"], [])} | image
+                yield {"annotations": notes[image["id"]]} | image
     except (AttributeError, KeyError, TypeError) as error:
         cause = f"an entry has no {error}" if isinstance(error, KeyError) else describe(error)
         raise UsageError(f"{where} is not COCO captions or Karpathy splits: {cause}") from None
