@@ -29,7 +29,6 @@ from capfilt.redaction import redacted
 from capfilt.settings.captioning import (
     CandidateSettings,
     CaptionSettings,
-    ServerSettings,
     SparingSettings,
 )
 from capfilt.settings.exporting import ExportSettings
@@ -39,6 +38,7 @@ from capfilt.settings.run import Settings
 from capfilt.settings.running import CacheSettings, InferenceSettings, WorkerSettings
 from capfilt.settings.scoring import ScoringSettings
 from capfilt.settings.selecting import SelectSettings
+from capfilt.settings.server import CaptionServerSettings, JudgeServerSettings
 from capfilt.writers.registry import WRITERS
 
 # The settings that `caption` and `score` both take.
@@ -87,7 +87,7 @@ def plan(
 
 
 @app.command()
-@with_flags(CaptionSettings, CandidateSettings, SparingSettings, ServerSettings, *PASS)
+@with_flags(CaptionSettings, CandidateSettings, SparingSettings, CaptionServerSettings, *PASS)
 def caption(run: Run, config: Config = None, **options: Any) -> None:
     """Write synthetic captions."""
     with progress_bars() as progress:
@@ -96,7 +96,7 @@ def caption(run: Run, config: Config = None, **options: Any) -> None:
 
 
 @app.command()
-@with_flags(ScoringSettings, *PASS)
+@with_flags(ScoringSettings, JudgeServerSettings, *PASS)
 def score(run: Run, config: Config = None, **options: Any) -> None:
     """Score the web texts, and any synthetic captions."""
     with progress_bars() as progress:
