@@ -8,20 +8,25 @@ says what DATA holds. No text that it reports on is fitted here.
 
 import argparse
 import json
+from collections import defaultdict
 from pathlib import Path
 from random import Random
 
+import numpy as np
 import torch
 
+from capfilt.backends.ensemble.cues import cues
 from capfilt.backends.ensemble.recipe import BIAS, Recipe
 from capfilt.backends.resolve import Resolver
 from capfilt.evaluate.filter import SWAPPED, TRUE, measure_texts, swap
 from capfilt.evaluate.labels import judge_labels
 from capfilt.evaluate.testset import TestSet
 from capfilt.progress import SILENT
+from capfilt.readers.reading import open_dataset, read_dataset
 from capfilt.settings.measuring import EvalSettings, LabelEvalSettings
+from capfilt.settings.reading import InputSettings
 from capfilt.settings.run import BackendSettings
-from capfilt.train.ensemble.fitting import excess
+from capfilt.train.ensemble.fitting import needed_cut
 from capfilt.train.filter_data.web_text import restyle
 from capfilt.train.regression import logistic_regression
 
@@ -45,6 +50,9 @@ CAPTION_TERMS = [
     {"counts": 1},
     {"word_pieces": 1},
 ]
+SENTENCE_TERMS = [{"blip_itm": 1}, {"particulars": 1}, {"overall": 1}]
+# The share of the true sentences of free descriptions that the cut lets pass.
+TRUE_SENTENCES_KEPT = 0.77
 
 
 def true_and_swapped(shard, texts_of, options):
@@ -92,6 +100,66 @@ def captions(data, options):
     return [(one.scores, not one.label.wrong) for one in judged]
 
 
+def samples_by_name(data):
+    settings = InputSettings()
+    shards = open_dataset([data / folder for folder in LABELLED], settings)
+    return {sample.metadata["source"]: sample for sample in read_dataset(shards, settings)}
+
+
+def labelled_sentences(half, group):
+    """Each row has an `image`, the `sentences` of its caption, and the numbers of the `wrong`."""
+    lines = (LABELS.parent / f"sentences-{half}.jsonl").read_bytes().splitlines()
+    return [row for row in map(json.loads, lines) if row["group"] == group]
+
+
+def sentence_examples(data, options):
+    """Return the examples by kind. Beside the labelled sentences, each picture has two of other
+    pictures' as wrong ones, and each photo three captions by people as right ones. Without those,
+    the fit would lean on the wording, and hardly look at the picture."""
+    known, rng = defaultdict(lambda: defaultdict(dict)), Random(0)
+    for group in ("free", "outline"):
+        for row in labelled_sentences("fit", group):
+            for number, text in enumerate(row["sentences"]):
+                known[group][row["image"]][text] = number not in row["wrong"]
+    settings, images = EvalSettings(**options), list(known["free"])
+    pictures = NamedSet([data / folder for folder in LABELLED], settings, images)
+    names = {}
+    for sample in pictures.samples():
+        image = names[sample.position] = sample.metadata["source"]
+        for other in rng.sample([name for name in images if name != image], 2):
+            known[SWAPPED][image][rng.choice(list(known["free"][other]))] = False
+        if len(by_people := sample.metadata["captions"]) >= 3:
+            known[TRUE][image] = dict.fromkeys(by_people[:3], True)
+    texts = {kind: {at: tuple(known[kind][names[at]]) for at in names} for kind in known}
+    spec = Resolver(settings.to(BackendSettings)).scorer()
+    measured = measure_texts(texts, pictures, spec, SILENT)
+    return {
+        kind: [
+            (signals | cues(text), known[kind][image][text])
+            for at, image in names.items()
+            for text, signals in zip(texts[kind][at], measured[at][kind], strict=True)
+        ]
+        for kind in known
+    }
+
+
+class NamedSet(TestSet):
+    def __init__(self, inputs, settings, names):
+        self.names = names
+        super().__init__(inputs, settings)
+
+    def choose(self):
+        return {one.position for one in self.usable() if one.metadata["source"] in self.names}
+
+
+def fit_sentences(examples):
+    weights = fit([one for of_kind in examples.values() for one in of_kind], SENTENCE_TERMS)
+    free = having(examples["free"], SENTENCE_TERMS)
+    true = [weighed(signals, weights) for signals, is_true in free if is_true]
+    cut = float(np.quantile(true, 1 - TRUE_SENTENCES_KEPT))
+    return weights | {BIAS: round(weights[BIAS] - cut, 3)}
+
+
 def weighed(signals, weights):
     return sum(weight * (signals | {BIAS: 1})[name] for name, weight in weights.items())
 
@@ -126,7 +194,7 @@ def fit_web_text(examples, terms):
     swapped = [
         weighed(signals, weights) for signals, is_true in having(examples, terms) if not is_true
     ]
-    return weights | {BIAS: round(weights[BIAS] - excess(swapped), 3)}
+    return weights | {BIAS: round(weights[BIAS] - needed_cut(swapped), 3)}
 
 
 def main():
@@ -141,6 +209,7 @@ def main():
     for kind, languages in LANGUAGES.items():
         weights[kind] = fit_web_text(translations(arguments.data, languages, options), COSINE_ALONE)
     weights["blip"] = fit(captions(arguments.data, options), CAPTION_TERMS)
+    weights["sentence"] = fit_sentences(sentence_examples(arguments.data, options))
     Recipe("builtin", "siglip2", weights).save(arguments.folder)
     alone = fit(english, COSINE_ALONE)
     print(f"siglip2 alone: cut {-alone[BIAS] / alone['itc']:.4f}, slope {alone['itc']:.1f}")

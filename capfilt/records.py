@@ -146,4 +146,6 @@ class Text:
     problem: str | None = None
     """Why it is no use. It is then stored, but neither scored nor kept."""
     sentences: Sequence[Sentence] | None = None
-    """A caption's sentences, once they are scored. A caption of one sentence has none."""
+    """A caption's sentences, once they are scored. Empty if it is known to be only one."""
+    is_sentence: bool = False
+    """Whether it is one of those sentences, for which a filter may have a scale of its own."""

@@ -7,8 +7,6 @@ from capfilt.backends.base import MARGIN, Batch, ScoreBackend, Scores
 from capfilt.records import SYNTHETIC, Sentence, Text
 from capfilt.rules.sentences import to_judge
 
-# Among the numbers of a text that is a sentence of a caption: how many sentences come before it.
-PLACE = "place"
 # A server counts tokens for each text. A caption's count includes those of its sentences.
 COST = "_tokens"
 
@@ -18,20 +16,16 @@ def scored(
 ) -> list[list[Text]]:
     """Return each image's texts with their scores. One call asks for all, so that the filter
     encodes a picture once."""
-    parts = {
-        text.text: to_judge(text.text)
-        for image_texts in texts
-        for text in image_texts
-        if by_sentence and text.source == SYNTHETIC
-    }
 
     def sentences_of(text: Text) -> list[str] | None:
-        return parts.get(text.text) if text.source == SYNTHETIC else None
+        if not by_sentence or text.source != SYNTHETIC:
+            return None
+        return to_judge(text.text) if text.sentences is None else []
 
     def with_sentences(text: Text) -> Iterator[Text]:
         yield text
-        for place, sentence in enumerate(sentences_of(text) or ()):
-            yield Text(SYNTHETIC, sentence.strip(), {PLACE: place})
+        for sentence in sentences_of(text) or ():
+            yield Text(SYNTHETIC, sentence.strip(), is_sentence=True)
 
     asked = [[one for text in each for one in with_sentences(text)] for each in texts]
     return [

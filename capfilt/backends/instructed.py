@@ -10,9 +10,11 @@ from capfilt.backends.base import CaptionerSpec
 from capfilt.errors import UsageError
 from capfilt.readers.fields import MISSING, has_field, look_up, printable
 from capfilt.records import Sample, fingerprint
-from capfilt.settings.captioning import CaptionSettings
+from capfilt.settings.captioning import GAP, CaptionSettings
+from capfilt.settings.presets import PRESETS
 
 INSTRUCTION = "Describe this image in one sentence."
+FOLLOW_OUTLINE = "Write one paragraph, with a sentence for each line of this outline:"
 WEB_TEXT = "text"
 # `{name}` is filled in, and `{{name}}` is written as `{name}`. Other braces, as in JSON, are text.
 PLACEHOLDER = re.compile(r"\{(\{\w[\w. -]*\})\}|\{(\w[\w. -]*)\}")
@@ -69,6 +71,7 @@ class InstructedSpec(CaptionerSpec):
     @property
     def decoding(self) -> CaptionSettings:
         given = self.settings.captioning
+        given = given.with_defaults(**PRESETS[given.preset])
         samples = given.num_captions > 1 or given.temperature or given.top_k
         samples = samples or given.top_p != CaptionSettings.top_p
         return given.changed(prompt=given.prompt or self.default_prompt).with_defaults(
@@ -77,13 +80,19 @@ class InstructedSpec(CaptionerSpec):
 
     @property
     def prompt(self) -> Prompt:
-        return Prompt(self.decoding.prompt or "")
+        """For a server, which can't be held to an outline, the prompt asks for it."""
+        prompt, openings = self.decoding.prompt or "", self.decoding.openings
+        if any(openings):
+            lines = "\n".join(f"{opening} {GAP}".strip() for opening in openings)
+            prompt += f"\n{FOLLOW_OUTLINE}\n{lines}"
+        return Prompt(prompt)
 
     @property
     def used_settings(self) -> dict[str, Any]:
         """The caption settings that can change this captioner's results."""
         decoding = self.decoding
-        unused = {"captioner", "caption_field", "min_length", "max_length"}
+        unused = {"captioner", "caption_field", "preset", "min_length", "max_length"}
+        unused.update([] if decoding.outline else ["outline"])  # Stored fingerprints have none.
         unused.update(decoding.unused_by_decoding)
         return {name: value for name, value in decoding.flat().items() if name not in unused}
 

@@ -13,7 +13,7 @@ class ShortHelp(NamedTuple):
 
 
 CLEANING = (
-    "--text-field --device --fast --captioner --num-captions --filter --threshold --policy "
+    "--text-field --device --fast --captioner --preset --filter --judge --threshold --policy "
     "--drop-near-duplicates --format --keep-names"
 )
 TRAINING = "--text-field --device --batch-size --image-size --epochs --steps --learning-rate"
@@ -33,12 +33,12 @@ SHORT_HELP = {
     ),
     "plan": ShortHelp(CLEANING, ["capfilt plan shards -o clean --fast --format parquet"]),
     "caption": ShortHelp(
-        "--captioner --num-captions --candidates --prompt --caption-when --api-base "
+        "--captioner --num-captions --candidates --preset --prompt --caption-when --api-base "
         "--device --batch-size --fast --workers --part",
         ["capfilt caption clean", "capfilt caption clean --num-captions 3"],
     ),
     "score": ShortHelp(
-        "--filter --extra-score --device --batch-size --fast --workers --part",
+        "--filter --judge --extra-score --device --batch-size --fast --workers --part",
         ["capfilt score clean", "capfilt score clean --filter siglip2"],
     ),
     "select": ShortHelp(

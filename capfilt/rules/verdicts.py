@@ -132,7 +132,9 @@ class Verdicts:
         for row, statements in self.statements.unasked.items():
             checksum, source = (self.table[name][row].as_py() for name in ("checksum", "source"))
             positions.setdefault(checksum, int(self.scores.sample[row]))
-            unasked.setdefault(checksum, {}).update({t: Text(source, t) for t in statements})
+            is_sentence = bool(self.statements.is_split[row])
+            texts = {text: Text(source, text, is_sentence=is_sentence) for text in statements}
+            unasked.setdefault(checksum, {}).update(texts)
         return {positions[of]: Question(of, [*texts.values()]) for of, texts in unasked.items()}
 
     def best(self, among: Mask, most: int = 1) -> Mask:

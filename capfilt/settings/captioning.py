@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from capfilt.errors import UsageError
 from capfilt.settings.group import SettingsGroup, setting
+from capfilt.settings.presets import Preset
 from capfilt.settings.server import ServerSettings as ServerSettings
 
 Decoding = Literal["nucleus", "beam", "greedy"]
@@ -14,6 +15,8 @@ CaptionWhen = Literal["always", "needed"]
 DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-large"
 BLIP_PROMPT = "a picture of "
 MOST_CAPTIONS = 100
+# In an outline, the part of a sentence that the model writes.
+GAP = "..."
 
 
 @dataclass(frozen=True)
@@ -25,9 +28,13 @@ class CaptionSettings(SettingsGroup):
     num_captions: int = setting(
         1, "Captions per image; 0 filters only.", at_least=0, at_most=MOST_CAPTIONS
     )
+    preset: Preset = setting("none", "A prompt, outline and length for a chat model.")
     prompt: str | None = setting(
         None,
         "The instruction, in which {text} and {FIELD} are filled in. For BLIP, the opening words.",
+    )
+    outline: str | None = setting(
+        None, "How each sentence starts, as in 'A ... ... The light is ...' for three."
     )
     max_new_tokens: int | None = setting(
         None,
@@ -65,6 +72,10 @@ class CaptionSettings(SettingsGroup):
             raise UsageError(
                 f"--min-length {self.min_length} is over --max-length {self.max_length}"
             )
+        if self.outline and not self.outline.rstrip().endswith(GAP):
+            raise UsageError(f"--outline must end each sentence with {GAP}, as in 'It is {GAP}'")
+        if self.outline and self.decoding == "beam":
+            raise UsageError("beam search can't follow an outline; give --outline ''")
         if self.decoding == "greedy" and self.num_captions > 1:
             raise UsageError(
                 "greedy decoding has one result; use nucleus or beam for more captions"
@@ -73,7 +84,14 @@ class CaptionSettings(SettingsGroup):
     @classmethod
     def displaced(cls, earlier: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
         reset: dict[str, Any] = {"caption_field": ""} if layer.get("captioner") else {}
+        if layer.get("preset"):
+            reset |= {"prompt": None, "outline": None, "max_new_tokens": None}
         return reset | ({"max_new_tokens": None} if layer.get("max_length") else {})
+
+    @property
+    def openings(self) -> list[str]:
+        """The first words of each sentence of the outline; "" where the model is free."""
+        return [opening.strip() for opening in (self.outline or "").split(GAP)[:-1]]
 
     @property
     def unused_by_decoding(self) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain, zip_longest
+from itertools import chain, product, zip_longest
 from typing import Any
 
 import pyarrow as pa
@@ -93,16 +93,21 @@ def earlier_fingerprint(
     """Return the name under which an earlier release stored the same results, if it did, with the
     values that it gave to the `ignored` settings.
 
-    Version 2 counted settings that a model ignores, and version 3 scored every candidate.
+    Version 2 counted settings that a model ignores, version 3 scored every candidate, and version
+    4's ensemble had no weights for sentences.
     `identity` is the weights, the settings and the pass before, as a fingerprint has them.
     """
     weights, settings, upstream = identity
     recorded = run.captions if kind == "captions" else run.scores
     then = {k: recorded.settings[k] for k in ignored if k in recorded.settings} if recorded else {}
-    in_full = {name: value for name, value in settings.items() if name != "shortlist_for"}
-    for extra in (then, ignored, {}):  # Their recorded values, their present ones, or neither.
-        name = fingerprint(weights, in_full | extra, upstream)
-        if (extra or in_full != settings) and (run.work / kind / name).names():
+    whole = settings.copy()
+    if "weights" in settings:
+        whole["weights"] = {k: v for k, v in settings["weights"].items() if k != "sentence"}
+    in_full = {name: value for name, value in whole.items() if name != "shortlist_for"}
+    # The ignored settings have their recorded values, their present ones, or neither.
+    for earlier, extra in product((in_full, whole), (then, ignored, {})):
+        name = fingerprint(weights, earlier | extra, upstream)
+        if (extra or earlier != settings) and (run.work / kind / name).names():
             return name, extra
     return None
 

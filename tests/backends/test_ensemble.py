@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from statistics import fmean
 
 import pytest
@@ -210,7 +211,8 @@ def test_other_text_is_not(text):
 def test_the_shipped_weights_all_point_the_right_way():
     for weights in read_recipe("ensemble").weights.values():
         signs = {name: weight > 0 for name, weight in weights.items() if name != "bias"}
-        assert signs == {name: name not in ("counts", "word_pieces") for name in signs}
+        against = ("counts", "word_pieces", "particulars")
+        assert signs == {name: name not in against for name in signs}
 
 
 @pytest.mark.parametrize(
@@ -235,3 +237,15 @@ def test_it_calibrates_and_ranks(data, ensemble, family):
         for name in (ensemble, family("siglip"))
     )
     assert ours == its_siglip
+
+
+def test_a_long_captions_sentences_have_weights_of_their_own(tmp_path, run, options, ensemble):
+    recipe, own = read_recipe(str(ensemble)), {"bias": 0.5, "particulars": -1, "overall": 2}
+    replace(recipe, weights=recipe.weights | {"sentence": own}).save(tmp_path / "own")
+    long = "There is a dog on the grass. The two cats are red. The lighting is bright."
+    shard = write_tar(tmp_path / "a.tar", [("0.jpg", jpeg(0)), ("0.json", {"long": long})])
+    fields = {"caption_field": "long", "text_field": "none", "filter": tmp_path / "own"}
+    capfilt.run(shard, run, **options | fields)
+    (row,) = decisions(run)
+    assert [one["itm"] for one in row["sentences"]] == pytest.approx(probability([0.5, -1.5, 2.5]))
+    assert row["text"] == "There is a dog on the grass. The lighting is bright."

@@ -3,7 +3,7 @@ import torch
 import transformers
 
 from capfilt import UsageError
-from capfilt.backends.judge.question import question
+from capfilt.backends.judge.question import plain_question
 from capfilt.backends.judge.specs import LocalJudgeSpec
 from capfilt.io import hub
 from capfilt.settings.run import BackendSettings
@@ -29,7 +29,7 @@ def test_the_odds_are_those_of_plain_transformers_from_one_encoding(family, name
     yes, no = processor.tokenizer.convert_tokens_to_ids(["Yes", "No"])
 
     def alone(image, text):
-        parts = [{"type": "image", "image": image}, {"type": "text", "text": question(text)}]
+        parts = [{"type": "image", "image": image}, {"type": "text", "text": plain_question(text)}]
         inputs = processor.apply_chat_template(
             [{"role": "user", "content": parts}],
             add_generation_prompt=True,

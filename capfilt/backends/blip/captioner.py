@@ -1,6 +1,7 @@
 """BLIP as a captioner."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 
 import torch
@@ -85,7 +86,8 @@ class BlipCaptioner(CaptionBackend):
     def as_text(self, tokens: list[int], log_probability: float) -> Text:
         """As in the paper, a caption that reaches --max-length stands as it is."""
         hit_limit = bool(self.settings.max_new_tokens) and self.rules.end not in tokens
-        return as_caption(self.to_caption(tokens), {LOG_PROBABILITY: log_probability}, hit_limit)
+        caption = as_caption(self.to_caption(tokens), {LOG_PROBABILITY: log_probability}, hit_limit)
+        return replace(caption, sentences=())  # BLIP writes one sentence, whatever stops are in it.
 
     @torch.inference_mode()
     def token_losses(self, batch: Batch, texts: Sequence[Sequence[str]]) -> list[float]:

@@ -36,6 +36,11 @@ def with_blip_defaults(given: CaptionSettings, **trained: Any) -> CaptionSetting
             f"BLIP takes no instruction, so --prompt can't hold {{{fields[0]}}}; "
             "it is the caption's opening words. Give another --captioner or --prompt"
         )
+    if given.outline or given.preset not in ("none", "sentence"):
+        raise UsageError(
+            "BLIP writes one sentence, and takes no instruction. For this --preset or --outline, "
+            "give a chat model, such as --captioner HuggingFaceTB/SmolVLM-500M-Instruct"
+        )
     return given.with_defaults(**DEFAULTS.flat() | trained)
 
 
@@ -91,7 +96,7 @@ class BlipCaptionerSpec(BlipSpec, CaptionerSpec):
         if settings.max_new_tokens:
             ignored += ("max_length",)
         used = settings.flat() | {name: getattr(DEFAULTS, name) for name in ignored}
-        del used["captioner"], used["caption_field"]
+        del used["captioner"], used["caption_field"], used["preset"], used["outline"]
         if not settings.max_new_tokens:  # Stored fingerprints leave it out when it is unset.
             del used["max_new_tokens"]
         return self.identity("captioner", used, ignored)

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from capfilt.backends.ensemble.cues import CUES
 from capfilt.errors import UsageError, describe
 from capfilt.io.storage import Location
 from capfilt.settings.scoring import ENSEMBLE
@@ -18,8 +19,9 @@ WORST_PIECE = "worst_piece"
 
 # Each kind of text has its own weights. SigLIP's cosines run higher for Chinese than for other
 # languages, whatever the picture. `blip` is a caption written by the ITM model's backbone, the
-# captioner that the weights were fitted to.
-TextKind = Literal["english", "chinese", "foreign", "blip"]
+# captioner that the weights were fitted to. `sentence` is an English sentence of another
+# captioner's long caption; an ensemble without such weights judges it as `english`.
+TextKind = Literal["english", "chinese", "foreign", "blip", "sentence"]
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,15 @@ def read_recipe(name: str) -> Recipe:
             str(folder / model) if (folder / model).is_dir() else model
             for model in (content["itm"], content["contrastive"])
         )
-        weights = {kind: checked_weights(content["weights"][kind]) for kind in get_args(TextKind)}
+        given = content["weights"]
+        kinds = [kind for kind in get_args(TextKind) if kind != "sentence" or kind in given]
+        weights = {kind: checked_weights(given[kind]) for kind in kinds}
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise UsageError(f"{folder / FILE} is no ensemble ({describe(error)})") from error
     return Recipe(itm, contrastive, weights)
 
 
 def checked_weights(weights: dict[str, Any]) -> dict[str, float]:
-    if unknown := weights.keys() - {BIAS, *SIGNALS}:
+    if unknown := weights.keys() - {BIAS, *SIGNALS, *CUES}:
         raise ValueError(f"there is no signal {min(unknown)}")
     return {name: float(weight) for name, weight in weights.items()}

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from capfilt.backends.base import LOG_PROBABILITY, MARGIN, Batch, ScoreBackend, Scores
 from capfilt.backends.blip.scorer import BlipScorer, log_probabilities
+from capfilt.backends.ensemble.cues import cues
 from capfilt.backends.ensemble.language import is_chinese, is_english
 from capfilt.backends.ensemble.pieces import cut_up
 from capfilt.backends.ensemble.recipe import WORST_PIECE, Recipe, TextKind
@@ -59,24 +60,23 @@ class EnsembleScorer(ScoreBackend):
         pieces = [[self.pieces_of(text) for text in image_texts] for image_texts in texts]
         measured = list(map(signals_from_captioner, texts, pieces))
         self.add_caption_signals(batch, measured)
-        remaining = self.shortlisted(pieces, measured, BEFORE_ADAPTER)
+        needed = list(map(needed_pieces, texts, pieces))
+        remaining = self.shortlisted(needed, measured, BEFORE_ADAPTER)
         self.add_itm(batch, remaining)
-        remaining = self.shortlisted(pieces, remaining, BEFORE_SIGLIP)
+        remaining = self.shortlisted(needed, remaining, BEFORE_SIGLIP)
         self.add_priors(batch, remaining)
         self.add_cosines(batch, remaining)
         return list(map(self.weigh_all, texts, pieces, measured))
 
     def shortlisted(
-        self, pieces: list[list[list[Piece]]], measured: list[Measured], hurdle: Hurdle
+        self, needed: list[set[Piece]], measured: list[Measured], hurdle: Hurdle
     ) -> list[Measured]:
         """Return `measured` without the candidates whose signals so far are too far behind."""
         if not self.shortlist_for:
             return measured
         remaining = []
-        for texts, signals in zip(pieces, measured, strict=True):
-            # A caption of several pieces needs them all measured, so none of them is dropped.
-            needed = {piece for text in texts if len(text) > 1 for piece in text}
-            rivals = (piece for piece in signals if piece.kind == "blip" and piece not in needed)
+        for spared, signals in zip(needed, measured, strict=True):
+            rivals = (piece for piece in signals if piece.kind == "blip" and piece not in spared)
             margins = {piece: self.recipe.margin("blip", signals[piece]) for piece in rivals}
             out = hurdle.losers(margins, self.shortlist_for)
             remaining.append({piece: signals[piece] for piece in signals if piece not in out})
@@ -139,6 +139,10 @@ class EnsembleScorer(ScoreBackend):
         shortest caption would win.
         """
         scores = [self.weigh(text_pieces, measured) for text_pieces in pieces]
+        for text, found in zip(texts, scores, strict=True):
+            is_others_english = "blip_itm" in found and "prior" not in found
+            if text.is_sentence and is_others_english and "sentence" in self.recipe.weights:
+                found[MARGIN] = self.recipe.margin("sentence", found | cues(text.text))
         rivals = {
             index: text.numbers[LOG_PROBABILITY] * USUAL_CHARACTERS / max(len(text.text), 1)
             for index, text in enumerate(texts)
@@ -160,6 +164,16 @@ class EnsembleScorer(ScoreBackend):
             return best | {MARGIN: margins[0]}
         worst, allowance = min(margins), 0 if pieces[0].kind == "blip" else PIECE_ALLOWANCE
         return best | {MARGIN: min(max(margins), worst + allowance), WORST_PIECE: worst}
+
+
+def needed_pieces(texts: Sequence[Text], pieces: list[list[Piece]]) -> set[Piece]:
+    """The parts of an image's longer texts. They are no rivals, so no shortlist drops them."""
+    return {
+        piece
+        for text, text_pieces in zip(texts, pieces, strict=True)
+        if len(text_pieces) > 1 or text.is_sentence
+        for piece in text_pieces
+    }
 
 
 def signals_from_captioner(texts: Sequence[Text], pieces: list[list[Piece]]) -> Measured:

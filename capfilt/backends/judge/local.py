@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from capfilt.backends.base import MARGIN, Batch, ScoreBackend, Scores
-from capfilt.backends.judge.question import OPENING, question
+from capfilt.backends.judge.calibration import Calibration
+from capfilt.backends.judge.question import OPENING, plain_question
 from capfilt.backends.runtime import Runtime, require_finite
 from capfilt.backends.transformers.chat import Chat
 from capfilt.backends.transformers.saved_model import SavedModel
@@ -26,9 +27,8 @@ CROSS_ATTENDING = ("mllama", "idefics")
 
 class LocalJudge(ScoreBackend):
     def __init__(
-        self, saved: SavedModel, processor: Any, calibration: tuple[float, float], runtime: Runtime
+        self, saved: SavedModel, processor: Any, calibration: Calibration, runtime: Runtime
     ) -> None:
-        """`calibration` is the log-odds at which the margin is 0, and the margin's slope."""
         self.chat = Chat(processor, tiles=False)
         self.calibration, self.runtime = calibration, runtime
         # Each question of a pass holds a copy of the picture's keys and values.
@@ -56,19 +56,18 @@ class LocalJudge(ScoreBackend):
         return images.within(image, self.runtime.settings.image_size or LONGEST_SIDE)
 
     def score(self, batch: Batch, texts: Sequence[Sequence[Text]]) -> list[list[Scores]]:
-        cut, slope = self.calibration
-        scores = []
+        scores, margin = [], self.calibration.margin
         for picture, of_picture in zip(batch.views(self.prepare), texts, strict=True):
             distinct = list(dict.fromkeys(text.text for text in of_picture))
             odds = dict(zip(distinct, self.log_odds(picture, distinct), strict=True))
-            scores.append([{MARGIN: slope * (odds[text.text] - cut)} for text in of_picture])
+            scores.append([{MARGIN: margin(text, odds[text.text])} for text in of_picture])
         return scores
 
     @torch.inference_mode()
     def log_odds(self, picture: Image.Image, texts: Sequence[str]) -> list[float]:
         if not texts:
             return []
-        chats = [self.chat.render(question(self.chat.disarmed(text))) for text in texts]
+        chats = [self.chat.render(plain_question(self.chat.disarmed(text))) for text in texts]
         config = self.model.config
         can_share = not (config.is_encoder_decoder or config.model_type in CROSS_ATTENDING)
         logits = (self.after_shared_prefix if can_share else self.each_whole)(

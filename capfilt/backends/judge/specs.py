@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 from capfilt.backends.base import Identity, ScoreBackend, ScorerSpec
 from capfilt.backends.chat_api.endpoint import Endpoint
-from capfilt.backends.judge.question import JUDGE_TOKEN_COUNTS, QUESTION, QUESTIONS
-from capfilt.backends.transformers.specs import Calibration, ImageToTextSpec
+from capfilt.backends.judge.calibration import Calibration
+from capfilt.backends.judge.question import JUDGE_TOKEN_COUNTS, PLAIN_QUESTION, QUESTION, QUESTIONS
+from capfilt.backends.transformers.specs import ImageToTextSpec
 
-# By the weights' SHA-256. Any other judge is taken at its word.
-CALIBRATIONS: dict[str, Calibration] = {}
-AT_ITS_WORD = Calibration(cut=0, slope=1)
+SMOLVLM_500M = "d05b567eeaf534e83d375551f068ed57b5f52d37c657197f644af5ef9db091a2"
+# By the weights' SHA-256; docs/long-captions.md says how they were chosen. Any other judge is taken
+# at its word.
+CALIBRATIONS = {SMOLVLM_500M: Calibration(web=-3, caption=1, sentence=0, slope=0.6)}
+AT_ITS_WORD = Calibration()
 
 
 class JudgeSpec(ScorerSpec):
@@ -31,7 +34,7 @@ class LocalJudgeSpec(ImageToTextSpec, JudgeSpec):
         return CALIBRATIONS.get(self.files.digest, AT_ITS_WORD)
 
     def identify(self) -> Identity:
-        asked = {"question": QUESTION, "calibration": self.calibration}
+        asked = {"question": PLAIN_QUESTION, "calibration": self.calibration}
         return self.identity("filter", asked, self.settings.running.image_size)
 
     def load(self, device: str | None = None) -> ScoreBackend:

@@ -16,6 +16,7 @@ from capfilt.backends.instructed import Prompt
 from capfilt.backends.runtime import Runtime
 from capfilt.backends.sampling import sampling_noise
 from capfilt.backends.transformers.chat import Chat
+from capfilt.backends.transformers.outline import Outliner
 from capfilt.backends.transformers.saved_model import SavedModel
 from capfilt.backends.transformers.speedups import speed_up_generating
 from capfilt.backends.transformers.token_chooser import TokenChooser
@@ -104,11 +105,13 @@ class GenerativeCaptioner(CaptionBackend):
             for i in range(each)
         ]
         chooser = TokenChooser(settings, self.runtime.upload(torch.stack(noise)))
+        openings = settings.openings
+        outliners = [Outliner(openings, self.tokenizer, self.ends)] if openings else []
         penalty = {"repetition_penalty": settings.repetition_penalty}
         tokens = self.model.generate(
             **self.model_inputs(pictures, prompts).to(self.runtime.device, self.model.dtype),
             **(penalty if settings.repetition_penalty else {}),
-            logits_processor=LogitsProcessorList([chooser]),
+            logits_processor=LogitsProcessorList([*outliners, chooser]),
             **(REPEATING if each > 1 and not is_beam else {"do_sample": False}),
             num_beams=max(settings.num_beams, each) if is_beam else 1,
             num_return_sequences=each,
