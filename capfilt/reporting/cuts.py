@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from capfilt.io.damage import DamagedFile
 from capfilt.io.tables import read_table
 from capfilt.pipeline.columns import read_columns
 from capfilt.pipeline.select.comparing import groups_of_copies
@@ -95,12 +96,12 @@ def samples_in(selection: list[Selected]) -> int:
 def affordable(run: Run, web: list[Selected]) -> Iterator[Tried]:
     """The shards whose pictures the report reads anyway, and then the others in a random order."""
     first = evenly(range(len(web)), MOST_SHARDS)
-    others = [
-        number for number in Random(0).sample(range(len(web)), len(web)) if number not in first
-    ]
-    work = 0
-    for one in (web[number] for number in first + others):
-        columns = read_columns(run, one.shard, one.scored_by)[0]
+    shuffled, work = Random(0).sample(range(len(web)), len(web)), 0
+    for one in (web[number] for number in dict.fromkeys(first + shuffled)):
+        try:
+            columns = read_columns(run, one.shard, one.scored_by)[0]
+        except DamagedFile:  # Its decisions stand. The command that next needs the file mends it.
+            continue
         yield (shard := Tried(one, columns, kept_rows(read_table(one.decisions(run))[0])))
         if (work := work + shard.work(run.settings.selecting)) > MOST_WORK:
             return
@@ -118,11 +119,12 @@ def kept_at_each(
         cut = SelectSettings.displaced({}, {"threshold": threshold}) | {"threshold": threshold}
         trial = run.with_settings(**cut)
         judged = [judge(trial, shard.columns, shard.of.scored_by) for shard in tried]
-        # If no text has crossed the threshold, the later rules need not be asked again.
-        if last != (last := [(one.reason.tolist(), one.table["text"]) for one in judged]):
+        outcome = [(one.reason.tolist(), one.table["text"]) for one in judged]
+        if outcome != last:  # Or else no text has crossed, and the later rules would say the same.
             if trial.settings.selecting.compares_shards:
                 compare(trial.settings.selecting, tried, judged, copies)
             kept = [kept_by(*pair, corrections) for pair in zip(judged, tried, strict=True)]
+        last = outcome
         yield kept
 
 

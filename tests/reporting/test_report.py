@@ -153,6 +153,13 @@ def test_a_large_runs_slider_says_that_it_estimates(varied, monkeypatch):
     assert estimated[0]["pairs"] == pytest.approx(exact[0]["pairs"], rel=0.15)
 
 
+def test_a_damaged_table_of_pictures_does_not_stop_the_report(varied):
+    (varied / "report.html").unlink()
+    helpers.cut(min(varied.glob("work/pictures/*/*.parquet")))
+    assert capfilt.report(varied).complete
+    assert "would keep about" in Page(varied).text
+
+
 def test_a_report_follows_the_selection_and_is_not_written_in_vain(reported, cli):
     page = reported / "report.html"
     written = page.stat().st_mtime_ns
