@@ -100,10 +100,10 @@ def affordable(run: Run, web: list[Selected]) -> Iterator[Tried]:
     for one in (web[number] for number in dict.fromkeys(first + shuffled)):
         try:
             columns = read_columns(run, one.shard, one.scored_by)[0]
-        except DamagedFile:  # Its decisions stand. The command that next needs the file mends it.
-            continue
+        except (DamagedFile, FileNotFoundError):
+            continue  # Its decisions stand. The command that next needs the table makes it again.
         yield (shard := Tried(one, columns, kept_rows(read_table(one.decisions(run))[0])))
-        if (work := work + shard.work(run.settings.selecting)) > MOST_WORK:
+        if (work := work + shard.work(run.settings.rules)) > MOST_WORK:
             return
 
 
@@ -121,8 +121,8 @@ def kept_at_each(
         judged = [judge(trial, shard.columns, shard.of.scored_by) for shard in tried]
         outcome = [(one.reason.tolist(), one.table["text"]) for one in judged]
         if outcome != last:  # Or else no text has crossed, and the later rules would say the same.
-            if trial.settings.selecting.compares_shards:
-                compare(trial.settings.selecting, tried, judged, copies)
+            if trial.settings.rules.compares_shards:
+                compare(trial.settings.rules, tried, judged, copies)
             kept = [kept_by(*pair, corrections) for pair in zip(judged, tried, strict=True)]
         last = outcome
         yield kept
@@ -173,4 +173,4 @@ def signatures(kept: pa.Table, size: int) -> Numbers:
     """By position: a number that tells one choice of a sample's texts from another, or 0 if it
     keeps none. Comparing the texts themselves would take longer than the rules do."""
     of_text = numbers(pc.binary_length(kept["text"])) + np.nan_to_num(numbers(kept["itm"]))
-    return np.bincount(kept["position"].to_numpy(), of_text, size)
+    return np.bincount(kept["position"].to_numpy(), of_text, size).astype(float)

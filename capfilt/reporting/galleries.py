@@ -56,7 +56,7 @@ class Galleries:
             (of, of.contenders(run).filter(pc.field("position") < MOST_SAMPLES))
             for of in evenly(selection, MOST_SHARDS)
         ]
-        settings = run.settings.selecting
+        settings = run.settings.rules
         self.cuts = [settings.threshold_for(source) for source in (WEB, SYNTHETIC)]
         if settings.keep_fraction:
             lowest = (pc.min(rows["itm"].filter(rows["kept"])).as_py() for _, rows in self.first)
