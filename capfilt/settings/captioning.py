@@ -7,7 +7,6 @@ from typing import Any, Literal
 from capfilt.errors import UsageError
 from capfilt.settings.group import SettingsGroup, setting
 from capfilt.settings.presets import Preset
-from capfilt.settings.server import ServerSettings as ServerSettings
 
 Decoding = Literal["nucleus", "beam", "greedy"]
 CaptionWhen = Literal["always", "needed"]

@@ -152,7 +152,7 @@ def test_a_run_with_the_judge_as_filter_resumes_and_pays_once(server, data, run,
     with pytest.raises(UsageError, match="No credit"):
         capfilt.run(data, run, api_concurrency=1, **options)
     server.reply, server.requests[:] = judging, []
-    assert cli("score", run).status == 0
+    assert cli("score", run, "--api-concurrency=2").status == 0
     assert (capfilt.run(data, run).pairs_kept, len(server.requests)) == (15, 15 - 7)
 
 

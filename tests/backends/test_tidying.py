@@ -72,6 +72,11 @@ def test_only_the_caption_is_left(said):
         ("The image shows a bee and appears to be old.", "A bee. It appears to be old."),
         ("A bee. The image also shows a rose.", "A bee. A rose."),
         ("plane,sky,plane,plane, 1,000 km,", "plane, sky, 1,000 km"),
+        ("A flag. Its colours are:\n- **Red**: This is luck.", "A flag. Red: This is luck."),
+        (
+            "A desk has two parts:\n1. **Top**: The top is oak.",
+            "A desk has two parts. The top is oak.",
+        ),
         ("Tags:\n- dog\n- red ball\n- lawn", "dog, red ball, lawn"),
         (
             "1. **Subject**: A dog is on a lawn\n2. **Mood**: calm",

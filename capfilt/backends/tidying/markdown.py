@@ -8,6 +8,8 @@ from itertools import groupby, pairwise
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
+from capfilt.rules import sentences
+
 # Tags such as `name \(series\)` keep their backslashes, and an indented line is prose.
 PARSER = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["escape", "code"])
 # Marks where bold text starts or ends, until the labels have been found.
@@ -16,11 +18,13 @@ LABEL = re.compile(
     rf"{BOLD}(?P<label>[^{BOLD}]+?)(?::{BOLD}|{BOLD} ?[:\u2013\u2014-]) +(?P<rest>.+)"
 )
 PLAIN_LABEL = re.compile(r"(?P<label>\w+(?: [\w&/]+){0,3}): +(?P<rest>.+)")
-# Without its label, a text such as "Hair: long and brown" would not say what it is about.
+# Without its label, "Hair: long and brown" or "Red: This means luck." would lose its subject.
 STANDS_ALONE = re.compile(
-    r"(The|There|This|These|It|He|She|They|His|Her|Their) "
-    r"|(An?|Two|Three|Several|Some|Many|In|On|At|To) .*\b(is|are|has|have)\b"
+    r"(The|There) |(An?|Two|Three|Several|Some|Many|In|On|At|To) .*\b(is|are|has|have)\b"
 )
+CLAUSE = re.compile(rf"([^:]+: )?({STANDS_ALONE.pattern}|(This|These|It|He|She|They|His|Her) )")
+# How a sentence ends that only announces a list.
+ANNOUNCES = re.compile(r"\b(follows|following\b.*|is|are|includes?|including):\Z")
 FINISHED = re.compile(r"""[.!?:;,\u3002\uff01\uff1f\uff1a]["'\u201d\u2019)]*\Z""")
 # Such as "Key features:", but not "The sign reads:".
 HEADING = re.compile(r"(?!(An?|The|It|They|There) )(\S+ ){0,3}\S+:")
@@ -34,17 +38,26 @@ class Line:
 
     @property
     def is_fragment(self) -> bool:
-        return self.is_item and not (FINISHED.search(self.text) or STANDS_ALONE.match(self.text))
+        return self.is_item and not (FINISHED.search(self.text) or CLAUSE.match(self.text))
 
 
 def as_prose(markdown: str, is_whole: bool) -> str:
     """Headings go, a list's items become sentences or an enumeration, and the marks go."""
     lines = [line for line in read_lines(markdown) if line.text]
     lines = [line for line in lines if not line.is_heading] or lines
-    joined = "".join(line.text + joint(line, following) for line, following in pairwise(lines))
+    joined = "".join(leading_to(following, line) for line, following in pairwise(lines))
     last = lines[-1] if lines else Line(" ".join(markdown.split()))  # Such as "17."
     lacks_stop = is_whole and last.is_item and ". " in joined and not FINISHED.search(last.text)
     return joined + last.text + "." * lacks_stop
+
+
+def leading_to(following: Line, line: Line) -> str:
+    """Return the line with the marks that join it to the next. No colon leads to a list of whole
+    sentences, since each must make sense if another is removed."""
+    if line.text.endswith(":") and following.is_item and CLAUSE.match(following.text):
+        *earlier, last = sentences.split(line.text)
+        return "".join(earlier) + ("" if ANNOUNCES.search(last) else f"{last[:-1]}. ")
+    return line.text + joint(line, following)
 
 
 def joint(line: Line, following: Line) -> str:
