@@ -113,11 +113,11 @@ class Location:
 
     @property
     def is_http(self) -> bool:
-        return self.protocol in web.PROTOCOLS
+        return "://" in self.url and self.protocol in web.PROTOCOLS
 
     @property
     def name(self) -> str:
-        return self._without_query().rpartition("/")[2]
+        return (self._without_query() if "?" in self.url else self.url).rpartition("/")[2]
 
     @property
     def parent(self) -> "Location":

@@ -163,7 +163,7 @@ def take_values(
         if file := file_behind(name, files):
             used.add(file)
             held = parsed_file(file, as_text(files[file], settings.encoding))
-            value = look_up({file: held}, name)
+            value = held if file == name else look_up({file: held}, name)
         if value is MISSING:
             value = look_up(metadata, name)
         if value is MISSING and folded(name).partition(".")[0] == EMBEDDED:
@@ -177,8 +177,10 @@ def take_values(
     return values
 
 
-def file_behind(name: str, files: Iterable[str]) -> str | None:
+def file_behind(name: str, files: Collection[str]) -> str | None:
     """The file that a field's name stands for, or leads into. `json` is among the metadata."""
+    if name != "json" and name in files:
+        return name
     starts = (f for f in files if f != "json" and f"{folded(name)}.".startswith(f"{folded(f)}."))
     return max(starts, key=len, default=None)
 
@@ -224,7 +226,10 @@ def folded(name: str) -> str:
 def match(names: Iterable[str], wanted: Iterable[str]) -> str | None:
     """The first of `wanted` among `names`, as it is spelled there."""
     spellings = {name.strip().lower(): name for name in names}
-    return next((spellings[name] for name in map(folded, wanted) if name in spellings), None)
+    for name in wanted if spellings else ():
+        if (spelled := spellings.get(name.lower())) is not None:
+            return spelled
+    return None
 
 
 def look_up(value: Any, path: str) -> Any:

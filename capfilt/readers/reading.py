@@ -37,6 +37,8 @@ def with_clean_texts(sample: Sample) -> Sample:
 
 def without_emptied_texts(sample: Sample) -> Sample:
     """Drop the texts that cleaning left empty. Only a run has to account for each text."""
+    if not sample.originals:
+        return sample
     return replace(sample, texts=tuple(filter(None, sample.texts)), originals=())
 
 

@@ -10,12 +10,12 @@ from capfilt.readers.grouping import prefixes
 
 
 def leading_outside(files: list[FileInfo], roots: Iterable[Location]) -> set[FileInfo]:
-    """Find the links, other than pictures, to files that are in none of the `roots`.
+    """Find those of the linked `files`, other than pictures, that lie in none of the `roots`.
 
     A folder that was made of links, as by `cp -rs`, is no danger: there a sidecar leads to the file
     beside the one that its picture leads to.
     """
-    if not (links := {info: real(info.location) for info in files if info.is_link}):
+    if not (links := {info: real(info.location) for info in files}):
         return set()
     folders = [real(root) for root in roots]
     pictures = (target for info, target in links.items() if is_picture(info))

@@ -117,7 +117,9 @@ class Scanner:
 
     def loose(self, root: Location, files: list[FileInfo], has_metadata: bool) -> Listing:
         roots = [root, *(info.location for info in self.named if info.is_folder)]
-        outside = links.leading_outside([info for info in files if not is_data_file(info)], roots)
+        outside = links.leading_outside(
+            [i for i in files if i.is_link and not is_data_file(i)], roots
+        )
         self.left_out.add(left_out.LINKED_OUTSIDE, *sorted(i.location.url for i in outside))
         by_path = self.texts_elsewhere(root) | {
             paths.relative(info.location, root): info.listed()

@@ -1,4 +1,4 @@
-"""Limits on a sample's metadata and texts, which would else multiply its cost (docs/tables.md)."""
+"""Limits on a sample's metadata and texts, which would else multiply its cost (docs/inputs.md)."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -18,6 +18,8 @@ JSON_TOO_DEEP = f"JSON nested over {DEEPEST_JSON} levels"
 TOO_MANY_TEXTS = f"over {MOST_TEXTS} texts"
 TOO_MUCH_REPEATED = f"its pairs would take over {MOST_REPEATED_BYTES >> 20} MiB"
 
+ENCODER = json.JSONEncoder(default=str)
+
 
 def is_too_deep(value: Any) -> bool:
     """Walk level by level, since a deep value would break recursion."""
@@ -32,7 +34,7 @@ def is_too_deep(value: Any) -> bool:
 
 
 def as_json(metadata: Mapping[str, Any]) -> bytes:
-    return json.dumps(metadata, default=str).encode() if metadata else b""
+    return ENCODER.encode(metadata).encode() if metadata else b""
 
 
 def check_json(data: bytes) -> None:

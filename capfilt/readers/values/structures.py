@@ -21,6 +21,7 @@ DATA_START = re.compile(
     r"""\s*+(?:```\w*\s*+)?(\{\s*+["'}]|\[\s*+(\{\s*+["']|\[*+[-\d.]++\s*+,)|<\?xml|<annotation>)"""
 )
 NUMBER = re.compile(r"[-+(\[]*+\.?\d[-+\d.eE]*+[)\]]*+")
+DIGIT = re.compile(r"\d")
 CELL = re.compile(r"[^\s,;|]+")
 LEAST_NUMBERS = 4
 RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
@@ -31,6 +32,8 @@ def is_data(text: str) -> bool:
     """Whether a text is meant for a program: JSON, XML, or rows of numbers such as boxes."""
     if DATA_START.match(text):
         return True
+    if not DIGIT.search(text, 0, 200):
+        return False
     cells = CELL.findall(text, 0, 200)
     numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells if not cell.isalpha())
     return numbers >= LEAST_NUMBERS and 3 * numbers >= 2 * len(cells)
