@@ -6,7 +6,7 @@ Nothing here locks the run, so `select` and `export` can work beside it.
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -36,11 +36,15 @@ class Outdated(UsageError):
     """The page asks for something that the run no longer has."""
 
 
-class Said(NamedTuple):
+@dataclass(frozen=True)
+class Said:
     """What a person has said of one shard's pictures."""
 
-    corrections: tuple[Correction, ...]
-    marks: tuple[Mark, ...]
+    corrections: Corrections = field(compare=False)
+    """Those of the whole run."""
+    marks: tuple[Mark, ...] = field(compare=False)
+    stamp: int
+    """It changes only with the marks and corrections of these pictures."""
 
 
 @lru_cache(TABLES_HELD)
@@ -49,8 +53,8 @@ def stored(file: FileInfo) -> pa.Table:
 
 
 @lru_cache(TABLES_HELD)
-def with_corrections(file: FileInfo, lines: tuple[Correction, ...], policy: str) -> pa.Table:
-    return corrected(stored(file), Corrections(lines), policy)
+def with_corrections(file: FileInfo, said: Said, policy: str) -> pa.Table:
+    return corrected(stored(file), said.corrections, policy)
 
 
 def score_names(decisions: pa.Table) -> list[str]:
@@ -115,8 +119,8 @@ class Snapshot:
         return next((sheet for sheet in self.sheets.values() if sheet.shard.name == name), None)
 
     def table(self, sheet: Sheet) -> pa.Table:
-        policy = self.run.settings.selecting.policy
-        return with_corrections(sheet.file, self.said(sheet).corrections, policy)
+        policy = self.run.settings.rules.policy
+        return with_corrections(sheet.file, self.said(sheet), policy)
 
     def rows(self, sheet: Sheet, position: int, checksum: str) -> list[Row]:
         """One sample's. The checksum makes sure that it is the picture that the page shows."""
@@ -139,7 +143,7 @@ class Snapshot:
         table = stored(sheet.file)
         table = table.filter(table["position"].to_numpy() == row["position"])
         corrections = Corrections([*self.corrections.by_picture.get(row["checksum"], ()), *lines])
-        return corrected(table, corrections, self.run.settings.selecting.policy).to_pylist()
+        return corrected(table, corrections, self.run.settings.rules.policy).to_pylist()
 
     def said(self, sheet: Sheet) -> Said:
         if sheet not in self._said:
@@ -147,15 +151,14 @@ class Snapshot:
             held = np.unique(sheet.contents.identities & ~identities.SPARE)
             first, end = (pictures.searchsorted(held, side) for side in ("left", "right"))
             here = [c for n in np.flatnonzero(end > first) for c in checksums[first[n] : end[n]]]
-            self._said[sheet] = Said(
-                tuple(line for each in here for line in self.corrections.by_picture.get(each, ())),
-                tuple(mark for each in here for mark in self._marks_by_picture.get(each, ())),
-            )
+            marks = tuple(mark for each in here for mark in self._marks_by_picture.get(each, ()))
+            stamp = hash((*marks, *map(self._stamp_of, here)))
+            self._said[sheet] = Said(self.corrections, marks, stamp)
         return self._said[sheet]
 
     def answer(self, sheet: Sheet, question: Hashable, work_out: Callable[[pa.Table], T]) -> T:
         """A shard is read again only if a correction or mark of its own has come since."""
-        key = question, self.said(sheet), self.run.settings.selecting.policy
+        key = question, self.said(sheet).stamp, self.run.settings.rules.policy
         with sheet.lock:
             if key not in sheet.answers:
                 if len(sheet.answers) >= ANSWERS_HELD:
@@ -163,6 +166,10 @@ class Snapshot:
                 sheet.answers[key] = work_out(self.table(sheet))
             sheet.answers[key] = sheet.answers.pop(key)  # The least used goes first.
             return sheet.answers[key]
+
+    @cached_property
+    def _stamp_of(self) -> Callable[[str], int]:
+        return cache(lambda checksum: hash(tuple(self.corrections.by_picture.get(checksum, ()))))
 
     @cached_property
     def _marks_by_picture(self) -> dict[str, list[Mark]]:

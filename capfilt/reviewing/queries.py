@@ -16,7 +16,6 @@ from capfilt.reviewing import words
 from capfilt.reviewing.catalog import Said, score_names
 from capfilt.rules.columns import ORIGINAL
 from capfilt.rules.corrected import is_among, samples
-from capfilt.rules.corrections import Corrections
 from capfilt.rules.scores import Mask, Numbers, is_source
 from capfilt.rules.tally import is_passed_over
 from capfilt.rules.verdicts import best_of_each
@@ -138,8 +137,9 @@ def as_mask(values: pa.ChunkedArray) -> Mask:
 
 
 def is_corrected(decisions: pa.Table, said: Said) -> Mask:
-    corrections, names = Corrections(said.corrections), ["checksum", "key", "shard", "position"]
-    spoken_of = samples(decisions.select(names), "checksum", list(corrections.by_picture))
+    corrections, names = said.corrections, ["checksum", "key", "shard", "position"]
+    here = corrections.by_picture.keys() & decisions["checksum"].to_pylist()
+    spoken_of = samples(decisions.select(names), "checksum", list(here))
     positions = [
         row["position"]
         for row, *_ in spoken_of

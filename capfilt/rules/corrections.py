@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal, get_args
 
 from capfilt.records import EDITED, SOURCES, fingerprint
@@ -123,9 +123,7 @@ class Corrections:
         """
         standing: list[Correction] = []
         is_apart = False
-        for line in self._that_may_concern(checksum, key):
-            if shard and line.shard not in (None, input_name(shard)):
-                continue
+        for line in self._that_may_concern(checksum, key, shard and input_name(shard)):
             is_apart |= key is not None and line.key == key
             if is_apart and line.key not in (key, None):
                 continue
@@ -137,19 +135,25 @@ class Corrections:
                 standing = [kept for kept in standing if wording(kept.text) != wording(line.text)]
         return standing
 
-    def _that_may_concern(self, checksum: str, key: str | None) -> list[Correction]:
+    def _that_may_concern(
+        self, checksum: str, key: str | None, shard: str | None
+    ) -> list[Correction]:
         lines = self.by_picture.get(checksum, [])
         if key is None or not any(line.only for line in lines):
             return lines
-        shared, single = (self._numbers.get((checksum, only), []) for only in (None, key))
-        return [self._in_force[number] for number in sorted(shared + single)]
+        shared = self._numbers.get((checksum, None), {}).get(None, [])
+        single = self._numbers.get((checksum, key), {})
+        own = (number for name in ((None, shard) if shard else single) for number in single.get(name, ()))
+        return [self._in_force[number] for number in sorted([*shared, *own])]
 
     @cached_property
-    def _numbers(self) -> dict[tuple[str, str | None], list[int]]:
-        """Line numbers, by checksum and `only` key. A picture may have thousands of copies."""
-        numbers: dict[tuple[str, str | None], list[int]] = {}
+    def _numbers(self) -> dict[tuple[str, str | None], dict[str | None, list[int]]]:
+        """Line numbers, by checksum and `only` key, and then by shard. A picture may have thousands
+        of copies."""
+        numbers: dict[tuple[str, str | None], dict[str | None, list[int]]] = {}
         for number, line in enumerate(self._in_force):
-            numbers.setdefault((line.checksum, line.key if line.only else None), []).append(number)
+            about = line.checksum, line.key if line.only else None
+            numbers.setdefault(about, {}).setdefault(line.shard, []).append(number)
         return numbers
 
 
@@ -165,6 +169,7 @@ def less_undone(lines: list[Correction], undone: set[str]) -> list[Correction]:
     return left[::-1]
 
 
+@cache
 def input_name(shard: str) -> str:
     """A shard's name without its `#2`, which depends on when its pictures were added."""
     return re.sub(r"#\d+$", "", shard)
