@@ -2,7 +2,8 @@
 
     python -m benchmarks.review [SHARDS]
 
-Each shard has 1,000 samples, and there are 1,000 shards unless told otherwise.
+Each shard has 1,000 samples, and there are 1,000 shards unless told otherwise. Then it times
+`capfilt correct` on the first 100 of them.
 """
 
 import os
@@ -54,8 +55,21 @@ def go_through(browser: Chrome, url: str, samples: int, launched: float) -> None
     time_until(browser, "a drop, saved and shown", shown(1, "figure .badges .bad + b"), started)
     started = type_into("[name=search]", "zebra", Keys.ENTER)
     time_until(browser, "a search that finds nothing", says("grid", "No sample"), started)
+    started = type_into("#filters [type=reset]", Keys.ENTER)
+    time_until(browser, "the first page again", says("count", f"of {samples:,}"), started)
+    started = type_into("[name=order]", "Lowest")
+    time_until(browser, "sorted by a score", shown(24, ".score"), started)
     started = type_into("#to-audit", Keys.ENTER)
     time_until(browser, "the audit's first pair", shown(1, "#shown img"), started)
+
+
+def change_many(folder: Path, options: list[str], shards: int) -> None:
+    scored_run(copies(folder / "fewer", shards, SAMPLES_EACH), run := folder / "changed", options)
+    measure("select", run)
+    for change in "--add-tag=one", "--add-tag=two", "--drop":
+        print(
+            f"correct {change}, {shards * SAMPLES_EACH:,} samples: {measure('correct', run, change)}"
+        )
 
 
 def main() -> None:
@@ -76,6 +90,7 @@ def main() -> None:
                 finally:
                     server.terminate()
                 print(f"the server's memory: {os.wait4(server.pid, 0)[2].ru_maxrss / 1024:.0f} MB")
+        change_many(folder, options, min(shards, 100))
 
 
 if __name__ == "__main__":

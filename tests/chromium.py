@@ -74,7 +74,7 @@ class Page:
     def click(self, selector):
         self.until(lambda: any(one.click() or True for one in self._usable(selector)))
 
-    def double_click(self, selector, seconds_apart=0.6):
+    def double_click(self, selector, seconds_apart=0.6, after_each=lambda: None):
         """A slow one, which the system reports as two clicks. They bear their own time stamps, so
         a busy machine can't pull them further apart."""
         (box,) = self.until(lambda: [one.rect for one in self._usable(selector)][:1])
@@ -83,6 +83,7 @@ class Page:
             for step in "mousePressed", "mouseReleased":
                 event = {"type": step, "button": "left", "clickCount": 1, "timestamp": when}
                 self.browser.execute_cdp_cmd("Input.dispatchMouseEvent", event | spot)
+            after_each()
 
     def _usable(self, selector):
         return (one for one in self.find(selector) if one.is_displayed() and one.is_enabled())

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
+from capfilt.reviewing import changes, queries
 from capfilt.settings import (
     captioning,
     copies,
@@ -44,6 +45,8 @@ SECTIONS: dict[type[SettingsGroup], str] = {
     training.StreamSettings: "Batches and noise",
     training.LoopSettings: "The loop",
     training.MatchingSettings: "ITC and ITM",
+    changes.Change: "The change",
+    queries.Query: "Which samples",
 }
 METAVARS = {str: "TEXT", int: "N", float: "NUMBER"}
 

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -104,10 +105,12 @@ class Snapshot:
 
     @cached_property
     def corrected_pictures(self) -> int:
-        of = self.corrections.of
+        """Copies that have lines of their own count one by one."""
+        lines = chain.from_iterable(self.corrections.by_picture.values())
+        last = {(line.checksum, line.only and line.key, line.shard): line for line in lines}
         return sum(
-            lines[-1].action != "undo" or any(of(checksum, line.key, line.shard) for line in lines)
-            for checksum, lines in self.corrections.by_picture.items()
+            line.action != "undo" or bool(self.corrections.of(line.checksum, line.key, line.shard))
+            for line in last.values()
         )
 
     def sheet(self, index: int) -> Sheet:

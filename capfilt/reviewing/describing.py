@@ -66,7 +66,7 @@ def sample(
         return {name: row[name] for name in ("source", "text", "kept", "reason")} | {
             "pieces": pieces(row.get(ORIGINAL), row["text"]),
             "why": explain_reason(row["reason"] or ""),
-            "found": "found" in row,
+            "found": bool(row.get("found")),
             "folded": is_minor and not row["kept"],
             "right": mark and mark.right,
             "details": details(row, per_text),

@@ -142,7 +142,9 @@ def place_of_replaced(line: Correction, rows: list[Row]) -> int:
 
 def wordings(row: Row) -> list[str]:
     """A correction may be from before the text was cleaned, or lost sentences."""
-    return [wording(text) for text in (row["text"], row.get(ORIGINAL)) if text is not None]
+    text, original = row["text"], row.get(ORIGINAL)
+    found = [] if text is None else [wording(text)]
+    return found if original is None else [*found, wording(original)]
 
 
 def stands_for(row: Row, line: Correction) -> bool:

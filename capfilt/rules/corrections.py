@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, Literal, get_args
 
 from capfilt.records import EDITED, SOURCES, fingerprint
@@ -143,7 +143,11 @@ class Corrections:
             return lines
         shared = self._numbers.get((checksum, None), {}).get(None, [])
         single = self._numbers.get((checksum, key), {})
-        own = (number for name in ((None, shard) if shard else single) for number in single.get(name, ()))
+        own = (
+            number
+            for name in ((None, shard) if shard else single)
+            for number in single.get(name, ())
+        )
         return [self._in_force[number] for number in sorted([*shared, *own])]
 
     @cached_property
@@ -175,6 +179,7 @@ def input_name(shard: str) -> str:
     return re.sub(r"#\d+$", "", shard)
 
 
+@lru_cache(1024)  # Applying one sample's lines asks for the same few texts some fifty times.
 def wording(text: str | None) -> str:
     """Texts that differ only in their spacing are one text."""
     return " ".join((text or "").split())

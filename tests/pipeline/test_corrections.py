@@ -67,7 +67,9 @@ def test_version_1_reads_the_same_from_any_editor(run, data):
 
 def test_version_2(run):
     write(run / "corrections.jsonl", (ROOT / "tests/stored/corrections-v2.jsonl").read_bytes())
-    edit, rename, drop = read_corrections(Location.of(run)).lines
+    corrections = read_corrections(Location.of(run))
+    edit, rename, drop, undone = corrections.lines
+    assert (undone.original, corrections.of(undone.checksum)) == ("A dog. It flies.", [])
     assert edit == Correction("a" * 32, "edit", "mine", "a dog", "web", "a.jpg", True, "photos")
     assert rename.names == ("20_dog/b.jpg", "20_dog/b_2.jpg")
     assert (drop.action, drop.time) == ("drop", "2026-12-30T10:00:00+00:00")

@@ -94,6 +94,15 @@ def test_any_history_does_what_each_button_says(serve, pets, policy):
             assert client.get("again", **place)["samples"] == [before]
 
 
+@pytest.mark.parametrize("action", ["drop", "keep"])
+def test_a_caption_stays_as_it_was_settled_when_the_cut_changes(serve, pets, action):
+    (sample,) = (client := serve(pets)).samples(search="linked")
+    caption = " ".join(zoo.SENTENCES[::2])
+    client.correct(sample, action, text=caption)
+    capfilt.select(pets, threshold=0.05)
+    assert zoo.written(pets)["linked"] == ["a bird", *([caption] if action == "keep" else [])]
+
+
 def test_a_text_for_a_picture_that_a_rule_drops_is_listed_with_that_rule(serve, pets):
     (tiny,) = (client := serve(pets)).samples(search="tiny")
     own = client.correct(tiny, "write", text="mine")["texts"][-1]

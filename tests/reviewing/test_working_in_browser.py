@@ -57,9 +57,7 @@ def test_replacing_in_all_that_a_search_finds_has_a_preview_and_one_undo(opened,
     do(opened, "a", "x", "m")
     do(opened, "cat", Keys.TAB, "lion", Keys.ENTER)
     opened.expect("#outcome", "corrects 8 of 8 pictures")
-    assert (opened.texts("#examples del"), opened.texts("#examples ins")) == (
-        *(["cat,"] * 8, ["lion,"] * 8),
-    )
+    assert opened.texts("#examples del, #examples ins") == ["cat,", "lion,"] * 8
     assert not (pets / "corrections.jsonl").exists()
     do(opened, Keys.ENTER)
     assert opened.texts("figcaption")[:2] == ["my cat, photo 0", "my lion, photo 6"]
@@ -156,8 +154,7 @@ def test_after_an_undo_space_acts_on_the_same_text(opened):
 
 @pytest.mark.parametrize(("button", "left"), [("#drop", []), ("#kept .toggle", [CAPTION])])
 def test_a_double_click_acts_once(opened, pets, button, left):
-    opened.double_click(button)
-    settle(opened)
+    opened.double_click(button, after_each=lambda: settle(opened))
     assert (opened.texts(".key"), kept(opened)) == (["00"], left)
     assert len((pets / "corrections.jsonl").read_text().splitlines()) == 2
 
@@ -194,5 +191,5 @@ def test_kept_texts_come_first_and_the_others_are_explained(opened):
 def test_what_was_removed_is_struck_through_and_a_template_is_filled(page, url, pets):
     capfilt.export(pets, template="{trigger}, {caption}, {text}", trigger="sks")
     search(visit(page, url), "linked")
-    assert page.texts("#kept del") == ["https://example.com/b"]
+    assert page.texts("#kept del") == ["https://example.com/b", zoo.SENTENCES[1]]
     assert page.texts("#written .text") == page.texts("figcaption") == zoo.written(pets)["linked"]

@@ -1,7 +1,8 @@
 """A run of three tars whose texts and fates are known, made with models that take no time.
 
 Samples 00 to 29 have a web text and three candidates, of which the last is the best. `twin` is a
-copy of 01 in another tar, and the last tar has a copy of 02 under the same key.
+copy of 01 in another tar, and the last tar has a copy of 02 under the same key. `tiny` is too
+small, and both texts of `linked` lose a part.
 """
 
 import capfilt
@@ -9,14 +10,15 @@ from tests import helpers
 
 ANIMALS = ("cat", "dog", "catfish")
 CANDIDATES = ["pet", "a pet", "a pet on a mat"]
-KEYS = [*(f"{number:02d}" for number in range(30)), "twin", "02", "tiny", "linked"]
+LINKED = "a bird https://example.com/b"
+SENTENCES = ["A small bird sits there.", "The wrong sky is red.", "The tall tree has green leaves."]
 
 
 class Captioner:
     name = "zoo"
 
     def caption(self, images):
-        return [CANDIDATES for _ in images]
+        return [[" ".join(SENTENCES)] if i.width == 50 else CANDIDATES for i in images]
 
 
 class Filter:
@@ -40,7 +42,7 @@ def make_run(folder):
         members("twin", helpers.jpeg(1), web_text(1)),
         numbered[2],
         members("tiny", helpers.encode(helpers.picture(40, (8, 8))), "a small one"),
-        members("linked", helpers.jpeg(41), "a bird https://example.com/b"),
+        members("linked", helpers.encode(helpers.picture(41, (50, 30))), LINKED),
     ]
     for number, samples in enumerate([numbered[:15], numbered[15:], odd]):
         helpers.write_tar(folder / f"data/{number}.tar", [m for one in samples for m in one])

@@ -57,7 +57,6 @@ byId("grid").onclick = (event) => {
 export const open = (wanted) => paging.open(wanted).then(editor.resume);
 export const refresh = paging.refresh;
 export const goToDraft = editor.goToDraft;
-export const isBusy = () => false;
 export const opensField = (key) => ["e", "w", "/", "m"].includes(key);
 export const version = () => view.version;
 export const buttons = {

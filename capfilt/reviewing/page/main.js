@@ -34,7 +34,7 @@ async function follow() {
   try {
     const { version } = await showState();
     byId("trouble").textContent = "";
-    if (mode.version() && version !== mode.version()) inTurn(() => mode.isBusy() || mode.refresh());
+    if (mode.version() && version !== mode.version()) inTurn(() => mode.refresh());
   } catch (error) {
     byId("trouble").textContent = error.message;
   }
@@ -54,13 +54,15 @@ for (const [id, action] of Object.entries(buttons)) byId(id).onclick = () => inT
 let lastClick = null;
 
 function ignoreSecondClick(event) {
-  const [before, button] = [lastClick, event.target.closest("button")];
-  lastClick = event.detail && button && !("repeats" in button.dataset) ? event : null;
-  const isSoon = before && event.timeStamp - before.timeStamp < DOUBLE_CLICK_MILLISECONDS;
-  if (!(event.detail && isSoon && Math.hypot(event.x - before.x, event.y - before.y) < 8)) return;
-  event.preventDefault();
-  event.stopPropagation();
-  button?.blur();
+  const button = event.target.closest("button");
+  const isSoon = lastClick && event.timeStamp - lastClick.timeStamp < DOUBLE_CLICK_MILLISECONDS;
+  if (event.detail && isSoon && Math.hypot(event.x - lastClick.x, event.y - lastClick.y) < 8) {
+    event.preventDefault();
+    event.stopPropagation();
+    button?.blur();
+  } else {
+    lastClick = event.detail && button && !("repeats" in button.dataset) ? event : null;
+  }
 }
 document.addEventListener("click", ignoreSecondClick, { capture: true });
 
