@@ -12,7 +12,7 @@ from capfilt.backends.chat_api.endpoint import PREFIX as PREFIX
 from capfilt.backends.chat_api.endpoint import Endpoint, disarmed
 from capfilt.backends.chat_api.in_flight import InFlight, journal_key
 from capfilt.backends.chat_api.replies import Answer
-from capfilt.backends.instructed import INSTRUCTION, InstructedSpec
+from capfilt.backends.instructed import InstructedSpec
 from capfilt.errors import UsageError
 from capfilt.io.prefetch import Decoded
 from capfilt.records import SYNTHETIC, TOKEN_COUNTS, Sample, Text, fingerprint
@@ -61,7 +61,7 @@ class ServerCaptioner(CaptionBackend):
     def __init__(self, spec: ServerSpec, device: str | None) -> None:
         self.name, self.settings, self.runtime = spec.name, spec.decoding, spec.runtime(device)
         self.prompt, self.view = spec.prompt, spec.endpoint.view
-        self.views, self.client = [self.view], Client(spec.endpoint, INSTRUCTION)
+        self.views, self.client = [self.view], Client(spec.endpoint, self.prompt.template)
         self.requests = InFlight[list[Text]](spec.settings.server.api_concurrency)
         self.lookahead = 2 * self.requests.concurrency
         self._has_thought = self._has_varied = False

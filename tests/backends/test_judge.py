@@ -2,7 +2,7 @@ import pytest
 import torch
 import transformers
 
-from capfilt import UsageError
+from capfilt import Filter, UsageError
 from capfilt.backends.judge.question import plain_question
 from capfilt.backends.judge.specs import LocalJudgeSpec
 from capfilt.io import hub
@@ -55,3 +55,9 @@ def test_a_model_that_cannot_be_asked_is_refused(family):
         load(family("git"))
     with pytest.raises(UsageError, match="no tokens for Yes and No"):
         load(family("llava"))
+
+
+def test_control_tokens_in_a_text_stay_text(family):
+    texts = ["a <image> </s> dog", "a < image> < /s> dog"]
+    [[given, disarmed]] = Filter.load(family("llava-judge")).score(picture(0), texts)
+    assert given == pytest.approx(disarmed)

@@ -5,11 +5,13 @@ import pytest
 import capfilt
 from capfilt import Captioner, UsageError
 from capfilt.backends.answers import ONLY_THOUGHT, REFUSED
+from capfilt.backends.chat_api.endpoint import LONGEST_SIDE, DataUrl
 from capfilt.backends.server import REJECTED
 from tests.helpers import captions, jpeg, text
 from tests.servers import chat_server, completion, echo, error
 
 EXPECTED = [f"Of {text(seed)}." for seed in range(15)]
+GREY = DataUrl(LONGEST_SIDE).grey()
 OPTIONAL = {"max_tokens", "max_completion_tokens", "temperature", "top_p", "top_k", "seed", "n"}
 
 
@@ -74,6 +76,12 @@ def test_a_key_that_is_forbidden_everything_stops_the_run(server):
         caption(server)
 
 
+def test_a_prompt_that_every_sample_is_rejected_for_stops_the_run(server):
+    server.reply = lambda r: error(400, "The prompt is too long") if r["prompt"] == "a" else echo(r)
+    with pytest.raises(UsageError, match="too long"):
+        caption(server)
+
+
 def test_an_answer_that_broke_off_is_asked_for_again(server):
     server.reply = lambda r: echo(r) if server.requests[1:] else completion("A dog. It", "error")
     assert caption(server) == [["Of a."]]
@@ -118,8 +126,8 @@ def test_fields_that_a_server_refuses_are_left_out(server, caplog, refuses, sent
     assert caption(server, 20, temperature=0.5) == [["Of a."]] * 20
     assert optional_fields(server.requests[-1]).keys() == sent
     assert [record.args[1] for record in caplog.records] == missed
-    trials = [request for request in server.requests if request["prompt"] != "a"]
-    assert len(trials) <= 7
+    trials = [request for request in server.requests if request["image"] == GREY]
+    assert 1 <= len(trials) <= 7
 
 
 def test_a_greedy_request_has_only_what_it_needs_and_the_user_can_change_it(server):

@@ -39,7 +39,7 @@ class Rejection(Exception):
     """The server would not take a request."""
 
     def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
+        super().__init__(status, message)
         self.status, self.message = status, message
 
 

@@ -70,9 +70,8 @@ class LocalJudge(ScoreBackend):
         chats = [self.chat.render(plain_question(self.chat.disarmed(text))) for text in texts]
         config = self.model.config
         can_share = not (config.is_encoder_decoder or config.model_type in CROSS_ATTENDING)
-        logits = (self.after_shared_prefix if can_share else self.each_whole)(
-            picture, chats
-        ).float()
+        read = self.after_shared_prefix if can_share else self.each_whole
+        logits = read(picture, chats).float()
         odds = logits[:, self.yes].logsumexp(1) - logits[:, self.no].logsumexp(1)
         return require_finite(odds).tolist()
 
