@@ -23,14 +23,15 @@ STANDARD = {
 }
 ANY_WORD = "|".join(STANDARD.values())
 WORD = re.compile(rf"(?i)(?<![a-z])(?:{ANY_WORD})(?![a-z])")
-# Such as val, train2017, seg_test and test_images, but not train_station.
+# Such as val, train2017, seg_test, split=dev and test_images, but not train_station.
 FOLDER = re.compile(
-    rf"(?i)(?:[a-z0-9]+[-_])?({ANY_WORD})[-_]?(?:\d*|images?|imgs?|data|set|split|shards)"
+    rf"(?i)(?:[a-z0-9]+[-_=])?({ANY_WORD})[-_ ]?(?:\d*|images?|imgs?|data|set|split|shards)"
 )
 # `datasets` names a file of the Hub after its split, and so does finding/in_memory.py.
 DECLARED = re.compile(
     r"/data/([\w.]+)-\d{5}-of-\d{5}[^/]*\.parquet$|/([\w.-]+)-dataset-[0-9a-f]+\.parquet$"
 )
+NUMBERED = re.compile(r"^(\w+)-\d{5}-of-\d{5}")
 SAVED_TO_DISK = re.compile(r"(.*)/(\w+)/data-\d{5}-of-\d{5}\.arrow")
 MANIFEST = re.compile(r"(?i)\.(jsonl?|[ct]sv|parquet|txt)(\.gz)?$")
 NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
@@ -119,4 +120,5 @@ def path_names(shard: Shard) -> Names:
         return *split_folders(folder), declared
     if "." not in name:  # It is a folder itself.
         return split_folders(path)
-    return *split_folders(folder), *(word.lower() for word in WORD.findall(name)[-1:])
+    words = WORD.findall(name) or NUMBERED.findall(name)
+    return *split_folders(folder), *(word.lower() for word in words[-1:])

@@ -1,6 +1,7 @@
 """`--trigger`: a word in front of every text written."""
 
 import re
+from functools import cache
 
 
 def with_trigger(text: str, trigger: str) -> str:
@@ -15,6 +16,7 @@ def without_trigger(text: str, trigger: str) -> str:
     return re.sub(in_front, "", text, flags=re.IGNORECASE) if trigger else text
 
 
+@cache
 def loosely(words: str) -> str:
     """A pattern for these words with any spacing. Spaces after a comma may be missing."""
     return r"\s+".join(map(re.escape, re.split(r"\s+", words))).replace(r",\s+", r",\s*")

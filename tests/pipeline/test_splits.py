@@ -34,9 +34,12 @@ def hub_files(folder):
     return folder
 
 
+def in_memory(_):
+    return datasets.DatasetDict({k: datasets.Dataset(table(seeds)) for k, seeds in SEEDS.items()})
+
+
 def saved_to_disk(folder):
-    splits = {split: datasets.Dataset(table(seeds)) for split, seeds in SEEDS.items()}
-    datasets.DatasetDict(splits).save_to_disk(folder)
+    in_memory(folder).save_to_disk(folder)
     return folder
 
 
@@ -91,7 +94,7 @@ def texts_by_split(run):
 
 
 @pytest.mark.parametrize(
-    "layout", [hub_files, saved_to_disk, tars, subfolders, split_column, karpathy, lists_by_split]
+    "layout", [hub_files, in_memory, saved_to_disk, tars, subfolders, split_column, karpathy, lists_by_split]
 )
 def test_splits_stay_apart(layout, tmp_path, run):
     capfilt.run(layout(tmp_path / "test"), run, **OPTIONS | {"format": "webdataset"})
@@ -181,6 +184,9 @@ def test_edits_within_a_split_are_taken_in(tmp_path, run):
             ("/fit-dataset-0a.parquet", "1", "", "fit"),
             ("/held-dataset-0b.parquet", "1", "", "held"),
         ],
+        [(f"/en/{name}-00000-of-00001.parquet", "1", "", name) for name in ("train", "holdout")],
+        [(f"/{name}-00000-of-00001.parquet", "1", "", "") for name in ("cats", "dogs")],
+        [(f"/{name}/part-0.parquet", "1", "", name) for name in ("split=train", "split=test")],
         [(f"/{name}/data-00000-of-00001.arrow", "1", "", "") for name in ("cats", "dogs")],
     ],
 )

@@ -88,11 +88,12 @@ def configs(writers: dict[str, Writer], outputs: Shards) -> str:
 def loading(writers: dict[str, Writer], outputs: Shards) -> list[str]:
     if not any(outputs.values()):
         return ["There is nothing to load."]
-    return [
-        paragraph
-        for split, writer in writers.items()
-        for paragraph in (
-            split and f"### The split in `{split}/`",
-            writer.instructions(outputs[split]),
-        )
-    ]
+    splits = sorted(writers, key=lambda split: standard_name(split) != TRAIN)
+    has_config = any(splits) and configs(writers, outputs)
+    paragraphs = ['`datasets.load_dataset(".")` gives all splits.'] if has_config else []
+    for split in splits:
+        paragraphs += [
+            split and f"### `{split}/` alone",
+            writers[split].instructions(outputs[split]),
+        ]
+    return paragraphs

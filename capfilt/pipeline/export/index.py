@@ -25,6 +25,8 @@ def write_indexes(survey: Survey, summary: Summary) -> None:
     run, options = survey.run, survey.options
     if options.keep_names and "folder" not in options.format and survey.is_asked:
         log.warning("--keep-names applies only to --format folder")
+    if survey.is_asked and (splits := sorted({pack.split for pack in survey.packs} - {""})):
+        log.warning("the input has splits, so the output has the subfolders %s", ", ".join(splits))
     for format, output in survey.outputs.items():
         if output.old:
             log.warning(
