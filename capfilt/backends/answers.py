@@ -38,9 +38,9 @@ SENTENCE_END = re.compile(
 
 
 def whole_sentences(text: str) -> str:
-    """Cut off an unfinished last sentence."""
-    ends = (end.end() for end in SENTENCE_END.finditer(text))
-    return text[: max((end for end in ends if not NO_END.search(text[:end])), default=0)]
+    """Cut off an unfinished last sentence. One that ends in "3." may have gone on with "5"."""
+    finished = re.sub(r"(?<=\d)\.\Z", "", text)
+    return text[: max(sentences.ends(finished), default=0)].rstrip()
 
 
 def tags_in(text: str) -> list[str]:

@@ -94,7 +94,8 @@ def texts_by_split(run):
 
 
 @pytest.mark.parametrize(
-    "layout", [hub_files, in_memory, saved_to_disk, tars, subfolders, split_column, karpathy, lists_by_split]
+    "layout",
+    [hub_files, in_memory, saved_to_disk, tars, subfolders, split_column, karpathy, lists_by_split],
 )
 def test_splits_stay_apart(layout, tmp_path, run):
     capfilt.run(layout(tmp_path / "test"), run, **OPTIONS | {"format": "webdataset"})
