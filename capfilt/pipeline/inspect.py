@@ -67,7 +67,14 @@ def inspect(inputs: Inputs, settings: InputSettings) -> Inspection:
             errors.append(f"{shard.name}: {describe(error)}")
     if surveyed.refusal:
         errors.append(str(surveyed.refusal))
-    if not errors and all(sample.problem for sample in samples):
-        errors.append("no usable sample; if the image is under another name, set --image-field")
+    # A table may list many pictures that were never fetched, before those that were.
+    unusable = sum(sample.problem != "no image" for sample in samples)
+    if (
+        not errors
+        and all(s.problem for s in samples)
+        and (unusable or not surveyed.account.pictures)
+    ):
+        hint = "; if the image is under another name, set --image-field"
+        errors.append("no usable sample" + hint * (not unusable))
     layouts = dict(Counter(str(shard.layout) for shard in shards))
     return Inspection(layouts, dict(fields), samples, errors, surveyed.account)

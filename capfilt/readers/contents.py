@@ -29,12 +29,13 @@ INSTRUCTION = re.compile(
     r"|.*[?\uff1f]"
 )
 NAME = re.compile(
-    r"(?i)(\w+://|www\.|/)\S*|[^\n]{1,200}\.(jpe?g|png|webp|gif|tiff?|heic|avif|bmp|mp4|mov)"
+    r"(?i)(\w+://|www\.|/)\S*|(img|dsc[nf]?|pxl|dji)[-_]?\d+"
     r"|#[\da-f]{6}|[a-z]{0,4}[-_]?(?=[a-f-]*\d)[\da-f_-]{4,}"
     r"|\d{4}-\d\d-\d\d[T ][\d:.+-]+ ?[a-z]*"
     r"|(\w{3},? )?(\d\d? \w{3,9}\.?|\w{3,9}\.? \d\d?)(,? \d\d:\S+)*( \+\d+)?"
-    r",? \d{4}\b[\d:,\s]*([ap]m)? ?\w{0,4}"
+    r",? \d{4}\b(?: at)?[\d:,\s]*([ap]m)? ?\w{0,4}"
 )
+FILE_NAME = re.compile(r"(?i).+\.(jpe?g|png|webp|gif|tiff?|heic|avif|bmp|mp4|mov)")
 A_WORD = re.compile(r"[^\W\d_\u0e00-\u0eff\u2e80-\u9fff]+|[\u0e00-\u0eff\u2e80-\u9fff]{1,2}")
 WORDS_OF_A_SENTENCE = 5
 
@@ -60,7 +61,12 @@ class Field:
     """How many records have each kind of value in it."""
     texts: dict[int, str] = field(default_factory=dict)
     """By the number of the record: the first text, where the value is text."""
-    example: str = ""
+    values: dict[int, str] = field(default_factory=dict)
+    """The same, for values of any kind that can be shown."""
+
+    @property
+    def example(self) -> str:
+        return next(iter((self.texts or self.values).values()), "")
 
     @property
     def holds(self) -> str:
@@ -78,8 +84,9 @@ class Field:
         )
 
     @property
-    def is_constant(self) -> bool:
-        return len(self.texts) > 1 and len(set(self.texts.values())) == 1
+    def is_repetitive(self) -> bool:
+        """Descriptions differ from picture to picture, unlike placeholders and instructions."""
+        return 0 < 2 * len(set(self.values.values())) <= len(self.values)
 
     @property
     def spaced_name(self) -> str:
@@ -102,8 +109,8 @@ class Field:
         if self.is_named_for_text:
             return True
         if LABEL.search(self.spaced_name):
-            return self.holds == SENTENCES and not self.is_constant
-        return self.share_of(WORDS, SENTENCES) >= 0.25 and not self.is_constant
+            return self.holds == SENTENCES and not self.is_repetitive
+        return self.share_of(WORDS, SENTENCES) >= 0.25 and not self.is_repetitive
 
     def share_of(self, *kinds: str) -> float:
         """Among the values that are not empty."""
@@ -125,9 +132,9 @@ def tally(rows: Iterable[Iterable[tuple[str, Any]]]) -> list[Field]:
                 kind, text = kind_of(value)
                 seen.kinds[kind] += 1
                 if kind in TEXTS:
-                    seen.example = seen.example if seen.texts else text
                     seen.texts[number] = text
-                seen.example = seen.example or text
+                if text:
+                    seen.values[number] = text
     return list(found.values())
 
 
@@ -182,7 +189,7 @@ def kind_of(value: Any) -> tuple[str, str]:
         return (DATA if text[0] in "{[<`" else NUMBERS), text
     if isinstance(value, int | float) or (not words and any(map(str.isdigit, text))):
         return NUMBERS, text
-    if NAME.fullmatch(text):
+    if NAME.fullmatch(text) or (words < WORDS_OF_A_SENTENCE and FILE_NAME.fullmatch(text)):
         return NAMES, text
     if INSTRUCTION.fullmatch(text):
         return INSTRUCTIONS, text

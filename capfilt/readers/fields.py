@@ -50,6 +50,8 @@ class Record:
     files: dict[str, bytes] = field(default_factory=dict)
     columns: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
+    stands_for: float = 1
+    """How many records it stands for, if only some are read."""
 
 
 def to_sample(

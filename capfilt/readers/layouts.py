@@ -8,19 +8,22 @@ from capfilt.readers.fields import Record
 from capfilt.records import Shard
 from capfilt.settings.reading import ReadSettings
 
-READERS = {
-    "webdataset": tar_tables.read,
-    "parquet": columns.read,
-    "arrow": columns.read,
-    "files": entry_files.read,
-}
-
 
 def records_of(
-    shard: Shard, settings: ReadSettings, on_salvage: Callable[[str], None] = lambda cause: None
+    shard: Shard,
+    settings: ReadSettings,
+    on_salvage: Callable[[str], None] = lambda cause: None,
+    spread: int = 0,
 ) -> Iterator[Record]:
+    """With `spread`, a local tar gives only about so many records, from all over it."""
     try:
-        yield from READERS[shard.layout](shard, settings)
+        match shard.layout:
+            case "webdataset":
+                yield from tar_tables.read(shard, settings, spread)
+            case "parquet" | "arrow":
+                yield from columns.read(shard, settings)
+            case "files":
+                yield from entry_files.read(shard, settings)
     except DamagedShard as damage:
         if not settings.salvage:
             raise

@@ -14,7 +14,7 @@ from capfilt.readers import contents, fields
 from capfilt.readers.tables import columns
 from capfilt.readers.tables.columns import Row, text_columns
 from capfilt.readers.tables.files import SUFFIXES, is_table, read_rows
-from capfilt.readers.tables.finder import ImageFinder, is_url
+from capfilt.readers.tables.finder import ImageFinder, is_foreign, is_url
 from capfilt.readers.values import chats, image_cells
 from capfilt.records import Entry, fingerprint
 from capfilt.settings.group import AUTO
@@ -42,7 +42,7 @@ def entries(manifest: Location, settings: InputSettings) -> list[Entry]:
         # The paths may be another machine's, or leave out the folders.
         is_lost = not any(e.files for e in found)
         found = [
-            entry(e.key, find.anywhere) if not e.files and (is_lost or is_absolute(e.key)) else e
+            entry(e.key, find.anywhere) if not e.files and (is_lost or is_foreign(e.key)) else e
             for e in found
         ]
     if not any(e.files or image_cells.is_image(e.columns.get(column)) for e in found):
@@ -52,10 +52,6 @@ def entries(manifest: Location, settings: InputSettings) -> list[Entry]:
         if (file := find(name)) and file.location.url not in listed:
             raise stray_quote(manifest, key, name)
     return found
-
-
-def is_absolute(path: str) -> bool:
-    return path.startswith("/") or path[1:3] == ":/"
 
 
 def swallowed(rows: Mapping[str, Row]) -> dict[str, str]:
@@ -94,6 +90,11 @@ def no_images(manifest: Location, first: Entry, find: ImageFinder) -> UsageError
         return UsageError(
             f"{manifest} names its images by URL; write their paths, and give the start that "
             "they have in common as --image-root"
+        )
+    if image_cells.names_picture(first.key) and (other := find(first.key.rpartition(".")[0])):
+        return UsageError(
+            f"{manifest} lists {plain(first.key, PATH_WIDTH)}, but the file is "
+            f"{other.location.name}; correct the suffixes in the table, or leave them out"
         )
     folder = find.folder_with(first.key) or "the folder that holds them"
     has_urls = any(map(image_cells.is_web_address, first.columns.values()))
@@ -134,12 +135,15 @@ def with_image_on_top(rows: Iterator[Row], settings: InputSettings) -> Iterator[
 
 def checked_image_column(manifest: Location, head: list[Row], settings: InputSettings) -> str:
     example = columns.example_of(head)
-    if not (column := columns.image_column(example, settings)):
+    named = [name for name, cell in example.items() if image_cells.is_image(cell)]
+    only = named[0] if len(named) == 1 and settings.image_field == AUTO else None
+    if not (column := columns.image_column(example, settings) or only):
         nested = (pair for name, value in example.items() for pair in contents.within(name, value))
         pictures = {path: cell for path, cell in nested if image_cells.is_image(cell)}
         raise fields.no_image_column(manifest, example | pictures, settings)
     with suppress(UnusableSample):
-        if image_cells.is_web_address(image_cells.pointer_in(example[column])):
+        is_remote = image_cells.is_web_address(image_cells.pointer_in(example[column]))
+        if is_remote and not settings.image_root:
             raise fields.urls_not_images(manifest)
     return column
 

@@ -13,7 +13,7 @@ from capfilt.readers import grouping, tar
 from capfilt.readers.containers import file_limits
 from capfilt.readers.fields import SIDECARS, TOO_LARGE, Record, match, printable
 from capfilt.readers.finding.excluding import Exclusions
-from capfilt.records import Shard
+from capfilt.records import Shard, evenly
 from capfilt.settings.group import AUTO
 from capfilt.settings.reading import ReadSettings
 
@@ -21,8 +21,13 @@ SUFFIXES = (".tar", ".tar.gz", ".tgz")
 NAMES_OF_A_FILE, NAMES_OF_A_STREAM = 30_000, 200
 
 
-def read(shard: Shard, settings: ReadSettings, as_stream: bool = False) -> Iterator[Record]:
-    """With `salvage`, yield the readable records, and only then raise DamagedShard."""
+def read(
+    shard: Shard, settings: ReadSettings, as_stream: bool = False, spread: int = 0
+) -> Iterator[Record]:
+    """With `salvage`, yield the readable records, and only then raise DamagedShard.
+
+    With `spread`, a tar that allows it gives about so many records, from all over it.
+    """
     location, damage = Location(shard.url), list[DamagedShard]()
     exclusions = Exclusions(settings.exclude)
 
@@ -44,12 +49,15 @@ def read(shard: Shard, settings: ReadSettings, as_stream: bool = False) -> Itera
             # Headers first: damage shows before any work, and members may come in any order.
             members = readable(tar.members(file))
             families = grouping.reunited(grouping.adjacent_families(members, settings))
+            every, families = len(families), evenly(families, spread) if spread else families
             count = sum(map(len, families))
             done = 0.0
             for family in families:
                 for group in (groups := groups_of(family)):
                     done += len(family) / len(groups)
-                    yield to_record(group, file, done / count, settings)
+                    record = to_record(group, file, done / count, settings)
+                    record.stands_for = every / len(families)
+                    yield record
         else:
             stream = gzip.GzipFile(fileobj=file) if compressed else file
             members = readable(tar.members(stream, settings.max_member_bytes))

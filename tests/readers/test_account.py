@@ -89,7 +89,8 @@ READ_AT_ONCE = {
     | each("{}.txt", lambda t: "")
     | each("{}.json", lambda t: {"caption": t}),
     "an instruction": rows(lambda t: {"prompt": "Describe this image.", "description": t}),
-    "questions": rows(lambda t: {"text": f"Is this {t}?", "description": t}),
+    "a generator's settings": PICTURES
+    | each("{}.txt", "{}\nNegative prompt: blur\nSteps: 20, Sampler: Euler, Seed: 1".format),
     "token ids": rows(lambda t: {"text": [101, len(t), 7, 102], "alt": t}),
     "file names": rows(lambda t: {"caption": f"IMG {len(t)}.jpg", "description": t}),
     "addresses": rows(lambda t: {"text": f"http://127.0.0.1/{len(t)}", "prompt": t}),
@@ -141,6 +142,29 @@ ASKED = {
     "a response": rows(lambda t: {"prompt": "Describe the picture.", "response": t}),
     "a constant": rows(lambda t: {"prompt": "Opisz ten obrazek.", "odpowiedz": t}),
     "varied orders": rows(lambda t: {"prompt": f"Opisz, {len(t)} slow.", "response": t}),
+    "questions": rows(lambda t: {"text": f"Is this {t}?", "description": t}),
+    "a placeholder": rows(lambda t: {"alt": "No description available.", "description": t}),
+    "front matter": PICTURES | each("{}.md", "---\ndraft: false\n---\n{}\n".format),
+    "numbers as ids": {"1.jpg": A, "2.jpg": B, "t.csv": f"id,product\n1,{FERN}\n2,{TRAM}\n"},
+    "fetched by URL": under("images", PICTURES)
+    | {
+        "t.csv": CSV.replace("image,", "url,")
+        .replace("\na", "\nhttp://127.0.0.1/x/a")
+        .replace("\nb", "\nhttp://127.0.0.1/x/b")
+    },
+    "Telegram": PICTURES
+    | {
+        "result.json": json.dumps(
+            {
+                "name": "x",
+                "messages": [
+                    {"text": ""},
+                    {"photo": "a.jpg", "text": FERN},
+                    {"photo": "b.jpg", "text": TRAM},
+                ],
+            }
+        )
+    },
     "class names": rows(lambda t: {"text": t.split()[1], "long_caption": t}),
     "a sentence as a label": rows(lambda t: {"label": t}),
     "nested": rows(lambda t: {"caption": {"en": t}}),
@@ -221,6 +245,7 @@ def test_the_first_advice_takes_the_descriptions_and_the_last_declines(inspected
         (tar(PICTURES) | {"0.csv": f"image,caption\nz.jpg,{FERN}\n"}, ".*no row for a"),
         (PICTURES | {"metadata.csv": CSV.replace("b.jpg", "b.png")}, ".*lists b.png, .* not b.jpg"),
         (PICTURES | {"t.csv": CSV.replace("pot", "pot, green")}, "correct .*t.csv.*line 2"),
+        (PICTURES | {"t.csv": "名,説明\na.jpg,犬\nb.jpg,猫".encode("cp932")}, "correct .*cp932"),
         (PICTURES | {"all.xml": f"<a><b n='a.jpg'/>{FERN}<b n='b.jpg'/></a>"}, "save .* as CSV"),
         (PICTURES | {"t.xlsx": zip_bytes({"xl/sharedStrings.xml": CSV})}, "save .*t.xlsx as CSV"),
         (PICTURES | {"captions.txt": "\n".join(TEXTS)}, "nothing says .* captions.txt"),
@@ -305,7 +330,7 @@ def test_a_quoted_line_that_looks_like_a_row(tmp_path):
     ("encodings", "advice"),
     [
         (("utf-8", "cp1252"), r"such as b\.txt\. Other texts are, so save each file as UTF-8$"),
-        (("cp1252", "cp1252"), r"such as a\.txt, b\.txt; set --encoding .* cp1252"),
+        (("cp1252", "cp1252"), r"such as a\.txt, b\.txt; set --encoding .*cp1252"),
         (("utf-16", "utf-16"), "set --encoding utf-16"),
     ],
 )
@@ -404,3 +429,27 @@ def test_sidecars_of_a_manifests_pictures_are_pointed_out(inspected):
 def test_a_class_named_like_thumbnails_is_read(tmp_path):
     files = {"ok/1.jpg": A, "thumbs_up/1.jpg": encode(picture(1, (38, 28))), "thumbs/1.jpg": A}
     assert [s.key for s in read(write_files(tmp_path, files))] == ["ok/1.jpg", "thumbs_up/1.jpg"]
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        "Create an image of {}".format,
+        "Is this {}?".format,
+        "{}.jpg".format,
+        "{} 1 2 3 4 5 6 7 8 9 10 11 12 13 14".format,
+    ],
+)
+def test_descriptions_that_resemble_something_else_are_read(inspected, spell):
+    assert inspected(PICTURES | each("{}.txt", spell)) == ([[spell(FERN)], [spell(TRAM)]], [])
+
+
+def test_a_tar_is_sampled_all_over(tmp_path, monkeypatch):
+    monkeypatch.setattr("capfilt.readers.account.drawing.RECORDS", 50)
+    members = {}
+    for n in range(200):
+        text = {f"{n:03}.txt": FERN} if n < 150 else {f"{n:03}.json": {"summary": f"{TRAM} {n}"}}
+        members |= {f"{n:03}.jpg": A} | text
+    found = capfilt.inspect(write_files(tmp_path, tar(members)))
+    assert (found.account.pictures, found.account.with_text) == (200, 152)
+    assert "--text-field txt --text-field json.summary" in found.errors[0]

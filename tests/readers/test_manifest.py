@@ -124,9 +124,9 @@ def test_bad_rows_cost_only_themselves(folder):
 def test_unknown_fields_are_listed_and_can_be_named(folder):
     path = write(folder / "a.csv", delimited(header=("Bild", "Beschreibung"), delimiter=";"))
     with pytest.raises(UsageError, match="it has Bild, Beschreibung; set --image-field"):
-        read(path)
+        read(path, image_field="Foto")
     with pytest.raises(UsageError, match="--text-field Beschreibung"):
-        read(path, image_field="bild")
+        read(path)
     assert pairs(path, image_field="bild", text_field="beschreibung") == EXPECTED
     assert not any(sample.texts for sample in read(path, image_field="Bild", text_field="none"))
 

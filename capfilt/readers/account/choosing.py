@@ -59,8 +59,11 @@ class Choice:
             return any(is_usual(other) and other.could_be_text for other in self.unused)
         # Web texts are often file names, so a few descriptions are enough. A text that can't be
         # decoded counts as one, since it costs its sample, with a reason.
-        has_few = field.share_of(*contents.TEXTS, contents.BYTES) <= NOTABLE_SHARE
-        return has_few or field.holds == contents.INSTRUCTIONS
+        if field.share_of(contents.INSTRUCTIONS) > 0.5:  # Varied ones may be titles, or prompts.
+            return field.is_repetitive
+        return (
+            field.share_of(*contents.TEXTS, contents.INSTRUCTIONS, contents.BYTES) <= NOTABLE_SHARE
+        )
 
     @property
     def unused(self) -> list[Field]:
@@ -105,7 +108,7 @@ class Choice:
             self.offer(other, shared, instead_of=(field.name,))
             for field in filter(None, map(self.fields.get, self.taken))
             for other in self.unused
-            if (shared := field.texts.keys() & other.texts.keys()) and is_rival(other, field)
+            if (shared := field.values.keys() & other.texts.keys()) and is_rival(other, field)
         ]
 
     def offer(self, field: Field, helped: set[int], instead_of: tuple[str, ...] = ()) -> Offer:
@@ -132,14 +135,14 @@ def is_usual(field: Field) -> bool:
 
 def is_rival(other: Field, taken: Field) -> bool:
     """A field with a usual name and varied descriptions has no rival."""
-    if not other.could_be_text or other.is_constant or other.name.startswith(EMBEDDED):
+    if not other.could_be_text or other.is_repetitive or other.name.startswith(EMBEDDED):
         return False
     name = short_name(taken.name)
     is_fallback = name in fields.FALLBACK_COLUMNS and name not in CHAT_FIELDS
     # One caption for all pictures is usual in a training set for one subject.
-    if taken.is_constant and name in fields.PLAIN_TEXT:
+    if taken.is_repetitive and name in fields.PLAIN_TEXT:
         return other.is_named_for_text
-    if is_fallback or taken.is_constant or taken.holds not in contents.TEXTS:
+    if is_fallback or taken.is_repetitive or taken.holds not in contents.TEXTS:
         return True
     if taken.holds == contents.WORD:
         return other.holds != contents.WORD and other.is_named_for_text

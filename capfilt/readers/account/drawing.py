@@ -1,6 +1,7 @@
 """Draws the records that stand for an input. A small input is drawn whole."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -15,7 +16,7 @@ RECORDS, LEAST_RECORDS = 1000, 50
 REMOTE_RECORDS = 200
 MOST_BATCHES = 12
 SHARDS, COSTLY_SHARDS = 10, 2
-CHEAP_BYTES = 256 * 2**20
+CHEAP_BYTES = 32 * 2**20
 MOST_BYTES, LEAST_PICTURES = 32 * 2**20, 10
 MOST_SHAPES, LEAST_OF_A_SHAPE = 20, 5
 
@@ -56,7 +57,7 @@ def draw(batches: list[Batch], settings: ReadSettings) -> None:
         first = batch.shards[0]
         budget = RECORDS if Location(first.url).is_local else REMOTE_RECORDS
         most = max(budget // len(chosen), LEAST_RECORDS)
-        (draw_entries if first.layout == "files" else draw_starts)(batch, most, settings)
+        (draw_entries if first.layout == "files" else draw_from_shards)(batch, most, settings)
 
 
 def draw_entries(batch: Batch, most: int, settings: ReadSettings) -> None:
@@ -92,20 +93,27 @@ def draw_entries(batch: Batch, most: int, settings: ReadSettings) -> None:
         batch.drawn.append(Drawn(record, shard, weight))
 
 
-def draw_starts(batch: Batch, most: int, settings: ReadSettings) -> None:
-    """Draw the first records of shards from across the batch."""
-    shards = batch.shards
-    is_cheap = Location(shards[0].url).is_local and (shards[0].size or 0) * SHARDS < CHEAP_BYTES
-    # To reach the middle of a Parquet file may take reading all of it.
-    firsts = shards if sum(map(extent, shards)) <= most else [s for s in shards if not s.part]
-    chosen = evenly(firsts or shards, SHARDS if is_cheap else COSTLY_SHARDS)
-    each = most if sum(map(extent, shards)) <= most else most // len(chosen)
-    starts = {shard: start_of(shard, each, settings, batch.errors) for shard in chosen}
-    starts = {shard: records for shard, records in starts.items() if records}
-    scale = sum(map(extent, shards)) / max(sum(map(extent, starts)), 1) if chosen != shards else 1
-    for shard, records in starts.items():
+def draw_from_shards(batch: Batch, most: int, settings: ReadSettings) -> None:
+    """Draw from shards across the batch: from all over a local tar, and else from the start."""
+    shards, total = batch.shards, sum(map(extent, batch.shards))
+    is_cheap = is_cheap_to_read(Location(shards[0].url))
+    # To reach the middle of a large Parquet file may take reading all of it.
+    firsts = [shard for shard in shards if is_cheap or not shard.part]
+    chosen = (
+        shards if total <= most else evenly(firsts or shards, SHARDS if is_cheap else COSTLY_SHARDS)
+    )
+    each = most if total <= most else most // len(chosen)
+    drawn = {s: records for s in chosen if (records := some_of(s, each, settings, batch.errors))}
+    scale = total / max(sum(map(extent, drawn)), 1) if chosen != shards else 1
+    for shard, records in drawn.items():
         weight = scale / (records[-1].progress or 1)
-        batch.drawn += [Drawn(record, shard, weight) for record in records]
+        batch.drawn += [Drawn(record, shard, weight * record.stands_for) for record in records]
+
+
+def is_cheap_to_read(file: Location) -> bool:
+    with suppress(OSError):
+        return bool(file.is_local and (info := file.info()) and (info.size or 0) < CHEAP_BYTES)
+    return False
 
 
 def extent(shard: Shard) -> int:
@@ -113,9 +121,9 @@ def extent(shard: Shard) -> int:
     return shard.rows[1] - shard.rows[0] if shard.rows else shard.size or 1
 
 
-def start_of(shard: Shard, most: int, settings: ReadSettings, errors: list[str]) -> list[Record]:
+def some_of(shard: Shard, most: int, settings: ReadSettings, errors: list[str]) -> list[Record]:
     records, size = list[Record](), 0
-    for record in readable(shard, settings, errors):
+    for record in readable(shard, settings, errors, spread=most):
         if len(records) >= most or (size > MOST_BYTES and len(records) >= LEAST_PICTURES):
             return records
         records.append(record)
@@ -125,9 +133,11 @@ def start_of(shard: Shard, most: int, settings: ReadSettings, errors: list[str])
     return records
 
 
-def readable(shard: Shard, settings: ReadSettings, errors: list[str]) -> Iterator[Record]:
+def readable(
+    shard: Shard, settings: ReadSettings, errors: list[str], spread: int = 0
+) -> Iterator[Record]:
     """A shard that can't be read fails when its turn comes, while the others go on."""
     try:
-        yield from records_of(shard, settings)
+        yield from records_of(shard, settings, spread=spread)
     except (ShardError, OSError) as error:
         errors.append(f"{Location(shard.url).name}: {describe(error)}")

@@ -117,7 +117,9 @@ def rows_of(choice: Choice) -> Iterator[tuple[str, str, str, float, str]]:
     for name, field in choice.fields.items():
         count = average * field.kinds.total()
         if name in choice.passed_over:
-            yield field.name, CARRIED, f"holds {field.holds}", count, field.example
+            is_close = field.holds == contents.NAMES or field.example.isdigit()
+            advice = f"; --text-field {field.name} takes it anyway" if is_close else ""
+            yield field.name, CARRIED, f"holds {field.holds}{advice}", count, field.example
         elif name.startswith(f"{EMBEDDED}.") and not {name, EMBEDDED} & {*taken}:
             why = f"is inside the pictures; --text-field {field.name} reads it"
             yield field.name, CARRIED, why, count, field.example

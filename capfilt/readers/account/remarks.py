@@ -10,7 +10,12 @@ from capfilt.readers.account.choosing import NOTABLE_SHARE, Choice
 from capfilt.readers.finding import masks
 from capfilt.readers.finding.excluding import Exclusions
 from capfilt.readers.grouping import image_keys, stem, suffix
-from capfilt.readers.values.texts import NOT_IN_ENCODING, is_beyond_ascii_utf8, lines_of
+from capfilt.readers.values.texts import (
+    NOT_IN_ENCODING,
+    USUAL_ENCODINGS,
+    is_beyond_ascii_utf8,
+    lines_of,
+)
 from capfilt.settings.group import AUTO
 from capfilt.settings.reading import ReadSettings
 
@@ -60,7 +65,7 @@ def on_encodings(choices: list[Choice], encoding: str) -> Iterator[str]:
     elif all(wide):
         yield f"{cause}; set --encoding utf-16"
     else:
-        yield f"{cause}; set --encoding to theirs, such as cp1252 for Western Windows"
+        yield f"{cause}; set --encoding to the one for their language ({USUAL_ENCODINGS})"
 
 
 def on_masks(tar: Location, exclusions: Exclusions) -> Iterator[str]:

@@ -18,22 +18,23 @@ from capfilt.readers import contents, manifest
 from capfilt.readers.account.choosing import Choice
 from capfilt.readers.account.drawing import Batch, Drawn
 from capfilt.readers.account.offers import Offer
-from capfilt.readers.account.strays import PHRASE, Shelf
+from capfilt.readers.account.strays import Shelf
 from capfilt.readers.containers import columns
-from capfilt.readers.fields import SIDECARS, Record, look_up
+from capfilt.readers.fields import SIDECARS, TEXT_FIELDS, Record, look_up, match
 from capfilt.readers.finding.path_index import PathIndex
 from capfilt.readers.grouping import stem
 from capfilt.readers.sidecars import name_of
 from capfilt.readers.tables.columns import example_of, image_column
-from capfilt.readers.tables.finder import ImageFinder, as_typed
+from capfilt.readers.tables.finder import ImageFinder, as_typed, find_by_end
 from capfilt.readers.values import image_cells
+from capfilt.readers.values.structures import PHRASE
 from capfilt.records import Shard, evenly
 from capfilt.settings.reading import InputSettings
 
 TABLES = (*manifest.SUFFIXES, ".parquet", ".txt", ".token")
 SPREADSHEETS = (".xlsx", ".ods")
 TAG = re.compile(r"<[^<>]*>")
-MOST_TRIED, NAMES_TRIED, ENOUGH_NAMES = 20, 100, 10
+MOST_TRIED, NAMES_TRIED, ENOUGH_NAMES, TELLING_STEM = 20, 100, 10, 6
 START, LARGEST, MOST_ROWS, ROWS_JUDGED = 2**20, 128 * 2**20, 200_000, 200
 
 
@@ -68,51 +69,65 @@ class TableSearch:
             remedy = f"name {file} as an input too"
         else:
             try:
-                yield from self.in_table(file)
-                return
+                if (
+                    offers := self.in_table(file, is_inside=not path.startswith("../"))
+                ) is not None:
+                    yield from offers
+                    return
+                remedy = f"write a reader for {file}, in which no column names the pictures"
             except (CapfiltError, OSError, csv.Error) as error:
                 remedy = f"correct {file}, and name it as an input too ({describe(error)})"
-        mentioned = sum(name in start for name in names)
+        mentioned = sum(
+            (name if len(stem(name)) < TELLING_STEM else stem(name)) in start for name in names
+        )
         phrases = set(PHRASE.findall(TAG.sub("|", start)))
-        has_words = "caption" in path.lower() or 2 * len(phrases) >= mentioned
+        is_undecoded = "\ufffd" in start[:-1] and path.lower().endswith(manifest.SUFFIXES)
+        has_words = "caption" in path.lower() or is_undecoded or 2 * len(phrases) >= mentioned
         if has_words and mentioned >= min(ENOUGH_NAMES, len(names) / 2):
             yield Offer("", self.shelf.keys_of(self.shelf.bare), remedy=remedy)
 
-    def in_table(self, table: Location) -> Iterator[Offer]:
-        """Read the table as an input would be, and offer each way to take its texts."""
+    def in_table(self, table: Location, is_inside: bool) -> list[Offer] | None:
+        """Read the table as an input would be, and offer each way to take its texts. Return None
+        if no column names a picture."""
         shelf, settings = self.shelf, self.settings
         is_parquet = table.name.lower().endswith(".parquet")
         if is_parquet and columns.count_images(table, "parquet", settings):
-            return  # It has pictures of its own.
+            return []  # It has pictures of its own.
         rows = list(islice(manifest.read_rows(table, settings), MOST_ROWS))
         index = PathIndex((as_typed(name), p) for p in shelf.pictures for name in (p, stem(p)))
         usual = image_column(example_of(rows[:ROWS_JUDGED]), settings)
         column = column_of_names(rows, index, usual)
         listed = {p: row for row in rows if (p := picture_in(look_up(row, column), index))}
         if not (helped := [picture for picture in shelf.bare if picture in listed]):
-            return
+            return [] if column else None
         cell = image_cells.as_path(image_cells.pointer_in(look_up(listed[helped[0]], column)))
         found = ImageFinder(table.parent)(cell)
         if found and found.location != Location(shelf.url).resolve(helped[0]):
-            return  # It lists other pictures, of the same names.
-        records = (
-            Record(p, 0, column, {column: b""}, listed[p]) for p in evenly(helped, ROWS_JUDGED)
-        )
-        choice = Choice(Batch([self.shard], [Drawn(r, self.shard, 1) for r in records]), settings)
+            return []  # It lists other pictures, of the same names.
         flags = [("image-root", self.root)] if self.root and not found else []
         flags += [("image-field", column)] if column != usual else []
-        offer = Offer("", shelf.keys_of(helped), (), (table.url,), tuple(flags))
-        if len(listed) == len(shelf.pictures):  # Then no picture is read with its sidecars.
-            offer = replace(offer, instead_of=SIDECARS if self.root else ())
+        # A listed picture is read without its sidecars.
+        replaced = SIDECARS if self.root and len(listed) == len(shelf.pictures) else ()
+        offer = Offer("", shelf.keys_of(helped), (), (table.url,), tuple(flags), replaced)
+        records = [
+            Record(p, 0, column, {column: b""}, listed[p]) for p in evenly(helped, ROWS_JUDGED)
+        ]
+        choice = Choice(Batch([self.shard], [Drawn(r, self.shard, 1) for r in records]), settings)
+        if cell.isdigit() and not (is_inside or match(choice.taken, TEXT_FIELDS)):
+            return []  # A stranger's row numbers may match the pictures' names by chance.
+        return self.ways_to_take(offer, choice)
+
+    def ways_to_take(self, table: Offer, choice: Choice) -> list[Offer]:
         others = [*choice.for_bare_pictures(), *choice.rivals()]
+        ways = [replace(table, example=other.example, fields=other.fields) for other in others]
         if example := next((sample.texts[0] for sample in choice.samples if sample.texts), ""):
             # A tar that has texts takes a table's only if their field is named.
-            is_ignored = self.shard.layout == "webdataset" and len(shelf.bare) < len(shelf.pictures)
-            yield replace(
-                offer, example=example, fields=tuple(choice.taken if others or is_ignored else ())
+            has_texts = len(self.shelf.bare) < len(self.shelf.pictures)
+            needs_name = others or (self.shard.layout == "webdataset" and has_texts)
+            ways.insert(
+                0, replace(table, example=example, fields=(*choice.taken,) if needs_name else ())
             )
-        if example or not cell.isdigit():  # A bare number may match a picture's name by chance.
-            yield from (replace(offer, example=o.example, fields=o.fields) for o in others)
+        return ways
 
 
 def column_of_names(rows: list[manifest.Row], index: PathIndex[str], usual: str | None) -> str:
@@ -122,7 +137,7 @@ def column_of_names(rows: list[manifest.Row], index: PathIndex[str], usual: str 
         for row in evenly(rows, 10 * ROWS_JUDGED)
         for name, value in row.items()
         for path, cell in contents.within(name, value)
-        if isinstance(cell, str) and picture_in(cell, index)
+        if not isinstance(cell, dict) and picture_in(cell, index)
     )
     if usual and (hits[usual] or not hits):
         return usual
@@ -139,11 +154,11 @@ def start_as_text(shelf: Shelf, path: str) -> str:
         ):
             parts = [n for n in book.namelist() if re.search("Strings|sheet1.xml|^content.xml", n)]
             data = b"".join(book.open(name).read(START) for name in parts[:3])
-    return as_typed(data.decode(errors="ignore").replace("\0", ""))
+    return as_typed(data.decode(errors="replace").replace("\0", ""))
 
 
 def picture_in(cell: Any, index: PathIndex[str]) -> str | None:
     with suppress(UnusableSample):
         if pointer := image_cells.pointer_in(cell):
-            return index.find(as_typed(image_cells.as_path(pointer)))
+            return find_by_end(index, as_typed(image_cells.as_path(pointer)))
     return None

@@ -8,15 +8,14 @@ from typing import Any
 
 from capfilt.readers import contents, sidecars
 from capfilt.readers.account.offers import Offer
-from capfilt.readers.fields import PLAIN_TEXT
+from capfilt.readers.fields import PLAIN_TEXT, SIDECARS
 from capfilt.readers.grouping import family, has_labelled_fields, stem, suffix
 from capfilt.readers.sidecars import Name, folder_of, name_of
+from capfilt.readers.values.structures import PHRASE
 from capfilt.records import evenly
 from capfilt.settings.reading import ReadSettings
 
 BREAK = re.compile(r"[-_. ()\[\]]")
-# Three words, or four characters of a script without spaces.
-PHRASE = re.compile(r"\b[^\W\d_]++ [^\W\d_]++ [^\W\d_]{2,}+|[^\W\x00-\u2e7f]{4,}+")
 MOST_NAMES, MOST_PATTERNS, FILES_READ = 5000, 12, 20
 MOST_BYTES, MOST_NAMESAKES = 2**17, 100
 
@@ -121,9 +120,9 @@ def lone_texts(shelf: Shelf, paths: Collection[str]) -> list[Offer]:
     are many, or are named for captions."""
     if len(shelf.bare) < len(shelf.pictures):
         return []
-    texts = [path for path in paths if suffix(path) in PLAIN_TEXT]
+    texts = [path for path in paths if suffix(path) in SIDECARS]
     if len(texts) < max(2, len(shelf.bare) / 2):
-        texts = [path for path in paths if "caption" in path.lower()]
+        texts = [path for path in paths if re.search("(?i)caption|prompt|description", path)]
     for path in texts[:FILES_READ]:
         start = shelf.start_of(path, MOST_BYTES).decode(errors="replace")
         if "\0" not in start and PHRASE.search(start):

@@ -68,14 +68,14 @@ def tar_stem(tar: Location) -> str:
     return stem(tar.name[:-3] if tar.name.lower().endswith(".gz") else tar.name)
 
 
-def read(shard: Shard, settings: ReadSettings) -> Iterator[Record]:
+def read(shard: Shard, settings: ReadSettings, spread: int = 0) -> Iterator[Record]:
     if not shard.table:
-        yield from webdataset.read(shard, settings)
+        yield from webdataset.read(shard, settings, spread=spread)
         return
     try:
         table, tar = load(existing(shard.table), settings), Location(shard.url)
         keys: dict[str, str] = {}
-        for record in webdataset.read(shard, table.tar_settings):
+        for record in webdataset.read(shard, table.tar_settings, spread=spread):
             member = f"{record.key}.{record.image}"
             if record.image and (path := table.path_for(member, tar)):
                 if keys.setdefault(path, record.key) != record.key:

@@ -18,7 +18,9 @@ from capfilt.settings.reading import ReadSettings
 
 ONETRAINER = re.compile(r"(?i)-(masklabel|condlabel)\d*$")
 SMALL = r"thumb|thumbnail|preview|tn"
-WORD = rf"(?:mask|seg|segmentation|matte|alpha|trimap|depth|label|gt|{SMALL})s?"
+WORD = (
+    rf"(?:mask|seg|segmentation|matte|alpha|trimap|depth|label|gt|control|conditioning|{SMALL})s?"
+)
 SIZE = r"-\d{2,4}x\d{2,4}"  # As WordPress names its smaller copies.
 AFFIX = re.compile(rf"(?i)[-_. ]{WORD}(?:[-_]?\d+)?$|^{WORD}[-_]|{SIZE}$")
 FOLDER = re.compile(rf"(?i)(?:.*[-_ ])?{WORD}|{WORD}[-_ ].*|segmentation.*|annotations?")

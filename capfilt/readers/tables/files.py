@@ -14,7 +14,7 @@ from capfilt.readers import parquet
 from capfilt.readers.tables import columns, delimited, json_shapes
 from capfilt.readers.tables.columns import Row
 from capfilt.readers.values.image_cells import is_image
-from capfilt.readers.values.texts import decode_text
+from capfilt.readers.values.texts import USUAL_ENCODINGS, decode_text
 from capfilt.settings.reading import InputSettings
 
 DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab")
@@ -36,8 +36,8 @@ def read_rows(table: Location, settings: InputSettings) -> Iterator[Row]:
         text = decode_text(unpacked(table), settings.encoding)
     except UnicodeError as error:
         raise UsageError(
-            f"{table} is not {settings.encoding} text ({error}); set --encoding: utf-8, "
-            "cp1252 for Excel's plain CSV, or utf-16 for its Unicode Text"
+            f"{table} is not {settings.encoding} text ({error}); save it as UTF-8, or set "
+            f"--encoding: utf-8, utf-16 for Excel's Unicode Text, {USUAL_ENCODINGS}"
         ) from None
     read = json_shapes.read if is_json(table, text) else delimited.read
     return iter(read(table, text, settings))

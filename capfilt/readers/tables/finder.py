@@ -1,14 +1,17 @@
 """Finds the files that a manifest's rows name."""
 
 from functools import cache, cached_property
+from typing import TypeVar
 
 from capfilt.errors import UsageError
 from capfilt.io.storage import FileInfo, Location
 from capfilt.readers import paths
 from capfilt.readers.finding.path_index import PathIndex
 from capfilt.readers.grouping import stem
-from capfilt.readers.sidecars import composed
+from capfilt.readers.sidecars import composed, name_of
 from capfilt.readers.values.image_cells import names_picture
+
+T = TypeVar("T")
 
 LONGEST_NAME, DEEPEST = 255, 64
 FOLDERS_TRIED = 50
@@ -39,7 +42,7 @@ class ImageFinder:
 
     def anywhere(self, path: str) -> FileInfo | None:
         """Find a picture at any depth under the root, by the end of its path."""
-        return None if is_url(path) or self.root.is_http else self.pictures.find(path)
+        return None if self.root.is_http else find_by_end(self.pictures, path)
 
     @cached_property
     def pictures(self) -> PathIndex[FileInfo]:
@@ -82,6 +85,15 @@ class ImageFinder:
         siblings = self.listing(self.folder(folder.parent))
         alike = [i.location for n, i in siblings.items() if as_typed(n) == as_typed(folder.name)]
         return alike[0] if len(alike) == 1 else folder
+
+
+def find_by_end(index: PathIndex[T], path: str) -> T | None:
+    """Of another machine's path or of a URL, the name alone may be left."""
+    return index.find(path) or (index.find(name_of(path)) if is_foreign(path) else None)
+
+
+def is_foreign(path: str) -> bool:
+    return path.startswith("/") or ":/" in path
 
 
 def as_typed(name: str) -> str:

@@ -110,7 +110,9 @@ def is_row(value: Any, settings: InputSettings) -> bool:
 def is_list_of_rows(value: Any, settings: InputSettings) -> bool:
     if not (isinstance(value, list) and value and all(isinstance(row, dict) for row in value)):
         return False
-    return is_row(value[0], settings) and not chats.is_chat(value)
+    return is_row(
+        columns.example_of(value[: columns.ROWS_LOOKED_AT]), settings
+    ) and not chats.is_chat(value)
 
 
 def is_by_column(document: Row, settings: InputSettings) -> bool:

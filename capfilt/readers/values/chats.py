@@ -10,6 +10,8 @@ ASSISTANTS = ("assistant", "gpt", "chatgpt", "model", "bot")
 IMAGE_TOKEN = "<image>"
 JUICER_TOKENS = re.compile(r"<\|__dj__eoc\|>|<__dj__[a-z]+>")
 JUICER_SPEAKER = re.compile(r"\[\[(human|gpt)\]\]:")
+# What Stable Diffusion's web UI writes below a prompt.
+GENERATION_SETTINGS = re.compile(r"(?s)\n(Negative prompt: .*\n)?Steps: \d+, Sampler: .*")
 
 
 def is_chat(value: Any) -> bool:
@@ -56,6 +58,8 @@ def take_images(chat: list[dict[str, Any]]) -> list[Any]:
 
 def without_markup(text: str) -> list[str]:
     """Tokens mark the image's place. Data-Juicer also writes a whole chat as one text."""
+    if "Sampler: " in text:
+        text = GENERATION_SETTINGS.sub("", text)
     if "__dj__" in text and JUICER_TOKENS.search(text):
         pieces = JUICER_TOKENS.split(text.replace(IMAGE_TOKEN, "<__dj__image>"))
         text = " ".join(filter(None, map(str.strip, pieces)))

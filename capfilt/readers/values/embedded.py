@@ -14,8 +14,9 @@ IPTC_CAPTION = (2, 120)
 TAGS = ExifTags.Base
 # Cameras and phones put their own name or their settings where the caption belongs.
 BY_A_CAMERA = re.compile(
-    r"(?is)[\w -]{0,30}(digital (still )?camera|\bdsc)|default|screenshot|created with gimp"
-    r"|(?:[^:=;]{1,40}+[:=][^;]{0,40}+;){3}.*"
+    r"(?is)[\w -]{0,30}(digital (still )?camera|\bdsc)|default|screenshot"
+    r"|(created|processed) with .*|dcim\\.*"
+    r"|(?: ?[\w.-]{1,40}+[:=][^;,]{0,40}+[;,]){3}.*"
 )
 
 
@@ -69,7 +70,7 @@ def from_exif(image: Image.Image) -> Iterator[str]:
 
 
 def from_png(image: Image.Image) -> Iterator[str]:
-    yield image.info["Description"]
+    yield from (image.info.get(name, "") for name in ("Description", "parameters"))
 
 
 def decoded(data: bytes) -> str:

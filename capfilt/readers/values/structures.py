@@ -22,6 +22,9 @@ DATA_START = re.compile(
 )
 NUMBER = re.compile(r"[-+(\[]*+\.?\d[-+\d.eE]*+[)\]]*+")
 DIGIT = re.compile(r"\d")
+# Three words, or four characters of a script without spaces.
+PHRASE = re.compile(r"\b[^\W\d_]++ [^\W\d_]++ [^\W\d_]{2,}+|[^\W\x00-\u2e7f]{4,}+")
+FRONT_MATTER = re.compile(r"(?s)\A---\n.*?\n---\n")
 CELL = re.compile(r"[^\s,;|]+")
 LEAST_NUMBERS = 4
 RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
@@ -32,7 +35,7 @@ def is_data(text: str) -> bool:
     """Whether a text is meant for a program: JSON, XML, or rows of numbers such as boxes."""
     if DATA_START.match(text):
         return True
-    if not DIGIT.search(text, 0, 200):
+    if not DIGIT.search(text, 0, 200) or PHRASE.search(text, 0, 200):
         return False
     cells = CELL.findall(text, 0, 200)
     numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells if not cell.isalpha())
@@ -114,5 +117,6 @@ PARSERS: dict[str, Any] = {
     "xmp": xmp_description,
     "yaml": yaml_fields,
     "yml": yaml_fields,
+    "md": lambda text: FRONT_MATTER.sub("", text).strip(),
     "toml": tomllib.loads,
 }

@@ -11,6 +11,9 @@ from capfilt.settings.reading import ReadSettings
 
 EMPTY = ("", "nan", "NaN")  # A missing value, as a float or as pandas spells it.
 NOT_IN_ENCODING = "text is not in the --encoding"
+USUAL_ENCODINGS = (
+    "cp1252 for Western languages, cp1251 for Russian, gbk for Chinese, cp932 for Japanese"
+)
 TOO_LONG = "text over --max-text-length"
 
 
