@@ -67,9 +67,8 @@ def change_many(folder: Path, options: list[str], shards: int) -> None:
     scored_run(copies(folder / "fewer", shards, SAMPLES_EACH), run := folder / "changed", options)
     measure("select", run)
     for change in "--add-tag=one", "--add-tag=two", "--drop":
-        print(
-            f"correct {change}, {shards * SAMPLES_EACH:,} samples: {measure('correct', run, change)}"
-        )
+        cost = measure("correct", run, change)
+        print(f"correct {change}, {shards * SAMPLES_EACH:,} samples: {cost}")
 
 
 def main() -> None:
