@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from capfilt.records import SYNTHETIC, WEB
 from capfilt.reporting.galleries import Galleries
+from capfilt.rules.columns import ORIGINAL
 from capfilt.rules.scores import comparable, is_source, numbers
 
 BARS = 20
@@ -22,6 +23,8 @@ class Census:
         self.galleries, self.totals = galleries, Counter[str]()
         self.histograms = {source: np.zeros(BARS, int) for source in (WEB, SYNTHETIC)}
         self.reasons = {source: Counter[str]() for source in (WEB, SYNTHETIC)}
+        self.trimmed = 0
+        """The kept captions that have lost sentences."""
         self.image_copies = Counter(dict.fromkeys(images, 0))
         self.text_copies = Counter(dict.fromkeys(texts, 0))
 
@@ -31,6 +34,9 @@ class Census:
             of_source = is_source(decisions, source)
             bars += np.histogram(itm[of_source & ~np.isnan(itm)], BARS, (0, 1))[0]
             self.reasons[source].update(occurrences(decisions["reason"].filter(of_source)))
+        if ORIGINAL in decisions.column_names:
+            captions = is_source(decisions, SYNTHETIC) & decisions["kept"].to_numpy()
+            self.trimmed += len(decisions[ORIGINAL].filter(captions).drop_null())
         members = self.galleries.members(decisions)
         self.totals.update({title: len(positions) for title, positions in members.items()})
         for counts, values in (

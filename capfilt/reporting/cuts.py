@@ -22,6 +22,7 @@ from capfilt.records import SYNTHETIC, WEB, evenly
 from capfilt.reporting.census import occurrences
 from capfilt.reporting.changes import Changes, examples
 from capfilt.reporting.galleries import MOST_SHARDS, Card
+from capfilt.rules.columns import SENTENCES
 from capfilt.rules.corrected import corrected
 from capfilt.rules.corrections import Corrections
 from capfilt.rules.scores import Numbers, numbers
@@ -33,8 +34,9 @@ from capfilt.store.run import Run
 
 # The filters' scores crowd at both ends.
 THRESHOLDS = {0.01, 0.02, 0.98, 0.99, *(step / 20 for step in range(21))}
-# In units of one plain text. It takes some seconds; a larger run is estimated from as much.
-MOST_WORK = 300_000
+# Work is counted in plain texts. A sentence, a correction, or a text that is compared across shards
+# is slow. The most takes some seconds, and a larger run is estimated from as much.
+MOST_WORK, SHARD_WORK, SLOW_WORK = 300_000, 800, 10
 COLUMNS = ["position", "key", "checksum", "source", "text"]
 
 
@@ -61,8 +63,10 @@ class Tried:
 
     def work(self, settings: SelectSettings) -> int:
         """About what it costs to apply the rules once."""
-        for_texts = len(self.columns) * (10 if settings.compares_shards else 1)
-        return 800 + for_texts + 10 * len(self.of.receipt.get("corrected", ()))
+        slow = len(pc.list_flatten(self.columns[SENTENCES]))
+        slow += len(self.of.receipt.get("corrected", ()))
+        slow += len(self.columns) * settings.compares_shards
+        return SHARD_WORK + len(self.columns) + SLOW_WORK * slow
 
 
 def try_cuts(run: Run, selection: list[Selected], progress: Progress) -> Cuts:

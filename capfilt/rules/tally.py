@@ -61,6 +61,6 @@ def lacking(decisions: pa.Table) -> dict[str, int]:
 
 
 def tokens(scores: pa.Table) -> dict[str, int]:
-    """Those that a server has counted for the captions."""
-    counted = (name for name in TOKEN_COUNTS if name in scores.column_names)
+    """Those that a server has counted for the captions, or for the judge's answers."""
+    counted = (name for name in scores.column_names if name.endswith(TOKEN_COUNTS))
     return {name: round(pc.sum(scores[name]).as_py() or 0) for name in counted}

@@ -36,9 +36,8 @@ class Wordings:
     name = "three wordings"
 
     def caption(self, images):
-        return [
-            f"a {('red', 'big', 'flat')[image.getpixel((0, 0))[0] % 3]} thing" for image in images
-        ]
+        captions = ("a red thing", "a flat thing", "A big thing stands here. A dog runs past. Rain falls hard.")
+        return [captions[image.getpixel((0, 0))[0] % 3] for image in images]
 
 
 class Arbitrary:

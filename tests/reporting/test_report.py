@@ -91,6 +91,15 @@ def test_the_galleries_totals_are_of_the_whole_run(varied, monkeypatch):
         assert f"{title} {fates[fate]} of 40 samples" in Page(varied).text
 
 
+def test_removed_sentences_are_counted_and_struck_through(varied):
+    trimmed = [row for row in helpers.decisions(varied) if row["kept"] and row.get("original")]
+    assert f"{len(trimmed)} of the kept ones lost some" in Page(varied).text
+    struck = re.findall("<del>(.*?)</del>", (varied / "report.html").read_text("utf-8"))
+    removed = [one["text"] for row in trimmed for one in row["sentences"] if not one["kept"]]
+    assert removed
+    assert all(sentence in " ".join(struck) for sentence in removed)
+
+
 def slider(run):
     """The counts, by threshold."""
     data = Page(run).all("input")[0]
@@ -115,6 +124,7 @@ def kept_samples(run):
         {"policy": "best", "rank_by": "words"},
         {"policy": "synthetic", "keep_fraction": 0.2},
         {"policy": "best", "drop_duplicates": True, "max_repeats": 1},
+        {"template": "{text}, {caption}", "max_repeats": 3},
         {"policy": "web", "drop_near_duplicates": True},
     ],
     ids=str,
@@ -125,7 +135,7 @@ def test_the_slider_foretells_each_selection(varied, rules):
     rows = rows[1:]  # The first picture is in every shard, and some shards should stay uncorrected.
     lines = (line | {"checksum": row["checksum"]} for line, row in zip(said, rows, strict=False))
     (varied / "corrections.jsonl").write_text("\n".join(map(json.dumps, lines)))
-    capfilt.select(varied, **rules)
+    capfilt.export(varied, **rules)
     counts, before = slider(varied), kept_samples(varied)
     (varied / "report.html").unlink()
     for threshold in (0, 0.3, 0.75, 1):

@@ -86,7 +86,6 @@ export async function open() {
   await refresh();
 }
 
-export const isBusy = () => false;
 export const version = () => state.version;
 export const buttons = {
   right: () => mark(true),

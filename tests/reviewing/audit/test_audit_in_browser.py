@@ -8,6 +8,7 @@ from capfilt.io.storage import Location
 from capfilt.store.audit import read_audit
 from tests.chromium import Page
 from tests.reviewing.audit.test_audit import mend
+from tests.reviewing.using import settle
 
 pytestmark = pytest.mark.browser
 
@@ -49,6 +50,13 @@ def test_marks_by_keyboard_and_changes_them_after_a_restart(page, serve, run):
     ready(page, 4)
     assert dict(marks(run)) == dict.fromkeys(texts, True)
     assert page.errors() == []
+
+
+def test_a_slow_double_click_marks_one_pair(page, client, run):
+    first = ready(opened(page, client), 1)
+    page.double_click("#wrong", after_each=lambda: ready(page, 2))
+    settle(page)
+    assert marks(run) == [(first, False)]
 
 
 def test_a_missing_picture_can_only_be_skipped(page, client, run, tmp_path):
