@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from capfilt.io.damage import DamagedFile
+from capfilt.errors import ShardError
 from capfilt.io.tables import read_table
 from capfilt.pipeline.columns import read_columns
 from capfilt.pipeline.select.comparing import groups_of_copies
@@ -104,7 +104,7 @@ def affordable(run: Run, web: list[Selected]) -> Iterator[Tried]:
     for one in (web[number] for number in dict.fromkeys(first + shuffled)):
         try:
             columns = read_columns(run, one.shard, one.scored_by)[0]
-        except (DamagedFile, FileNotFoundError):
+        except (ShardError, OSError):
             continue  # Its decisions stand. The command that next needs the table makes it again.
         yield (shard := Tried(one, columns, kept_rows(read_table(one.decisions(run))[0])))
         if (work := work + shard.work(run.settings.rules)) > MOST_WORK:

@@ -36,7 +36,11 @@ class Wordings:
     name = "three wordings"
 
     def caption(self, images):
-        captions = ("a red thing", "a flat thing", "A big thing stands here. A dog runs past. Rain falls hard.")
+        captions = (
+            "a red thing",
+            "a flat thing",
+            "A big thing stands here. A dog runs past. Rain falls hard.",
+        )
         return [captions[image.getpixel((0, 0))[0] % 3] for image in images]
 
 
