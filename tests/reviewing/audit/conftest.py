@@ -1,8 +1,17 @@
+from random import Random
+
 import pytest
 
 import capfilt
+from capfilt.pipeline import audited
 from tests import helpers
 from tests.own_models import INSTANT
+
+
+@pytest.fixture(autouse=True)
+def fixed_order(monkeypatch):
+    """Or the order would depend on the pictures' bytes, and so on the JPEG encoder."""
+    monkeypatch.setattr(audited, "Random", lambda _: Random(1))
 
 
 @pytest.fixture
