@@ -25,6 +25,7 @@ SETTINGS = {
     "drop_duplicates": [False, True],
     "one_per_image": [False, True],
     "trigger": ["", "sks"],
+    "template": ["", "", "{trigger}, {text}, {caption}"],
     "repack": [0, 3],
     "seed": [0, 1],
 }
@@ -54,8 +55,8 @@ class History:
         text = self.rng.choice(TEXTS)
         members = [(f"{name}.jpg", jpeg(seed)), *([(f"{name}.txt", text)] if text else [])]
         self.story.append(("add", name, seed, text))
-        if self.rng.random() < 0.3:
-            write_tar(self.data / f"{name}.tar", members)
+        if self.rng.random() < 0.35:
+            write_tar(self.data / f"{name}{self.rng.choice(['-train', '-test'])}.tar", members)
         else:
             for file, content in members:
                 write(self.data / "10_dog" / file, content)
@@ -98,8 +99,8 @@ class History:
         word = f"mine{len(self.story)}"
         if act == "text":
             write(file.with_suffix(".txt"), f"{self.options['trigger']}, {word}".lstrip(", "))
-        elif act == "move" and file.parent != self.folder:
-            file.parent.rename(self.folder / word)
+        elif act == "move" and file.parent.name not in ("folder", "train", "test"):
+            file.parent.rename(file.parent.with_name(word))
         else:
             for old in (file, file.with_suffix(".txt")):
                 old.unlink() if act == "delete" else old.rename(old.with_stem(word))
@@ -119,7 +120,12 @@ class History:
 def samples(run):
     """Without the numbers that a shard keeps from the day when it was planned."""
     numbered = dict.fromkeys(("id", "shard", "position"))
-    found = ((s["json"] | numbered, checksum(s["jpg"])) for s in tar_samples(run / "webdataset"))
+    splits = (run / "webdataset").glob("**/")
+    found = (
+        (at.name, s["json"] | numbered, checksum(s["jpg"]))
+        for at in splits
+        for s in tar_samples(at)
+    )
     return sorted(json.dumps(sample) for sample in found)
 
 
