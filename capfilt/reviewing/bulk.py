@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from capfilt.pipeline.export.samples import kept_in_order
+from capfilt.records import SYNTHETIC
 from capfilt.reviewing.catalog import Outdated, Sheet, Snapshot
 from capfilt.reviewing.changes import Change
 from capfilt.reviewing.correcting import kept_texts, line_for
+from capfilt.reviewing.describing import written
 from capfilt.reviewing.queries import Query, as_mask
 from capfilt.rules.apply_corrections import Row
 from capfilt.rules.columns import ORIGINAL
@@ -56,7 +57,7 @@ class Selection(NamedTuple):
 
 
 class Example(NamedTuple):
-    """One picture's kept texts, before and after."""
+    """What is written for one picture, before and after."""
 
     key: str
     before: list[str]
@@ -80,6 +81,7 @@ class Changed:
 
 def plan(now: Snapshot, selection: Selection, change: Change) -> tuple[Changed, list[Correction]]:
     changed, all_lines = Changed(), []
+    are_joined = bool(now.run.settings.exporting.template)
     for sheet in now.sheets.values():
         samples = selection.samples(now, sheet)
         changed.selected += len(samples)
@@ -88,7 +90,8 @@ def plan(now: Snapshot, selection: Selection, change: Change) -> tuple[Changed, 
             if change.of_pictures:
                 lines = list(about_picture(now, rows[0], address, change))
             else:
-                lines = list(about_texts(rows, address, change, selection.query))
+                new = reworded(kept := kept_texts(rows), change, selection.query, are_joined)
+                lines = list(about_texts(kept, new, address))
             changed.pictures += bool(lines)
             all_lines += lines
             if lines and len(changed.examples) < EXAMPLES:
@@ -106,16 +109,23 @@ def about_picture(
         yield line_for(address, None, action=said[0], text=said[1])
 
 
+def reworded(
+    kept: dict[str, Row], change: Change, query: Query, are_joined: bool
+) -> dict[str, str]:
+    """By their wording: what the texts that change turn into. Where a template joins a picture's
+    texts, a word or tag is added just once, and to the picture's own text before a caption."""
+    new = {old: change.reworded(row["text"], query.within_words) for old, row in kept.items()}
+    changing = [old for old in kept if wording(new[old]) != old]
+    meant = [old for old in changing if query.source in (None, kept[old]["source"])]
+    if are_joined and (change.add or change.add_tag):
+        meant.sort(key=lambda old: kept[old]["source"] == SYNTHETIC)
+        meant = meant[:1] if len(changing) == len(kept) else []
+    return {old: new[old] for old in meant}
+
+
 def about_texts(
-    rows: list[Row], address: dict[str, Any], change: Change, query: Query
+    kept: dict[str, Row], new: dict[str, str], address: dict[str, Any]
 ) -> Iterator[Correction]:
-    kept = kept_texts(rows)
-    new = {
-        old: change.reworded(row["text"], query.within_words)
-        for old, row in kept.items()
-        if query.source in (None, row["source"])
-    }
-    new = {old: text for old, text in new.items() if wording(text) != old}
     # A text that another one turns into must be out of the way first.
     for old in sorted(new, key=lambda old: old not in map(wording, new.values())):
         row = kept[old]
@@ -129,9 +139,6 @@ def about_texts(
 
 def example(now: Snapshot, sheet: Sheet, rows: list[Row], lines: list[Correction]) -> Example:
     first = rows[0]
-    before, after = (
-        [row["text"] for row in kept_in_order(now.foreseen(sheet, first, more))]
-        for more in ([], lines)
-    )
+    before, after = (written(now, sheet, *now.foreseen(sheet, first, more)) for more in ([], lines))
     picture = Ticked(sheet.shard.index, first["position"], first["checksum"])
     return Example(first["key"], before, after, picture)

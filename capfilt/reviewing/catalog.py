@@ -141,12 +141,14 @@ class Snapshot:
         everywhere = all_identities(tuple(self.sheets.values()))
         return identities.addresses(rows, sheet.contents.identities, everywhere)
 
-    def foreseen(self, sheet: Sheet, row: Row, lines: list[Correction]) -> list[Row]:
-        """The rows of that row's sample, as they would be with these further corrections."""
+    def foreseen(
+        self, sheet: Sheet, row: Row, lines: list[Correction]
+    ) -> tuple[list[Row], Corrections]:
+        """The rows and corrections of that row's sample, as they would be with these lines too."""
         table = stored(sheet.file)
         table = table.filter(table["position"].to_numpy() == row["position"])
-        corrections = Corrections([*self.corrections.by_picture.get(row["checksum"], ()), *lines])
-        return corrected(table, corrections, self.run.settings.rules.policy).to_pylist()
+        said = Corrections([*self.corrections.by_picture.get(row["checksum"], ()), *lines])
+        return corrected(table, said, self.run.settings.rules.policy).to_pylist(), said
 
     def said(self, sheet: Sheet) -> Said:
         if sheet not in self._said:

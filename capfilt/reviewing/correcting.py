@@ -44,7 +44,7 @@ def lines_for(
 
     # A line for one text can reach others: it brings a dropped picture back with all its texts,
     # and a kept picture takes its next best text for its last. Further lines put those back.
-    after = kept_texts(now.foreseen(sheet, rows[0], [line]))
+    after = kept_texts(now.foreseen(sheet, rows[0], [line])[0])
     gained = [r for text, r in after.items() if text not in before and text != wording(line.text)]
     if gained and line.action == "drop":
         return [line, line_for(address, None, action="drop")]

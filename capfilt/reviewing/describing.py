@@ -16,7 +16,7 @@ from capfilt.reviewing.queries import Query
 from capfilt.rules.apply_corrections import NetEffect, Row, added
 from capfilt.rules.columns import DECISIONS, ORIGINAL
 from capfilt.rules.corrected import is_among, samples, uncorrected
-from capfilt.rules.corrections import Correction, wording
+from capfilt.rules.corrections import Correction, Corrections, wording
 from capfilt.rules.explanations import explain_reason, explain_score
 from capfilt.rules.reasons import DROPPED, NOT_AMONG_BEST, PASSED_OVER, REPLACED
 
@@ -72,9 +72,6 @@ def sample(
             "details": details(row, per_text),
         }
 
-    options = now.run.settings.exporting
-    pairs = Keeper(sheet.shard, options, now.corrections)(rows)
-    written = [one for pair in pairs for one in ([pair.main] if options.template else pair.texts)]
     return {name: first[name] for name in ("position", "key", "checksum", "width", "height")} | {
         "shard": sheet.shard.index,
         "shard_name": sheet.shard.name,
@@ -83,12 +80,19 @@ def sample(
         "seen": stamp(rows),
         "details": details(first, shared),
         "matched": matched(now, rows),
-        "written": [one.text for one in written],
+        "written": written(now, sheet, rows, now.corrections),
         "texts": [
             *(text(r, by["reason"] in OUTDONE) for r, by in zip(rows, ruled, strict=False)),
             *(text(r, wording(r["text"]) in minor) for r in own_texts(rows, len(ruled), lines)),
         ],
     }
+
+
+def written(now: Snapshot, sheet: Sheet, rows: list[Row], corrections: Corrections) -> list[str]:
+    """One sample's texts as the export writes them, with any trigger or template."""
+    options = now.run.settings.exporting
+    pairs = Keeper(sheet.shard, options, corrections)(rows)
+    return [one.text for pair in pairs for one in ([pair.main] if options.template else pair.texts)]
 
 
 def own_texts(rows: list[Row], ruled: int, lines: list[Correction]) -> Iterator[Row]:

@@ -71,6 +71,16 @@ def test_changes_build_on_each_other_and_a_reset_ends_them(pets):
     assert zoo.written(pets) == before
 
 
+def test_a_text_that_a_template_joins_gets_a_tag_once(pets):
+    capfilt.export(pets, template="{trigger}, {text}, {caption}", trigger="sks")
+    for tag in "one", "two":
+        (example,) = capfilt.correct(pets, key="04", add_tag=tag).examples
+    assert (
+        example.after == zoo.written(pets)["04"] == [f"sks, my dog, photo 4, one, two, {CAPTION}"]
+    )
+    assert capfilt.correct(pets, key="04", add="mat").pictures == 0
+
+
 def test_an_edited_sidecar_is_taken_in_first(pets):
     capfilt.export(pets, format=["folder", "webdataset"], keep_names=True)
     (pets / "folder/04.txt").write_text("my own dog")

@@ -103,6 +103,13 @@ def test_a_caption_stays_as_it_was_settled_when_the_cut_changes(serve, pets, act
     assert zoo.written(pets)["linked"] == ["a bird", *([caption] if action == "keep" else [])]
 
 
+def test_a_deleted_pair_stays_dropped_when_the_cut_changes(pets):
+    capfilt.export(pets, format=["folder", "webdataset"], keep_names=True)
+    (pets / "folder/linked_2.jpg").unlink()
+    capfilt.select(pets, threshold=0.05)
+    assert zoo.written(pets)["linked"] == ["a bird"]
+
+
 def test_a_text_for_a_picture_that_a_rule_drops_is_listed_with_that_rule(serve, pets):
     (tiny,) = (client := serve(pets)).samples(search="tiny")
     own = client.correct(tiny, "write", text="mine")["texts"][-1]

@@ -12,10 +12,11 @@ from capfilt.io.tables import read_table
 from capfilt.pipeline.edits.history import History
 from capfilt.pipeline.edits.pairs import Pair, grouped
 from capfilt.readers.grouping import stem
-from capfilt.records import EDITED
-from capfilt.rules.apply_corrections import is_spare_copy
+from capfilt.records import EDITED, SYNTHETIC
+from capfilt.rules.apply_corrections import Row, is_spare_copy
+from capfilt.rules.columns import ORIGINAL
 from capfilt.rules.corrected import samples
-from capfilt.rules.corrections import Correction, input_name
+from capfilt.rules.corrections import Correction, input_name, wording
 from capfilt.store.decisions import decisions_file
 from capfilt.store.run import Run
 
@@ -28,13 +29,16 @@ def corrections_for(run: Run, pairs: Sequence[Pair], lines_seen: int) -> list[Co
     for of_picture in grouped(pairs, lambda pair: pair.sample).values():
         if lines := [*about_texts(of_picture, history), *about_names(of_picture, vacated)]:
             said[of_picture[0].sample] = lines
-    copies = copies_of(run, {checksum for checksum, _, _ in said}) if said else {}
+    decided = list(samples_of(run, {checksum for checksum, _, _ in said})) if said else []
+    copies, originals = copies_among(decided), whole_captions(decided)
     result = []
     for (checksum, key, shard), lines in said.items():
         if len(keys := copies.get(checksum, Counter())) > 1 or keys[key] > 1:
             apart = input_name(shard) if keys[key] > 1 else None
             lines = [replace(line, key=key, only=True, shard=apart) for line in lines]
-        result += lines
+        for line in lines:
+            original = originals.get((checksum, wording(line.replaces or line.text)))
+            result.append(replace(line, original=original) if original else line)
     return result
 
 
@@ -88,17 +92,25 @@ def base_name(file: str) -> str:
     return re.sub(r"_\d+$", "", stem(file))
 
 
-def copies_of(run: Run, pictures: set[str]) -> dict[str, Counter[str]]:
-    """By checksum: in how many inputs the run has that picture under each key."""
-    found = set()
+def samples_of(run: Run, pictures: set[str]) -> Iterator[list[Row]]:
+    """The rows of decisions of each sample that has one of these checksums."""
     for shard in run.shards:
         with suppress(ShardError, OSError):
             table = read_table(decisions_file(run, shard))[0]
             here = pictures.intersection(table["checksum"].unique().to_pylist())
-            for rows in samples(table, "checksum", list(here)):
-                if not is_spare_copy(rows):
-                    found.add((rows[0]["checksum"], rows[0]["key"], input_name(shard.name)))
+            yield from samples(table, "checksum", list(here))
+
+
+def copies_among(decided: list[list[Row]]) -> dict[str, Counter[str]]:
+    """By checksum: in how many inputs the run has that picture under each key."""
+    firsts = (rows[0] for rows in decided if not is_spare_copy(rows))
     copies: dict[str, Counter[str]] = {}
-    for checksum, key, _ in found:
+    for checksum, key, _ in {(r["checksum"], r["key"], input_name(r["shard"])) for r in firsts}:
         copies.setdefault(checksum, Counter())[key] += 1
     return copies
+
+
+def whole_captions(decided: list[list[Row]]) -> dict[tuple[str, str], str | None]:
+    """By checksum and wording: each caption as it was before it lost sentences."""
+    captions = (row for rows in decided for row in rows if row["source"] == SYNTHETIC)
+    return {(row["checksum"], wording(row["text"])): row.get(ORIGINAL) for row in captions}

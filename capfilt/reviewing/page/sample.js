@@ -70,6 +70,7 @@ export function moveText(step) {
 // It stays so for the next samples too.
 export function toggleFold() {
   fold.open = isUnfolded = !fold.open;
+  if (fold.open) fold.scrollIntoView({ block: "nearest" });
   if (!fold.open && fold.querySelector("[aria-selected=true]")) selectText(null);
 }
 
