@@ -6,7 +6,8 @@ from selenium.webdriver.common.keys import Keys
 def settle(page):
     """Wait until the page has done all that it was told to do."""
     page.browser.execute_async_script(
-        "import(new URL('page/common.js', location)).then((page) => page.inTurn(arguments[0]))"
+        "import(new URL('page/common.js', location))"
+        ".then((page) => page.inTurn(() => {})).then(arguments[0])"
     )
 
 
