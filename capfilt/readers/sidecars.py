@@ -16,6 +16,7 @@ NOTES = re.compile(
     r"(?i)(read[-_ ]?me|licen[cs]es?|copying|copyright|credits?|attributions?|notes?|changelog"
     r"|citation|classes|requirements)\b.*|.*\.log"
 )
+SHARED = 2  # The place of a post's name among the `loose_names`.
 Name = tuple[str, ...]
 
 
@@ -65,14 +66,16 @@ def by_pattern(pattern: str, pictures: Iterable[str], files: Iterable[str]) -> d
         is_inside = all(fnmatch.filter(above, folder) or folder in above for folder in folders)
         if is_inside and (star := shape.fullmatch(name)):
             named.setdefault(loosely(star[1]), []).append((path, star[1], {*above} - {*folders}))
-    pairs = {}
-    for picture in pictures if named else ():
+    pairs, pictures = {}, list(pictures if named else ())
+    # `p.txt` is for `p.jpg` if there is one, and then not for `p_2.jpg`.
+    own_names = {loosely(stem(name_of(picture))) for picture in pictures}
+    for picture in pictures:
         *above, name = picture.split("/")
         fitting = [
             (-closeness, star in (name, stem(name)), len(within), path)
             for closeness, loose in enumerate(loose_names(name))
             for path, star, within in named.get(loose, ())
-            if within <= {*above}
+            if within <= {*above} and not (closeness == SHARED and loose in own_names)
         ]
         if fitting:
             pairs[picture] = max(fitting)[-1]

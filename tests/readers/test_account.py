@@ -453,3 +453,8 @@ def test_a_tar_is_sampled_all_over(tmp_path, monkeypatch):
     found = capfilt.inspect(write_files(tmp_path, tar(members)))
     assert (found.account.pictures, found.account.with_text) == (200, 152)
     assert "--text-field txt --text-field json.summary" in found.errors[0]
+
+
+def test_a_numbered_picture_does_not_take_another_pictures_text(tmp_path):
+    write_files(tmp_path, {"p.jpg": A, "p_2.jpg": B, "p.txt": FERN})
+    assert pairs(tmp_path, text_field="*.txt") == [(A, (FERN,)), (B, ())]

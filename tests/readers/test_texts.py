@@ -165,3 +165,18 @@ def test_a_long_cell_of_many_lines_costs_its_sample(tmp_path):
 def test_a_table_that_would_swell_is_refused(tmp_path, name, make, message):
     with pytest.raises(UsageError, match=message):
         read(write(tmp_path / name, make()))
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("yml", "a: &a [x]\ncaption: [*a, *a]"),
+        ("yml", "[" * 50_000),
+        ("xml", '<!DOCTYPE a [<!ENTITY x "dog">]><caption>&x;</caption>'),
+    ],
+    ids=["alias", "nesting", "entity"],
+)
+def test_a_sidecar_that_would_swell_costs_its_sample(tar, name, data):
+    assert pairs(tar(**{name: data}), text_field=f"{name}.caption") == [
+        f"unreadable {name.upper()}"
+    ]

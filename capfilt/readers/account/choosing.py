@@ -1,7 +1,7 @@
 """Chooses the text among a batch's fields, and finds the fields that could be it too."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from capfilt.readers import contents, fields
@@ -42,9 +42,10 @@ class Choice:
             self.samples = self.read()
 
     def read(self) -> list[Sample]:
-        return [
-            fields.to_sample(d.record, 0, self.settings, self.passed_over) for d in self.pictures
-        ]
+        """Without their metadata, which may take much memory once it is parsed."""
+        records = (drawn.record for drawn in self.pictures)
+        samples = (fields.to_sample(r, 0, self.settings, self.passed_over) for r in records)
+        return [replace(sample, metadata={}) for sample in samples]
 
     @property
     def taken(self) -> list[str]:

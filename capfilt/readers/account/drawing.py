@@ -1,23 +1,27 @@
 """Draws the records that stand for an input. A small input is drawn whole."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import TypeVar
 
 from capfilt.errors import ShardError, describe
 from capfilt.io.storage import Location
 from capfilt.readers.fields import Record
 from capfilt.readers.layouts import records_of
+from capfilt.readers.values.sample_limits import as_json
 from capfilt.records import Entry, Shard, evenly
 from capfilt.settings.reading import ReadSettings
 
+T = TypeVar("T")
+
 RECORDS, LEAST_RECORDS = 1000, 50
-REMOTE_RECORDS = 200
+REMOTE_RECORDS, REMOTE_PICTURES = 200, 10
 MOST_BATCHES = 12
 SHARDS, COSTLY_SHARDS = 10, 2
 CHEAP_BYTES = 32 * 2**20
-MOST_BYTES, LEAST_PICTURES = 32 * 2**20, 10
+BYTES_A_RECORD = 2**17  # If records are larger on average, fewer are drawn.
 MOST_SHAPES, LEAST_OF_A_SHAPE = 20, 5
 
 
@@ -62,35 +66,42 @@ def draw(batches: list[Batch], settings: ReadSettings) -> None:
 
 def draw_entries(batch: Batch, most: int, settings: ReadSettings) -> None:
     """Draw across the whole listing. Entries with rare sets of files are sure to be among them."""
-    shapes: dict[tuple[str, ...], list[tuple[Entry, Shard]]] = {}
-    entries = [(entry, shard) for shard in batch.shards for entry in shard.entries]
-    for entry, shard in sorted(entries, key=lambda pair: pair[0].key):
+    shapes: dict[tuple[str, ...], list[Entry]] = {}
+    entries = sorted((e for shard in batch.shards for e in shard.entries), key=lambda e: e.key)
+    for entry in entries:
         shape = (*sorted(entry.files), *islice(entry.columns, 1))
         is_known = shape in shapes or len(shapes) < MOST_SHAPES
-        shapes.setdefault(shape if is_known else (), []).append((entry, shard))
-    picked = [
-        (entry, shard, len(alike) / len(some))
-        for alike in shapes.values()
-        for some in [evenly(alike, max(most * len(alike) // len(entries), LEAST_OF_A_SHAPE))]
-        for entry, shard in some
-    ]
-    # Pictures are large, and only the captions inside them count here. So few are read.
-    pictures = [entry.files[entry.image] for entry, _, _ in picked if entry.image in entry.files]
-    average = sum(file[1] for file in pictures) / max(len(pictures), 1)
-    is_local = Location(batch.shards[0].url).is_local
-    affordable = int(MOST_BYTES / (average + 1)) if is_local else 0
-    read = set(evenly(pictures, max(affordable, LEAST_PICTURES)))
-    lightened = tuple(
-        entry._replace(
-            files={k: f for k, f in entry.files.items() if k != entry.image or f in read}
-        )
-        for entry, _, _ in picked
+        shapes.setdefault(shape if is_known else (), []).append(entry)
+    picked, weights = list[Entry](), list[float]()
+    for alike in shapes.values():
+        count = max(most * len(alike) // len(entries), LEAST_OF_A_SHAPE)
+        some = affordable(evenly(alike, count), sidecar_bytes, count * BYTES_A_RECORD)
+        picked += some
+        weights += [len(alike) / len(some)] * len(some)
+    # Pictures are large, and only the captions inside them count here. So fewer are read.
+    first = batch.shards[0]
+    pictures = [entry.files[entry.image] for entry in picked if entry.image in entry.files]
+    wanted = pictures if Location(first.url).is_local else evenly(pictures, REMOTE_PICTURES)
+    unread = {*pictures} - {*affordable(wanted, lambda file: file[1], most * BYTES_A_RECORD)}
+    lightened = (
+        e._replace(files={k: f for k, f in e.files.items() if f not in unread}) for e in picked
     )
-    records = readable(replace(batch.shards[0], entries=lightened), settings, batch.errors)
-    for record, (entry, shard, weight) in zip(records, picked, strict=False):
+    records = readable(replace(first, entries=tuple(lightened)), settings, batch.errors)
+    for record, entry, weight in zip(records, picked, weights, strict=False):
         if entry.image in entry.files:
             record.files.setdefault(entry.image, b"")
-        batch.drawn.append(Drawn(record, shard, weight))
+        batch.drawn.append(Drawn(record, first, weight))
+
+
+def sidecar_bytes(entry: Entry) -> int:
+    return sum(file[1] for name, file in entry.files.items() if name != entry.image)
+
+
+def affordable(items: list[T], size: Callable[[T], int], budget: int) -> list[T]:
+    """Thin the items out until they fit the budget, or one is left."""
+    while items[1:] and sum(map(size, items)) > budget:
+        items = items[::2]
+    return items
 
 
 def draw_from_shards(batch: Batch, most: int, settings: ReadSettings) -> None:
@@ -124,10 +135,10 @@ def extent(shard: Shard) -> int:
 def some_of(shard: Shard, most: int, settings: ReadSettings, errors: list[str]) -> list[Record]:
     records, size = list[Record](), 0
     for record in readable(shard, settings, errors, spread=most):
-        if len(records) >= most or (size > MOST_BYTES and len(records) >= LEAST_PICTURES):
+        if len(records) >= most or size > most * BYTES_A_RECORD:
             return records
         records.append(record)
-        size += sum(map(len, record.files.values()))
+        size += sum(map(len, record.files.values())) + len(as_json(record.columns))
     if records:
         records[-1].progress = 1  # A stream's share is only about right.
     return records

@@ -1,5 +1,6 @@
 """Words that could be the pictures' texts, and the message that asks the user about them."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from capfilt.errors import UnclearInput
 from capfilt.settings.reading import NO_FIELD
 
 MOST_SHOWN, EXAMPLE_WIDTH = 8, 80
+DESCRIPTION = re.compile(r"(?i)caption|desc|summary|response|answer|te?xt")
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,12 @@ class Offer:
         return is_alike and is_flags and self.pictures.isdisjoint(other.pictures)
 
 
+def promise(offer: Offer) -> tuple[bool, bool, int]:
+    """The likeliest advice comes first."""
+    is_well_named = all(DESCRIPTION.search(name.rpartition(".")[2]) for name in offer.fields)
+    return not offer.remedy, is_well_named, len(offer.pictures)
+
+
 def completed(offer: Offer, offers: list[Offer]) -> Offer:
     """Add to an offer those for the other pictures, which naming it alone would leave bare."""
     for other in offers:
@@ -52,7 +60,7 @@ def completed(offer: Offer, offers: list[Offer]) -> Offer:
 def question(cause: str, offers: list[Offer], in_use: dict[str, str], role: str) -> UnclearInput:
     """`in_use` has an example of each field that gives texts now. A `role` such as `human` starts
     the names of this input's flags."""
-    offers = sorted(offers, key=lambda offer: -len(offer.pictures))[: 4 * MOST_SHOWN]
+    offers = sorted(offers, key=promise, reverse=True)[: 4 * MOST_SHOWN]
     lines: dict[frozenset[str], str] = {}
     for offer in (completed(offer, offers) for offer in offers):
         kept = [name for name in in_use if name not in offer.instead_of] if offer.fields else []

@@ -53,6 +53,8 @@ class TableSearch:
 
         bare = list(self.shelf.bare)
         names = {as_typed(name_of(p)) for p in (*bare[:NAMES_TRIED], *evenly(bare, NAMES_TRIED))}
+        # Outside the input, any text file may mention a picture.
+        paths = [p for p in paths if not (p[:3] == "../" and p[-4:] == ".txt") or merit(p)[0]]
         for path in sorted(paths, key=merit, reverse=True)[:MOST_TRIED]:
             text = start_as_text(self.shelf, path)
             if path.lower().endswith((".parquet", ".gz")) or any(stem(n) in text for n in names):

@@ -9,7 +9,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from capfilt.errors import UnusableSample
-from capfilt.readers.values.sample_limits import check_json, is_too_deep
+from capfilt.readers.values.sample_limits import DEEPEST_JSON, check_json, is_too_deep
 
 LONGEST_LITERAL = 100_000
 STRING = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
@@ -103,9 +103,15 @@ def xmp_description(text: str | bytes) -> str:
 def yaml_fields(text: str) -> Any:
     import yaml
 
+    if len(text) > LONGEST_LITERAL:
+        raise ValueError("the parser is too slow for a file of this size")
     try:
-        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.BaseLoader)):
-            raise ValueError("aliases can multiply a file's size")
+        depth = 0
+        for event in yaml.parse(text, yaml.BaseLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.AliasEvent) or depth > DEEPEST_JSON:
+                raise ValueError("aliases and nesting can multiply a file's cost")
         return yaml.safe_load(text)
     except yaml.YAMLError as error:
         raise ValueError(error) from None
