@@ -93,15 +93,17 @@ def sentences(data, work):
         for count in (4, 3, 2, 1):
             yield f"{group}, the first {count}: {figures(rows, first(rows, count))}"
         folder = folder_of(rows, data, work / group)
-        options = RUNNING | {"caption_field": "labelled", "text_field": "none", "threshold": 0.5}
+        options = RUNNING | {"caption_field": "labelled", "text_field": "none"}
+        options |= {"threshold": 0.5, "judge_threshold": 0.5}
         for judge in ("", SMOLVLM):
             started = time.process_time()
             capfilt.run(folder, run, judge=judge, **options)
             seconds = (time.process_time() - started) / len(rows)
             yield f"{group}, {judge or 'the ensemble'}: {outcome(rows, run)}; {seconds:.1f} s each"
-            if not judge:
-                capfilt.select(run, threshold=0.65)
-                yield f"{group}, --threshold 0.65: {outcome(rows, run)}"
+            for least in (0.35, 0.65):
+                cut = {"judge_threshold" if judge else "threshold": least}
+                capfilt.select(run, **cut)
+                yield f"{group}, {cut}: {outcome(rows, run)}"
 
 
 def second_opinion(data, work):
@@ -152,6 +154,9 @@ def presets(data, work):
         for name in NAME.findall(samples[row["image"]].texts[0])
     ]
     yield f"alt-text: names and numbers kept {share(names)}"
+    pairs = ((row["sentences"][0], samples[row["image"]].texts[0]) for row in rows)
+    same = [caption.strip(".") == own.strip(".") for caption, own in pairs]
+    yield f"alt-text: only repeated {share(same)}"
 
 
 def write(data, work):

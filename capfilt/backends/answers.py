@@ -30,11 +30,6 @@ REFUSAL = re.compile(
     r"i( can't| cannot| can not| won't|( am|'m) (unable|not able))\b",
     re.IGNORECASE,
 )
-# A full stop after an initial, a list's number or one of these words ends no sentence.
-NO_END = re.compile(r"(\b([A-Z]|Mrs?|Ms|Dr|St|Mt|No|vs|e\.g|i\.e)|(^|[.:] )\d+)\.$")
-SENTENCE_END = re.compile(
-    r"""[.!?]["'\u201d\u2019)]*(?=\s)|(?<!\d)[.!?]["'\u201d)]*$|[\u3002\uff01\uff1f]"""
-)
 
 
 def whole_sentences(text: str) -> str:

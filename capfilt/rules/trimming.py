@@ -4,15 +4,15 @@ import re
 from collections.abc import Sequence
 from itertools import filterfalse
 
+PLACE = "(?:next to|beside|behind|above|below|beneath|around|near|on|in front of|to)"
 # A sentence that starts like this is about something that the one before it has named.
 REFERS_BACK = re.compile(
     r"(?:(?:[\w'-]+ ){0,4}[\w'-]+, )?"
     r"(?:it(?! (?:is|was) (?:a \w+ )?(?:day|night|rain|snow|dark|sunny|cloudy))"
-    r"|its|s?he|his|her|they|their|these|those|both|each|one of them"
+    r"|its|s?he|his|her|they|their|these|those|both|each|one (?:of them|is|has)"
     r"|another|the (?:other|second|third|latter|former)"
     r"|(?:this|that)(?! (?:image|picture|photo|photograph|scene)\b)"
-    r"|(?:next to|beside|behind|above|below|beneath|around|near|on|in front of|to)"
-    r" (?:it|its|him|his|her|them|their|this|these))\b",
+    rf"|{PLACE} (?:its|his|her|their|this|these)|(?:\w+ ){{0,3}}{PLACE} (?:it|him|her|them))\b",
     re.IGNORECASE,
 )
 # These tie a sentence to the one before it, and can go without loss.
@@ -37,7 +37,8 @@ def readable(sentences: Sequence[str], are_true: Sequence[bool]) -> list[bool]:
     for sentence, is_true in zip(sentences, are_true, strict=True):
         words = set(filterfalse(FILLER.fullmatch, words_of(sentence)))
         is_repeat = any(words <= earlier for earlier in said)
-        if not REFERS_BACK.match(sentence):  # In a chain of pronouns, all mean the same subject.
+        # In a chain of pronouns, all mean the same subject.
+        if not (stays and REFERS_BACK.match(sentence)):
             has_subject = is_true or is_repeat
         stays.append(is_true and has_subject and not is_repeat)
         said += [words] if stays[-1] else []

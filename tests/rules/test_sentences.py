@@ -45,6 +45,7 @@ def trimmed(caption):
         ("A FALSE cat sits. It is black. Its tail is long. The sky is blue.", "The sky is blue."),
         ("It is FALSE. It has a collar.", "It has a collar."),
         ("A FALSE cat sits. Behind it, a tree grows. Next to her is a pond.", ""),
+        ("Two FALSE men sit. One is old. The man next to him smiles.", ""),
         ("A FALSE cat sits. In the sun, they rest.", ""),
         ("A FALSE cat sits. It is a sunny day.", "It is a sunny day."),
         ("A FALSE cat sits. This photo is old.", "This photo is old."),
@@ -59,4 +60,5 @@ def test_what_is_left_reads_as_a_caption(rest, left):
 def test_a_remark_is_no_caption():
     assert trimmed("A FALSE cat sits on a mat. The FALSE mat is red. The light is soft.") is None
     assert trimmed("A FALSE cat sits. A brown dog runs on a lawn.") == "A brown dog runs on a lawn."
+    assert trimmed("This is a FALSE cat. It is black and has a long tail.") is None
     assert trimmed("A dog. The FALSE cat sits.") is None

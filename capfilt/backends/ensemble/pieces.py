@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 
-from capfilt.backends.answers import NO_END, SENTENCE_END
 from capfilt.records import evenly
+from capfilt.rules.sentences import ends
 
 # About 1,000 words. Of a longer text, this many pieces are read, spread evenly over it.
 MOST_PIECES = 64
@@ -35,11 +35,9 @@ def thinned_out(pieces: list[str]) -> list[str]:
 
 
 def sentences(text: str) -> Iterator[str]:
-    ends = [end.end() for end in re.finditer(rf"{SENTENCE_END.pattern}|\n", text)]
     start = 0
-    for end in ends:
-        is_long_enough = min(end - start, len(text) - end) >= SHORTEST_PIECE
-        if is_long_enough and not NO_END.search(text[max(start, end - SHORTEST_PIECE) : end]):
+    for end in ends(text):
+        if min(end - start, len(text) - end) >= SHORTEST_PIECE:
             yield " ".join(text[start:end].split())
             start = end
     yield " ".join(text[start:].split())

@@ -1,5 +1,6 @@
 """Gives one shard's columns to the rules."""
 
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -9,6 +10,7 @@ from capfilt.records import Shard
 from capfilt.rules.columns import ORIGINAL, SPLIT
 from capfilt.rules.tally import tally, tokens
 from capfilt.rules.verdicts import Verdicts
+from capfilt.store.opinions import read_answers
 from capfilt.store.passes import Pass
 from capfilt.store.run import Run
 
@@ -39,5 +41,7 @@ def decide(
         decisions = decisions.append_column(ORIGINAL, verdicts.table[ORIGINAL])
     if columns[SPLIT].null_count < len(columns):
         decisions = decisions.append_column(SPLIT, columns[SPLIT])
-    noted = {"salvaged": notes.get("salvaged"), "tokens": tokens(columns)}
+    paid = Counter(tokens(columns))
+    paid.update(tokens(pa.Table.from_pylist(read_answers(run, shard) if run.opinions else [])))
+    noted = {"salvaged": notes.get("salvaged"), "tokens": dict(paid)}
     return decisions, noted | tally(decisions)
