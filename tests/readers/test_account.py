@@ -458,3 +458,15 @@ def test_a_tar_is_sampled_all_over(tmp_path, monkeypatch):
 def test_a_numbered_picture_does_not_take_another_pictures_text(tmp_path):
     write_files(tmp_path, {"p.jpg": A, "p_2.jpg": B, "p.txt": FERN})
     assert pairs(tmp_path, text_field="*.txt") == [(A, (FERN,)), (B, ())]
+
+
+def test_the_neighbours_of_named_pictures_are_no_input(inspected):
+    files = PICTURES | {"1.txt": FERN, "2.txt": TRAM}
+    assert inspected(files, named="*.jpg") == ([[], []], [])
+
+
+def test_an_unsampled_folder_does_not_lose_its_texts_to_a_neighbours_boxes(tmp_path, monkeypatch):
+    monkeypatch.setattr("capfilt.readers.account.drawing.MOST_BATCHES", 2)
+    for number, text in enumerate([BOXES, FERN, TRAM, TRAM]):
+        write_files(tmp_path / f"{number}", {"a.jpg": A, "a.txt": text})
+    assert [sample.texts for sample in read(tmp_path / "*")] == [(), (FERN,), (TRAM,), (TRAM,)]

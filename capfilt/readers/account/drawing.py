@@ -43,6 +43,23 @@ class Batch:
     errors: list[str] = field(default_factory=list)
     """Of the shards that could not be read."""
 
+    @property
+    def layout(self) -> str:
+        return self.shards[0].layout
+
+    @property
+    def extent(self) -> int:
+        return sum(map(extent, self.shards))
+
+    @property
+    def samples(self) -> float:
+        """As estimated from what was drawn."""
+        return sum(drawn.weight for drawn in self.drawn)
+
+    @property
+    def is_unreadable(self) -> bool:
+        return bool(self.errors and not self.drawn)
+
 
 def batches_of(shards: list[Shard]) -> list[Batch]:
     """In the order of the inputs' paths, so that the order of naming them changes nothing."""
@@ -55,7 +72,7 @@ def batches_of(shards: list[Shard]) -> list[Batch]:
 
 def draw(batches: list[Batch], settings: ReadSettings) -> None:
     """Fill in `drawn` for some batches, among them the first of each layout."""
-    firsts = {batch.shards[0].layout: batch for batch in reversed(batches)}
+    firsts = {batch.layout: batch for batch in reversed(batches)}
     chosen = {id(b): b for b in (*firsts.values(), *evenly(batches, MOST_BATCHES))}
     for batch in chosen.values():
         first = batch.shards[0]
@@ -106,7 +123,7 @@ def affordable(items: list[T], size: Callable[[T], int], budget: int) -> list[T]
 
 def draw_from_shards(batch: Batch, most: int, settings: ReadSettings) -> None:
     """Draw from shards across the batch: from all over a local tar, and else from the start."""
-    shards, total = batch.shards, sum(map(extent, batch.shards))
+    shards, total = batch.shards, batch.extent
     is_cheap = is_cheap_to_read(Location(shards[0].url))
     # To reach the middle of a large Parquet file may take reading all of it.
     firsts = [shard for shard in shards if is_cheap or not shard.part]
@@ -128,8 +145,8 @@ def is_cheap_to_read(file: Location) -> bool:
 
 
 def extent(shard: Shard) -> int:
-    """A measure of how many samples it has: its rows, or a tar's bytes."""
-    return shard.rows[1] - shard.rows[0] if shard.rows else shard.size or 1
+    """A measure of how many samples it has: its rows or entries, or a tar's bytes."""
+    return shard.rows[1] - shard.rows[0] if shard.rows else len(shard.entries) or shard.size or 1
 
 
 def some_of(shard: Shard, most: int, settings: ReadSettings, errors: list[str]) -> list[Record]:

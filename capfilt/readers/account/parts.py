@@ -44,16 +44,10 @@ class Account:
         about = "about " * (self.looked_at < self.samples)
         texts = [part for part in self.parts if part.role == TEXT and part.count]
         names = plain(", ".join(part.name for part in texts), EXAMPLE_WIDTH)
-        of_sample = f" (from a sample of {self.looked_at:,})" * bool(about)
-        yield (
-            f"reading {about}{counted(self.pictures, 'picture')}, "
-            + (
-                f"{about}{self.with_text:,} with a text from {names}"
-                if texts
-                else "none with a text"
-            )
-            + of_sample
-        )
+        described = f"{about}{self.with_text:,} with a text from {names}"
+        basis = f" (from a sample of {self.looked_at:,})" if about else ""
+        pictures = about + counted(self.pictures, "picture")
+        yield f"reading {pictures}, {described if texts else 'none with a text'}{basis}"
         if texts:
             yield f'for example: "{texts[0].example}"'
         lacks_texts = self.with_text < self.pictures
@@ -134,7 +128,7 @@ def files_left_out(inventory: Inventory) -> Iterator[Part]:
     for (name, why), paths in inventory.left_out.paths.items():
         yield Part(name, LEFT_OUT, len(paths), shortened_path(next(iter(paths))), why)
     by_suffix: dict[str, dict[str, None]] = {}
-    for listing in inventory.listings:
+    for listing in (listing for listing in inventory.listings if listing.is_whole):
         lone_texts = {
             f for entry in listing.entries if not entry.image for f in entry.files.values()
         }

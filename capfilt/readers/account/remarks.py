@@ -35,7 +35,7 @@ def remarks_on(choices: list[Choice], settings: ReadSettings) -> Iterator[str]:
             f"the text of {with_lines[0]} has several lines, which are read as one text; if each "
             "line is a caption, pass --split-lines"
         )
-    tars = (c.batch.shards[0] for c in choices if c.batch.shards[0].layout == "webdataset")
+    tars = (c.batch.shards[0] for c in choices if c.batch.layout == "webdataset")
     if settings.image_field == AUTO and (tar := next(tars, None)):
         yield from on_masks(Location(tar.url), Exclusions(settings.exclude))
 

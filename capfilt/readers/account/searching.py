@@ -42,7 +42,9 @@ def offers_for_bare(choice: Choice, inventory: Inventory, settings: InputSetting
     root = common_root(inventory) if listing and not is_zip(listing.source) else ""
     offers += [*found, *TableSearch(shelf, shard, root, settings).offers(rest)]
     offers += [*unmatched_rows(choice), *linked_outside(shelf, inventory)]
-    return offers or strays.lone_texts(shelf, [p for p in rest if not p.startswith("../")])
+    if offers or (listing and not listing.is_whole):
+        return offers
+    return strays.lone_texts(shelf, [path for path in rest if not path.startswith("../")])
 
 
 def shelf_of(

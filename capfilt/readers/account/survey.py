@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from capfilt.errors import UsageError
 from capfilt.readers import contents, fields
 from capfilt.readers.account.choosing import Choice
-from capfilt.readers.account.drawing import Batch, batches_of, draw, extent
+from capfilt.readers.account.drawing import Batch, batches_of, draw
 from capfilt.readers.account.offers import flag_of, question
 from capfilt.readers.account.parts import Account, account_of, counted, left_out_line
 from capfilt.readers.account.remarks import remarks_on
@@ -64,28 +64,22 @@ def survey(
 
 
 def settled(batches: list[Batch], choices: list[Choice]) -> dict[str, tuple[str, ...]]:
-    """A batch from which nothing was drawn follows the one before it."""
-    chosen = {id(choice.batch): choice.passed_over for choice in choices}
-    found, latest = dict[str, tuple[str, ...]](), dict[str, tuple[str, ...]]()
-    for batch in batches:
-        layout = batch.shards[0].layout
-        if id(batch) in chosen or not batch.errors:
-            latest[layout] = chosen.get(id(batch), latest.get(layout, ()))
-            found |= dict.fromkeys((shard.url for shard in batch.shards), latest[layout])
-    return found
+    """By URL. A batch from which nothing was drawn passes over what all of the others do."""
+    verdicts = [set(choice.passed_over) for choice in choices] or [set()]
+    shared = tuple(sorted(set.intersection(*verdicts)))
+    undrawn = {shard.url: shared for b in batches if not b.errors for shard in b.shards}
+    return undrawn | {s.url: choice.passed_over for choice in choices for s in choice.batch.shards}
 
 
 def undrawn_scale(batches: list[Batch]) -> float:
-    """Each undrawn batch is taken to be as dense as the drawn ones of its layout."""
-    totals: dict[str, list[float]] = {}
-    for batch in batches:
-        size = sum(len(shard.entries) or extent(shard) for shard in batch.shards)
-        whole, seen, samples = totals.get(batch.shards[0].layout, (0, 0, 0))
-        whole += 0 if batch.errors and not batch.drawn else size
-        samples += sum(drawn.weight for drawn in batch.drawn)
-        totals[batch.shards[0].layout] = [whole, seen + size * bool(batch.drawn), samples]
-    estimate = sum(samples * whole / seen for whole, seen, samples in totals.values() if seen)
-    return estimate / (sum(samples for _, _, samples in totals.values()) or 1)
+    """The ratio of all samples to those of the drawn batches. The others are taken to be as dense
+    as the drawn ones of their layout."""
+    drawn, estimate = [batch for batch in batches if batch.drawn], 0.0
+    for layout in {batch.layout for batch in drawn}:
+        alike = [batch for batch in batches if batch.layout == layout and not batch.is_unreadable]
+        density = sum(b.samples for b in alike) / sum(b.extent for b in alike if b.drawn)
+        estimate += density * sum(batch.extent for batch in alike)
+    return estimate / (sum(batch.samples for batch in drawn) or 1)
 
 
 def mistyped_field(choices: list[Choice], settings: InputSettings, role: str) -> UsageError | None:

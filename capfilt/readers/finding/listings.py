@@ -19,6 +19,8 @@ class Listing:
     files: Mapping[str, ListedFile] = field(default_factory=dict, repr=False)
     """All that a folder or a zip holds, by path within it. A manifest has none."""
     earlier: Sequence[Shard] = ()
+    is_whole: bool = True
+    """False if only some pictures of the folder were named, so its other files are no input."""
 
     def shards(self, size: int) -> list[Shard]:
         """Files stay in the shard that they were first put in; new ones make new shards."""

@@ -96,15 +96,12 @@ class Scanner:
         siblings = self.without_excluded(parent, folder.files_in(parent))
         taken = [info for info in siblings if not is_picture(info)]
         listing = self.loose(parent, [*pictures, *taken], has_metadata=False)
-        # The texts of the pictures that were not named are neither samples nor left over.
-        names = [info.location.name for info in siblings if is_picture(info)]
-        stems = {*names, *map(stem, names)} - {
-            n for e in listing.entries for n in (e.key, stem(e.key))
-        }
-        files = {
-            name: file for name, file in listing.files.items() if stems.isdisjoint(prefixes(name))
-        }
-        return replace(listing, entries=[e for e in listing.entries if e.image], files=files)
+        # What is named after the pictures that were not named is theirs.
+        unnamed = {i.location.name for i in siblings if is_picture(i)} - listing.files.keys()
+        owners = {*unnamed, *map(stem, unnamed)}
+        files = {name: f for name, f in listing.files.items() if owners.isdisjoint(prefixes(name))}
+        entries = [entry for entry in listing.entries if entry.image]
+        return replace(listing, entries=entries, files=files, is_whole=False)
 
     def without_excluded(self, root: Location, files: list[FileInfo]) -> list[FileInfo]:
         """An excluded picture is taken out later, together with its sidecars."""
