@@ -12,6 +12,8 @@ TEXT_FIELD = re.compile(r"\{(text|caption)\}")
 # What divides a template into parts. A trigger at its start is always a part of its own.
 SEPARATOR = re.compile(r"((?:\s*(?:[,;|\n]|\.(?!\S)))+\s*|(?<=^\{trigger\})[\s:]+)")
 LOOSE_MARKS = " :/-"
+# Not the last of three dots, nor that of an abbreviation such as "U.S.".
+FULL_STOP = re.compile(r"(?<!\.)(?<!\.\w)[.。]$")
 GAP = "\0"
 
 
@@ -50,9 +52,11 @@ class Template:
 
     def _listed(self, texts: Sequence[str]) -> str:
         lines = (without_trigger(one_line(text), self.trigger).strip(" ,") for text in texts)
-        return ", ".join(
-            line for line in lines if line.casefold() not in ("", self.trigger.casefold())
-        )
+        listed = ""
+        for line in lines:
+            if line.casefold() not in ("", self.trigger.casefold()):
+                listed = ended(listed, ", ") + line if listed else line
+        return listed
 
     def _triggered(self, text: str) -> str:
         """The trigger goes in front, unless the template has another place for it."""
@@ -77,5 +81,8 @@ def fill(pieces: list[str], values: Mapping[str, str]) -> str:
 
 
 def ended(text: str, separator: str) -> str:
-    """A sentence that has its full stop gets no second one."""
-    return text + (separator.removeprefix(".") if text.endswith((".", "!", "?")) else separator)
+    """A sentence that has its full stop gets no second one, and loses it before a comma."""
+    if separator.startswith((",", ";")):
+        return FULL_STOP.sub("", text) + separator
+    has_ended = text.endswith((".", "!", "?", "。"))
+    return text + (separator.removeprefix(".") if has_ended else separator)

@@ -39,6 +39,9 @@ def photos(tmp_path):
     ("form", "trigger", "texts", "captions", "written"),
     [
         (USUAL, "sks", ["a, b,"], ["A dog."], "sks, a, b, A dog."),
+        (USUAL, "", ["A dog.", "It runs."], ["A pet."], "A dog, It runs, A pet."),
+        (USUAL, "", ["in the U.S.", "so..."], ["a dog"], "in the U.S., so..., a dog"),
+        (USUAL, "", ["A dog."], [], "A dog."),
         (USUAL, "", [], ["a dog"], "a dog"),
         (USUAL, "sks", ["a", "b"], [], "sks, a, b"),
         (USUAL, "sks", ["SKS"], ["sks, a {text} \\1"], "sks, a {text} \\1"),
