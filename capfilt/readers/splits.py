@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+from capfilt.io.storage import Location
 from capfilt.records import Shard
 from capfilt.rules.columns import SPLIT
 
@@ -23,10 +24,9 @@ STANDARD = {
 }
 ANY_WORD = "|".join(STANDARD.values())
 WORD = re.compile(rf"(?i)(?<![a-z])(?:{ANY_WORD})(?![a-z])")
-# Such as val, train2017, seg_test, split=dev and test_images, but not train_station.
-FOLDER = re.compile(
-    rf"(?i)(?:[a-z0-9]+[-_=])?({ANY_WORD})[-_ ]?(?:\d*|images?|imgs?|data|set|split|shards)"
-)
+ENDING = r"\d*|(?-i:[AB])|images?|imgs?|data|set|split|shards"
+# Such as val, train2017, seg_test, split=dev, testA and test_images, but not train_station.
+FOLDER = re.compile(rf"(?i)(?:[a-z0-9]+[-_=])?({ANY_WORD})[-_ ]?(?:{ENDING})")
 # `datasets` names a file of the Hub after its split, and so does finding/in_memory.py.
 DECLARED = re.compile(
     r"/data/([\w.]+)-\d{5}-of-\d{5}[^/]*\.parquet$|/([\w.-]+)-dataset-[0-9a-f]+\.parquet$"
@@ -34,7 +34,11 @@ DECLARED = re.compile(
 NUMBERED = re.compile(r"^(\w+)-\d{5}-of-\d{5}")
 SAVED_TO_DISK = re.compile(r"(.*)/(\w+)/data-\d{5}-of-\d{5}\.arrow")
 MANIFEST = re.compile(r"(?i)\.(jsonl?|[ct]sv|parquet|txt)(\.gz)?$")
-NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
+# `datasets` refuses a split named "all".
+NAME = re.compile(r"(?!all$)[a-z][a-z0-9_-]{0,39}")
+
+# Where there is no `split`. These fields have other uses too, so only a split's usual name counts.
+OTHER_FIELDS = ("subset", "set", "partition")
 
 # The names of splits along a path, from the outermost on.
 Names = tuple[str, ...]
@@ -84,7 +88,7 @@ def telling(paths: set[Names], declared: set[str]) -> dict[Names, str]:
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, steps)))
     found = {path: path[shared] for path in paths if path[shared:]}
     names = set(found.values())
-    are_splits = any(WORD.search(name) or name in declared for name in names)
+    are_splits = any(WORD.search(standard_name(name)) or name in declared for name in names)
     are_several = len({name if name in declared else standard_name(name) for name in names}) > 1
     return found if are_splits and are_several else {}
 
@@ -97,9 +101,20 @@ def standard_name(name: str) -> str:
 
 def split_field(metadata: Mapping[str, Any]) -> str | None:
     """The value of a sample's `split` field, if that can name a folder."""
-    value = metadata.get(SPLIT) or metadata.get(SPLIT.title())
-    name = value.strip().lower() if isinstance(value, str) else ""
-    return name if NAME.fullmatch(name) else None
+    for field in (SPLIT, *OTHER_FIELDS):
+        value = metadata.get(field) or metadata.get(field.title())
+        name = value.strip().lower() if isinstance(value, str) else ""
+        if (NAME if field == SPLIT else WORD).fullmatch(name):
+            return name
+    return None
+
+
+def training_part(output: Location) -> str:
+    """An input that names an output's splits, but for those for validation and tests."""
+    splits = sorted(name for name in output.names() if "." not in name)
+    held_out = "|".join(words for name, words in STANDARD.items() if name != TRAIN)
+    kept = [name for name in splits if not re.search(f"(?i)(?<![a-z])(?:{held_out})", name)]
+    return (output / ("{" + ",".join(kept) + "}" if kept[1:] else "".join(kept))).url
 
 
 def split_folders(path: str) -> Names:

@@ -9,7 +9,8 @@ import pytest
 import webdataset
 
 import capfilt
-from capfilt.readers.splits import Clue, Splits
+from capfilt.io.storage import Location
+from capfilt.readers.splits import Clue, Splits, split_field, training_part
 from capfilt.records import Shard
 from tests import helpers
 from tests.helpers import jpeg, write, write_tar
@@ -124,6 +125,27 @@ def test_loaders_find_the_splits(tmp_path, run, options):
     assert capfilt.verify(run).problems == {}
 
 
+@pytest.mark.parametrize(
+    ("splits", "for_training"),
+    [
+        (["train", "val", "test"], 1),
+        (["train", "restval", "test_hard"], 2),
+        (["train", "train", "train"], 3),
+        (["dev", "test", "test"], 3),
+    ],
+)
+def test_the_part_for_training(tmp_path, run, splits, for_training):
+    pq.write_table(table(range(3), split=splits), tmp_path / "all.parquet")
+    capfilt.run(tmp_path / "all.parquet", run, **OPTIONS | {"format": "webdataset"})
+    samples = helpers.read(training_part(Location.of(run / "webdataset")))
+    assert sorted(s.texts[0] for s in samples) == [f"text {n}" for n in range(for_training)]
+
+
+def test_the_fields_that_name_a_split():
+    fields = [{"Subset": "Test"}, {"set": "Lego"}, {"split": "all"}, {"split": "x", "set": "val"}]
+    assert list(map(split_field, fields)) == ["test", None, None, "x"]
+
+
 def test_parts_write_the_same(tmp_path, run):
     capfilt.run(split_column(tmp_path / "in"), run, **OPTIONS)
     for part in ("0/2", "1/2"):
@@ -175,6 +197,8 @@ def test_edits_within_a_split_are_taken_in(tmp_path, run):
         ],
         [("/test/a", "train/1.jpg", "", "train"), ("/test/a", "val/train/1.jpg", "", "val")],
         [("/a/seg_train", "1.jpg", "", "seg_train"), ("/a/seg_test", "1.jpg", "", "seg_test")],
+        [("/a", "trainA/1.jpg", "", "trainA"), ("/a", "testB/1.jpg", "", "testB")],
+        [("/a", "trains/1.jpg", "", ""), ("/a", "tests/1.jpg", "", "")],
         [("/train.tar", "1", "test", "train"), ("/test.tar", "1", "train", "test")],
         [
             ("/val.tar", "1", "", "val"),
