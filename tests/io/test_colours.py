@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageCms, ImageDraw
 
 from capfilt.io import codecs, images
-from capfilt.io.location import png_chunk
+from capfilt.io.erasing import png_chunk
 from capfilt.io.looks import is_blank
 from tests.helpers import encode, picture
 

@@ -9,12 +9,13 @@ from PIL import Image, PngImagePlugin
 from PIL.ExifTags import GPS, IFD, Base
 
 from capfilt.io import codecs
-from capfilt.io.location import without_location
+from capfilt.io.erasing import without_location
 from tests.helpers import encode, jpeg, picture
 
 MINUTES = 31337
 XMP = b"""<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF><rdf:Description dc:rights="CC BY"
- exif:GPSLatitude="48,31337N" drone-dji:GpsLongtitude='2.31337'>
+ exif:GPSLatitude="48,31337N" drone-dji:GpsLongtitude='2.31337'
+ drone-dji:LRFTargetLat="48.31337">
 <exif:GPSLongitude>2,31337E</exif:GPSLongitude></rdf:Description></rdf:RDF></x:xmpmeta>"""
 
 

@@ -5,11 +5,13 @@ import json
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
+from PIL.ExifTags import IFD, Base
 
 import capfilt
 from capfilt.io.images import checksum
 from capfilt.io.storage import Location
+from capfilt.readers.values.embedded import captions_in
 from capfilt.rules.corrections import Correction
 from capfilt.store.corrections import add_corrections
 from tests.helpers import encode, jpeg, picture, snapshot, tar_samples, write_tar
@@ -69,10 +71,18 @@ def test_no_position_is_written_unless_it_is_asked_for(run):
     assert (sample["jpg"], "31337" in sample["json"]["metadata"]) == (members["jpg"], True)
 
 
+def test_plain_fields_lose_a_position_and_nothing_else(run):
+    position = {"latitude": 48.31337, "decimalLongitude": "-2.31337", "latlng": [48.31337, 2]}
+    others = {"lat": "canis", "long": "3 dogs", "lng": "en", "flat": 1.5, "city": "Paris"}
+    fields = position | others | {"geo": json.dumps({"lat": 48.31337, "lon": 2, "zoom": 3})}
+    metadata = exported(run, {"jpg": jpeg(1), "txt": "a dog", "json": fields})["json"]["metadata"]
+    assert json.loads(metadata) == others | {"geo": '{"zoom": 3}'}
+
+
 def test_output_of_an_earlier_revision_is_brought_up_to_date(run, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr("capfilt.pipeline.export.worker.REVISION", 0)
-        earlier.setattr("capfilt.pipeline.export.samples.without_location", lambda data: data)
+        earlier.setattr("capfilt.pipeline.export.carried.without_location", lambda data: data)
         exported(run, with_positions())
     assert has_position(output(run))
     assert capfilt.export(run).complete
@@ -107,3 +117,47 @@ def test_what_a_correction_removed_does_not_come_back(run, said):
     metadata = json.loads(tar_samples(run / "webdataset")[0]["json"]["metadata"])
     assert metadata == {"captions": ["", "A sofa."], "tokens": [[], ["a", "sofa"]]}
     assert b"Doe" not in output(run)
+
+
+def test_the_numbers_of_a_removed_text_stay_in_dates_and_urls(run):
+    fields = {"taken": "2019-05-04", "url": "https://example.com/dog-123456789.jpg"}
+    text = "<b>A dog</b> on 2019-05-04, photo 123456789"
+    members = {"jpg": jpeg(1), "txt": text, "json": fields}
+    exported(run, members)
+    capfilt.correct(run, write="A dog")
+    capfilt.export(run)
+    assert json.loads(tar_samples(run / "webdataset")[0]["json"]["metadata"]) == fields
+
+
+def captioned(format, text):
+    """A picture that has the text wherever its format can."""
+    tags = Image.Exif()
+    tags.update({Base.Artist: "A. Photographer", Base.ImageDescription: text})
+    tags[Base.XPComment] = text.encode("utf-16-le")
+    tags[IFD.Exif] = {Base.UserComment: b"ASCII\0\0\0" + text.encode()}
+    caption = f"<dc:description><rdf:Alt><rdf:li>{text}</rdf:li></rdf:Alt></dc:description>"
+    xmp = test_location.XMP.replace(b"\n<exif:", f"{caption}<exif:".encode())
+    records = b"\x1c\x02\x78" + len(text).to_bytes(2) + text.encode() + b"\x1c\x02\x50\0\x06Byline"
+    iptc = b"Photoshop 3.0\08BIM\x04\x04\0\0" + len(records).to_bytes(4) + records
+    texts = PngImagePlugin.PngInfo()
+    texts.add_itxt("XML:com.adobe.xmp", xmp, zip=True)
+    texts.add_text("Description", text, zip=True)
+    extra = b"\xff\xed" + (len(iptc) + 2).to_bytes(2) + iptc
+    return encode(picture(1), format, exif=tags.tobytes(), xmp=xmp, extra=extra, pnginfo=texts)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_a_removed_caption_leaves_the_picture_itself(run, format):
+    photo = captioned(format, "Jo Doe, at home")
+    kept = exported(run, {"jpg": photo}, text_field="embedded")["jpg"]
+    assert captions_in(kept) == captions_in(photo) != {}
+    capfilt.correct(run, find="Jo Doe", replace="A man")
+    capfilt.export(run)
+    image = Image.open(io.BytesIO(written := tar_samples(run / "webdataset")[0]["jpg"]))
+    assert b"Doe" not in output(run).replace(b"\0", b"") + repr(image.info).encode()
+    assert (image.getexif()[Base.Artist], b"CC BY" in image.info["xmp"]) == (
+        "A. Photographer",
+        True,
+    )
+    assert (b"Byline" in written, captions_in(written)) == (format == "JPEG", {})
+    assert image.tobytes() == Image.open(io.BytesIO(photo)).tobytes()

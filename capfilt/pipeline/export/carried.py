@@ -1,5 +1,5 @@
-"""Makes a sample's metadata and extra files fit what is written: they repeat no text that was
-removed, give away no position, and are turned with their picture."""
+"""Makes what comes with a picture fit what is written: its own tags, its metadata and its extra
+files repeat no text that was removed, and give away no position. Masks are turned with it."""
 
 import json
 import re
@@ -8,22 +8,29 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from capfilt.io import masks
-from capfilt.io.location import without_location
+from capfilt.io.erasing import CAPTIONS, without, without_location
 from capfilt.pipeline.export.portions import Rows
+from capfilt.readers.values.embedded import captions_in
 from capfilt.records import Sample
 from capfilt.rules.columns import ORIGINAL
 from capfilt.rules.reasons import DROPPED, REPLACED
 
 # As img2dataset, exiftool, Pillow and Google Photos name it.
 POSITION_KEY = re.compile(r"(?i:(?<![a-z])gps|^geodata)|GPS|^34853$")
-# An address or a phone number, but not the digits in a URL.
-CONTACT = re.compile(r"(?<![\w/=.+-])(?:[\w.+-]+@[\w-]+\.[\w.-]*\w|\+?\(?\d[\d ().-]{6,}\d)")
+# These name a position only if their value is a number: `lat` and `lng` are also for languages.
+DEGREES_KEY = re.compile(r"(?i)latitude|longitude|(?<![a-z])(?:lat|lon|lng|long|lat_?l[ong]+)$")
+DEGREES = re.compile(r"""[\s(\['"NSEW+-]*\d{1,3}(?:[.,°/)\]]| ?deg|$)""")
+OUTSIDE_A_URL = r"(?<![\w/=.+-])"
+DATE = r"(?:1[5-9]|20)\d\d\b|\d\d?[./-]\d\d?[./-]\d{4}\b"
+# An e-mail address or a phone number.
+CONTACT = re.compile(
+    rf"{OUTSIDE_A_URL}(?:[\w.+-]+@[\w-]+\.[\w.-]*\w|(?!{DATE})\+?\(?\d[\d ().-]{{6,}}\d)"
+)
 # A shorter text, such as "a dog", may be part of another field by chance.
 SHORTEST_QUOTE = 12
 
 
-def carried(sample: Sample, rows: Rows, keep_location: bool) -> Sample:
-    scrubber = Scrubber(removed_texts(rows), keep_location)
+def carried(sample: Sample, scrubber: "Scrubber") -> Sample:
     extras = masks.turned_with(sample.image, sample.extras) if sample.image else sample.extras
     return replace(
         sample,
@@ -60,7 +67,7 @@ class Scrubber:
         if isinstance(value, bytes):
             return self.file(value)
         if isinstance(value, dict):
-            return {k: self.value(v) for k, v in value.items() if not self._is_position(str(k))}
+            return {k: self.value(v) for k, v in value.items() if not self._is_position(str(k), v)}
         if not isinstance(value, list):
             return value
         is_words = len(value) > 1 and all(isinstance(item, str) for item in value)
@@ -69,34 +76,42 @@ class Scrubber:
         return list(map(self.value, value))
 
     def text(self, text: str) -> str:
-        if not (self.removed or self._is_position(text) or "34853" in text or "geoData" in text):
-            return text
         if text.lstrip().startswith(("{", "[")):
             with suppress(ValueError, RecursionError):
                 clean = self.value(parsed := json.loads(text))
-                return text if json.dumps(clean) == json.dumps(parsed) else json.dumps(clean)
+                return text if clean == parsed else json.dumps(clean)
         if (left := self._left_of(text)) is not None:
             return left
         for old, left in self.removed.items():
+            start = OUTSIDE_A_URL if old.isdigit() else ""
             if len(old) >= SHORTEST_QUOTE or CONTACT.fullmatch(old):
-                pattern = r"\s+".join(map(re.escape, old.split()))
+                pattern = start + r"\s+".join(map(re.escape, old.split()))
                 text = re.sub(pattern, left.replace("\\", r"\\"), text, flags=re.IGNORECASE)
         return text
 
+    def picture(self, data: bytes) -> bytes:
+        """If one of the captions inside it repeats a removed text, it loses them all."""
+        if self.removed and any(self.text(text) != text for text in captions_in(data).values()):
+            data = without(CAPTIONS, data)
+        return data if self.keep_location else without_location(data)
+
     def file(self, data: bytes) -> bytes:
-        data = data if self.keep_location else without_location(data)
+        data = self.picture(data)
         with suppress(UnicodeError):
             return data if b"\0" in data else self.text(data.decode()).encode()
         return data
 
     def _left_of(self, text: str) -> str | None:
         """If it is a removed text, in any case and with any punctuation: what is left of that."""
-        letters = self.removed and letters_of(text)
+        if not self.removed:
+            return None
+        letters = letters_of(text)
         same = (left for old, left in self.removed.items() if letters == letters_of(old))
         return next(same, None) if letters else self.removed.get(text)
 
-    def _is_position(self, key: str) -> bool:
-        return not self.keep_location and bool(POSITION_KEY.search(key))
+    def _is_position(self, key: str, value: Any) -> bool:
+        is_in_degrees = DEGREES_KEY.search(key) and DEGREES.match(str(value))
+        return not self.keep_location and bool(is_in_degrees or POSITION_KEY.search(key))
 
 
 def letters_of(text: str) -> str:

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from capfilt.errors import ChangedInput
 from capfilt.io import images
-from capfilt.io.location import without_location
 from capfilt.io.tables import read_table
-from capfilt.pipeline.export.carried import carried
+from capfilt.pipeline.export.carried import Scrubber, carried, removed_texts
 from capfilt.pipeline.export.packs import Pack, Slice
 from capfilt.pipeline.export.portions import Portion, Rows, by_sample
 from capfilt.readers.reading import read_shard
@@ -80,15 +79,14 @@ def clean_samples(
     kept = Keeper.of(run, portion.of.shard, options)
     for sample, rows in checked_input(run, portion.of):
         if portion.holds(rows) and (outputs := kept(rows)):
+            scrubber = Scrubber(removed_texts(rows), options.keep_location)
             image, suffix = None, ""
             if with_images and sample.image:
                 image, suffix = images.for_export(
                     sample.image, jpeg_only=options.reencode, keep_alpha=options.keep_alpha
                 )
-                image = image if options.keep_location else without_location(image)
-            source = carried(
-                sample if image else replace(sample, extras={}), rows, options.keep_location
-            )
+                image = scrubber.picture(image)
+            source = carried(sample if image else replace(sample, extras={}), scrubber)
             for output in outputs:
                 yield CleanSample(**vars(output), source=source, image=image, suffix=suffix)
 

@@ -1,6 +1,6 @@
-"""Removes GPS positions from a file's bytes, and leaves its pixels and other metadata as they are.
+"""Removes GPS positions or captions from a file's bytes, and leaves all else as it is.
 
-Outside a PNG nothing changes its place: a position is overwritten. So one search through the file
+Outside a PNG nothing changes its place: a value is overwritten. So one search through the file
 also reaches the thumbnails, frames and videos inside it, and no offset to them goes wrong.
 """
 
@@ -9,48 +9,92 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+
+from PIL.ExifTags import IFD, Base
 
 from capfilt.io.codecs import PNG_SIGNATURE, png_chunks
 
 # EXIF is a small TIFF file. These are the headers of both byte orders.
 TIFF_HEADERS = {b"II*\0": "<", b"MM\0*": ">"}
 EXIF_START = b"Exif\0\0"
-GPS_TAG, EXIF_TAG = 0x8825, 0x8769
 ENTRY_BYTES = 12
 # The bytes of one value of each of TIFF's types, from type 1 on.
 TYPE_BYTES = dict(enumerate((1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8), 1))
 
-NAME = rb"[\w.-]{1,40}:\w{0,40}?(?i:gps|latitude|longt?itude)\w{0,40}"
 # A value holds no control character, so a match can't take in the header of a JPEG's segment.
-XMP_PROPERTY = re.compile(
-    rb"""\s%s\s*=\s*(?:"[^"\0-\x08]*"|'[^'\0-\x08]*')|<(%s)(?:[^<>\0-\x08]*/>|\b[^\0-\x08]{0,2000}?</\1>)"""
-    % (NAME, NAME)
+XMP_PROPERTY = (
+    rb"""\s(?:%s)\s*=\s*(?:"[^"\0-\x08]*"|'[^'\0-\x08]*')"""
+    rb"|<(%s)(?![\w.-])(?:[^<>\0-\x08]*/>|[^\0-\x08]{0,65000}?</\1>)"
 )
+# Photoshop's unnamed resource that holds IPTC, with its size; and how a caption's record starts.
+IPTC_BLOCK = re.compile(rb"8BIM\x04\x04\0\0(....)", re.DOTALL)
+IPTC_CAPTION = b"\x1c\x02\x78"
 VIDEO_MARKS = (b"\xa9xyz", b"location.ISO6709")
 ISO_6709 = re.compile(rb"[+-]\d\d\.\d+[+-]\d{3}\.\d+(?:[+-][\d.]+)?/")
 PNG_TEXTS = (b"tEXt", b"zTXt", b"iTXt")
 LONGEST_PNG_TEXT = 2**26
 
 
+@dataclass(frozen=True)
+class Fields:
+    """Where files say one kind of thing."""
+
+    exif_tags: tuple[int, ...]
+    names: bytes
+    """A pattern for the names of XMP's properties and of a PNG's texts."""
+
+
+POSITION = Fields(
+    (IFD.GPSInfo,),
+    rb"[\w.-]{1,40}:\w{0,40}?(?:(?i:gps|latitude|longt?itude)\w{0,40}|Lat|Lon)",
+)
+CAPTIONS = Fields(
+    (Base.ImageDescription, Base.XPComment, Base.XPTitle, Base.UserComment),
+    rb"dc:description|(?:tiff|exif):(?:ImageDescription|UserComment)|Description|parameters",
+)
+
+
 def without_location(data: bytes) -> bytes:
-    """Return the same bytes if they hold none."""
+    data = without(POSITION, data)
+    if b"moov" in data and any(mark in data for mark in VIDEO_MARKS):
+        return ISO_6709.sub(lambda match: bytes(len(match[0])), data)
+    return data
+
+
+def without(fields: Fields, data: bytes) -> bytes:
+    """Return the same bytes if they hold none of these."""
     if not data.startswith(PNG_SIGNATURE):
-        return overwritten(data)
-    return PNG_SIGNATURE + b"".join(map(png_chunk_without_location, png_chunks(data)))
+        return overwritten(fields, data)
+    return PNG_SIGNATURE + b"".join(png_chunk_without(fields, chunk) for chunk in png_chunks(data))
 
 
-def overwritten(data: bytes) -> bytes:
+def overwritten(fields: Fields, data: bytes) -> bytes:
     result = bytearray(data)
     for start, end in exif_blocks(data):
         with suppress(struct.error):  # It is damaged from there on, so no reader gets further.
-            erase_gps(memoryview(result)[start:end])
+            erase_tags(memoryview(result)[start:end], fields.exif_tags)
+    for start, end in (*xmp_properties(fields.names, data), *iptc_captions(fields, data)):
+        result[start:end] = b" " * (end - start)
+    return bytes(result)
+
+
+def xmp_properties(names: bytes, data: bytes) -> Iterator[tuple[int, int]]:
     if (start := data.find(b"<rdf:")) >= 0:
         end = data.rfind(b"</rdf:RDF>")
-        for match in XMP_PROPERTY.finditer(data, start, end if end > start else len(data)):
-            result[slice(*match.span())] = b" " * len(match[0])
-    if b"moov" in data and any(mark in data for mark in VIDEO_MARKS):
-        return ISO_6709.sub(lambda match: bytes(len(match[0])), result)
-    return bytes(result)
+        pattern = re.compile(XMP_PROPERTY % (names, names))
+        for match in pattern.finditer(data, start, end if end > start else len(data)):
+            yield match.span()
+
+
+def iptc_captions(fields: Fields, data: bytes) -> Iterator[tuple[int, int]]:
+    """Each record has three bytes for its kind, two for its size, and then its value."""
+    for block in IPTC_BLOCK.finditer(data) if fields is CAPTIONS else ():
+        at, end = block.end(), min(block.end() + int.from_bytes(block[1]), len(data))
+        while (following := at + 5 + int.from_bytes(data[at + 3 : at + 5])) <= end:
+            if data.startswith(IPTC_CAPTION, at):
+                yield at + 5, following
+            at = following
 
 
 def exif_blocks(data: bytes) -> Iterator[tuple[int, int]]:
@@ -71,8 +115,8 @@ def places(mark: bytes, data: bytes) -> Iterator[int]:
         yield at
 
 
-def erase_gps(tiff: memoryview) -> None:
-    """Go through each picture's directory of tags, and take out the one that leads to GPS tags."""
+def erase_tags(tiff: memoryview, unwanted: tuple[int, ...]) -> None:
+    """Go through each picture's directory of tags, and take these out."""
     if not (order := TIFF_HEADERS.get(bytes(tiff[:4]))):
         return
     waiting, seen = [*struct.unpack_from(f"{order}I", tiff, 4)], {0}
@@ -81,12 +125,14 @@ def erase_gps(tiff: memoryview) -> None:
             continue
         seen.add(directory)
         end = directory + 2 + ENTRY_BYTES * struct.unpack_from(f"{order}H", tiff, directory)[0]
-        for at, tag, _, offset in entries(tiff, order, directory):
-            if tag == EXIF_TAG:
+        for at, tag, offset, value in entries(tiff, order, directory):
+            if tag == IFD.Exif:
                 waiting.append(offset)
-            elif tag == GPS_TAG:
-                with suppress(struct.error):
-                    erase_directory(tiff, order, offset)
+            elif tag in unwanted:
+                erase(value)
+                if tag == IFD.GPSInfo:
+                    with suppress(struct.error):
+                        erase_directory(tiff, order, offset)
                 # The later entries move up, with the offset of the next directory.
                 rest = tiff[at : end + 4]
                 rest[:] = bytes(rest[ENTRY_BYTES:]) + bytes(ENTRY_BYTES)
@@ -98,44 +144,47 @@ def erase_gps(tiff: memoryview) -> None:
 def erase_directory(tiff: memoryview, order: str, directory: int) -> None:
     if directory < 8:  # That is the header: a tool has removed the directory, and left its tag.
         return
-    for at, _, size, offset in entries(tiff, order, directory):
-        erase(tiff[offset : offset + size * (size > 4)])  # A smaller value is within its entry.
+    for at, _, _, value in entries(tiff, order, directory):
+        erase(value)
         erase(tiff[at : at + ENTRY_BYTES])
     erase(tiff[directory : directory + 2])
 
 
-def entries(tiff: memoryview, order: str, directory: int) -> Iterator[tuple[int, int, int, int]]:
-    """Each one's place and tag, and the size and offset of its value. The last comes first, so
-    that one can be taken out on the way."""
+def entries(
+    tiff: memoryview, order: str, directory: int
+) -> Iterator[tuple[int, int, int, memoryview]]:
+    """Each one's place and tag, and the offset and bytes of a value that is too long to be within
+    it. The last comes first, so that one can be taken out on the way."""
     (count,) = struct.unpack_from(f"{order}H", tiff, directory)
     end = min(directory + 2 + ENTRY_BYTES * count, len(tiff) - ENTRY_BYTES + 1)
     for at in reversed(range(directory + 2, end, ENTRY_BYTES)):
         tag, kind, values, offset = struct.unpack_from(f"{order}HHII", tiff, at)
-        yield at, tag, values * TYPE_BYTES.get(kind, 0), offset
+        size = values * TYPE_BYTES.get(kind, 0)
+        yield at, tag, offset, tiff[offset : offset + size if size > 4 else offset]
 
 
 def erase(span: memoryview) -> None:
     span[:] = bytes(len(span))
 
 
-def png_chunk_without_location(chunk: bytes) -> bytes:
+def png_chunk_without(fields: Fields, chunk: bytes) -> bytes:
     kind, body = chunk[4:8], chunk[8:-4]
     if kind == b"eXIf":
-        return chunk if (clean := overwritten(body)) == body else png_chunk(kind, clean)
+        return chunk if (clean := overwritten(fields, body)) == body else png_chunk(kind, clean)
     if kind not in PNG_TEXTS:
         return chunk
     keyword = body.partition(b"\0")[0]
-    if re.fullmatch(NAME, keyword):  # ImageMagick repeats each tag of EXIF as a text.
+    if re.fullmatch(fields.names, keyword):  # ImageMagick repeats each tag of EXIF as a text.
         return b""
     try:
         text = png_text(kind, body[len(keyword) + 1 :])
         if keyword.startswith(b"Raw profile type"):  # Its name, its length, and then hex digits.
             *head, digits = text.split(b"\n", 3)
             profile = bytes.fromhex(digits.decode())
-            is_same = (clean := overwritten(profile)) == profile
+            is_same = (clean := overwritten(fields, profile)) == profile
             clean = b"\n".join([*head, clean.hex("\n", -36).encode(), b""])
         else:
-            is_same = (clean := overwritten(text)) == text
+            is_same = (clean := overwritten(fields, text)) == text
     except (zlib.error, ValueError):
         return chunk
     if is_same:
