@@ -69,8 +69,9 @@ def jxl_stream_start(data: bytes) -> int:
 def has_16_bit_colour(image: Image.Image, data: bytes) -> bool:
     if data.startswith(PNG_SIGNATURE):
         return data[24:26] in (b"\x10\x02", b"\x10\x06")  # Its depth, and RGB or RGBA.
-    is_tiff = isinstance(image, TiffImagePlugin.TiffImageFile)
-    return is_tiff and image.getexif().get(TiffImagePlugin.BITSPERSAMPLE, ())[:1] == (16,)
+    if not isinstance(image, TiffImagePlugin.TiffImageFile):
+        return False
+    return 16 in image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, ())
 
 
 def with_other_byte_order(unloaded: Any) -> Image.Image:

@@ -121,3 +121,11 @@ def test_credits_outlast_a_new_encoding():
     assert "Zoë".encode() in image.info["exif"]
     assert b"CC BY" in image.info["exif"]
     assert b"CC BY" in image.info["xmp"]
+
+
+def test_a_tiff_may_state_one_depth_for_all_colours():
+    tiff = encode(RED, "TIFF")
+    at = tiff.index(struct.pack("<HHI", 258, 3, 3))
+    tiff = tiff[:at] + struct.pack("<HHII", 258, 3, 1, 8) + tiff[at + 12 :]
+    with images.decoded(tiff) as image:
+        assert image.tobytes() == RED.tobytes()
