@@ -11,6 +11,7 @@ from capfilt.io.storage import Location
 from capfilt.pipeline.summary import Summary
 from capfilt.progress import SILENT, Progress
 from capfilt.readers.reading import open_dataset
+from capfilt.readers.splits import training_part
 from capfilt.records import fingerprint
 from capfilt.settings.group import AUTO, PathLike, SettingsGroup
 from capfilt.settings.measuring import CaptionEvalSettings, RetrievalEvalSettings
@@ -114,7 +115,7 @@ class Cycle:
             options = options | {"text_field": AUTO, "image_field": AUTO}
             if weights := options.get("input_weight"):  # The web inputs have become one.
                 options["input_weight"] = [sum(weights[:-1]), weights[-1]]
-            inputs = (self.folder(f"{cleaned}/webdataset"),)
+            inputs = (training_part(self.root / cleaned / "webdataset"),)
         training.pretrain(inputs, self.folder(name), progress=self.progress, **options)
 
     def finetune(self) -> None:

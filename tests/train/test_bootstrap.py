@@ -50,6 +50,15 @@ def test_weighted_web_inputs_keep_their_share_once_cleaned(squares, data, tmp_pa
     assert trainers[-1].job.settings.input_weight == (3, 4)
 
 
+def test_the_second_pretraining_leaves_out_the_test_split(squares, tmp_path, trainers):
+    for seed, split in enumerate(("train", "test")):
+        members = [("a.jpg", helpers.jpeg(seed)), ("a.txt", "a square")]
+        helpers.write_tar(tmp_path / f"web/{split}-0.tar", members)
+    recipe = write_recipe(tmp_path / "recipe.toml", squares)
+    capfilt.bootstrap(tmp_path / "cycle", config=recipe, web=tmp_path / "web")
+    assert trainers[-1].task.loader.pairs == 24 + 2
+
+
 def test_a_stopped_cycle_resumes(squares, tmp_path, monkeypatch, vit_images):
     recipe, step, steps = write_recipe(tmp_path / "recipe.toml", squares), Trainer.step, []
     unbroken = capfilt.bootstrap(tmp_path / "unbroken", config=recipe)
