@@ -17,7 +17,8 @@ from capfilt.readers.values.texts import EMPTY, as_text, texts_within
 from capfilt.settings.reading import ReadSettings
 
 # What a value is. These end the sentence "It holds ...".
-NOTHING, NUMBERS, DATA, BYTES = "nothing", "numbers", "structured data", "no text"
+NOTHING, DATA, BYTES = "nothing", "structured data", "no text"
+NUMBER, NUMBERS = "single numbers", "rows of numbers"
 NAMES, INSTRUCTIONS = "names, addresses or dates", "instructions or questions"
 WORD, WORDS, SENTENCES = "single words", "a few words", "sentences"
 TEXTS = (WORD, WORDS, SENTENCES)
@@ -188,7 +189,7 @@ def kind_of(value: Any) -> tuple[str, str]:
     if is_data(text):
         return (DATA if text[0] in "{[<`" else NUMBERS), text
     if isinstance(value, int | float) or (not words and any(map(str.isdigit, text))):
-        return NUMBERS, text
+        return (NUMBERS if texts[1:] or text.split()[1:] else NUMBER), text
     if NAME.fullmatch(text) or (words < WORDS_OF_A_SENTENCE and FILE_NAME.fullmatch(text)):
         return NAMES, text
     if INSTRUCTION.fullmatch(text):

@@ -165,6 +165,7 @@ ASKED = {
             }
         )
     },
+    "class numbers": rows(lambda t: {"text": len(t), "description": t}),
     "class names": rows(lambda t: {"text": t.split()[1], "long_caption": t}),
     "a sentence as a label": rows(lambda t: {"label": t}),
     "nested": rows(lambda t: {"caption": {"en": t}}),
@@ -267,7 +268,7 @@ def test_words_that_no_argument_can_take(inspected, files, remedy):
         {"README.txt": "See a.jpg and b.jpg, the best of them all.", "todo.txt": "buy some film"},
         each("{}.txt", lambda t: BOXES) | {"classes.txt": "fern\ntram\n"},
         each("labels/{}.txt", lambda t: "Car 0.00 0 -1.58 587.01 173.33 614.12 200.12"),
-        each("{}.txt", lambda t: f"{len(t)}.25"),
+        each("{}.txt", lambda t: f"{len(t)}.25 0.5"),
         each("{}.xml", lambda t: f"<annotation><name>{t.split()[1]}</name></annotation>"),
         each("{}.npz", lambda t: b"PK\3\4\0\0"),
         each("{}.json", lambda t: {"author": t, "camera": t, "created": f"May {len(t)}, 2020"}),

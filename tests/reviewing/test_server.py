@@ -56,12 +56,19 @@ def test_a_forward_may_give_it_another_port(client, host):
     assert client.ask("correct", drop, Host=host, Origin=f"http://{host}").status == 200
 
 
+def heed_ctrl_c():
+    """A shell's background job ignores it, and so would the job's children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def test_the_command_serves_until_ctrl_c_and_needs_no_torch(run):
     command = helpers.command("review", run, "--port=0")
     command.insert(1, "-Ximporttime")
     with (
         open(log := run.parent / "log", "w") as errors,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True) as child,
+        subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=errors, text=True, preexec_fn=heed_ctrl_c
+        ) as child,
     ):
         try:
             client = Client(child.stdout.readline().split()[-1])

@@ -86,7 +86,7 @@ def test_a_stopped_cycle_resumes(squares, tmp_path, monkeypatch, vit_images):
         ({"cleaning": {}}, {}, "unknown setting 'cleaning'"),
         ({"pretrain": {"architecture": "albef"}}, {}, "ALBEF has no decoder"),
         ({}, {"test": []}, "needs --test data"),
-        ({}, {"test_text_field": "json.absent"}, "no sample has --text-field"),
+        ({}, {"test_text_field": "json.absent"}, "no sample has --test-text-field"),
     ],
 )
 def test_a_mistake_in_any_step_shows_before_the_first(squares, tmp_path, changes, options, message):

@@ -58,13 +58,12 @@ class Choice:
             return False
         if field.holds == contents.NOTHING:  # It does harm only if it hides another.
             return any(is_usual(other) and other.could_be_text for other in self.unused)
-        # Web texts are often file names, so a few descriptions are enough. A text that can't be
-        # decoded counts as one, since it costs its sample, with a reason.
         if field.share_of(contents.INSTRUCTIONS) > 0.5:  # Varied ones may be titles, or prompts.
             return field.is_repetitive
-        return (
-            field.share_of(*contents.TEXTS, contents.INSTRUCTIONS, contents.BYTES) <= NOTABLE_SHARE
-        )
+        # Web texts are often file names, so a few descriptions are enough. A number may be what a
+        # picture shows. A text that can't be decoded costs its sample, with a reason.
+        passable = (*contents.TEXTS, contents.INSTRUCTIONS, contents.NUMBER, contents.BYTES)
+        return field.share_of(*passable) <= NOTABLE_SHARE
 
     @property
     def unused(self) -> list[Field]:

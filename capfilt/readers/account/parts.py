@@ -111,7 +111,7 @@ def rows_of(choice: Choice) -> Iterator[tuple[str, str, str, float, str]]:
     for name, field in choice.fields.items():
         count = average * field.kinds.total()
         if name in choice.passed_over:
-            is_close = field.holds == contents.NAMES or field.example.isdigit()
+            is_close = field.holds == contents.NAMES
             advice = f"; --text-field {field.name} takes it anyway" if is_close else ""
             yield field.name, CARRIED, f"holds {field.holds}{advice}", count, field.example
         elif name.startswith(f"{EMBEDDED}.") and not {name, EMBEDDED} & {*taken}:
