@@ -66,7 +66,7 @@ def test_what_a_worker_refuses_is_one_line_and_is_not_recorded(data, run, models
     capfilt.plan(data, run, **models)
     outcome = cli("run", data, "-o", run, "--workers=1", "--image-size=30")
     assert outcome.status == 2
-    _reading, _example, error = outcome.err.splitlines()
+    _reading, _example, error = filter(None, outcome.err.splitlines())
     assert error == "error: --image-size must be a multiple of the model's 8 px patch"
     assert capfilt.run(data, run).complete
 
